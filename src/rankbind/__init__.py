@@ -1,0 +1,30 @@
+"""Tell each process of a distributed job who it is, and bind it next to its accelerator."""
+
+from .base.errors import RankbindError
+
+__version__ = "0.1.0"
+__all__ = ["Job", "Rank", "RankbindError", "detect", "init", "widened"]
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from .launchers.job import Job
+    from .process.rank import Rank
+    from .startup.identity import detect
+    from .startup.in_program import init, widened
+else:
+    # Loaded on first use, so that `rankbind run` imports only what it needs.
+    _HOMES = {"Job": "launchers.job", "Rank": "process.rank", "detect": "startup.identity"}
+    _HOMES |= {"init": "startup.in_program", "widened": "startup.in_program"}
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name in ("torch", "jax", "lightning"):
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

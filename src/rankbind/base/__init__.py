@@ -1,0 +1,1 @@
+"""What every other package needs: errors, records, options and small parsers."""

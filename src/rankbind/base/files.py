@@ -1,0 +1,68 @@
+"""Reading the kernel's small files, and the files that users write."""
+
+from __future__ import annotations
+
+import os
+
+from .errors import RankbindError
+
+_CHUNK = 65536
+
+
+def read(path: str, limit: int = 1 << 22) -> str | None:
+    """A file of /sys or /proc, stripped; None if it is absent or not ours to read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = b""
+            while len(data) < limit and (chunk := os.read(descriptor, min(limit, _CHUNK))):
+                data += chunk
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return None
+    return data.decode("utf-8-sig" if data[:1] == b"\xef" else "utf-8", "replace").strip(
+        "\0 \t\r\n"
+    )
+
+
+def names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def numbered(folder: str, prefix: str = "") -> list[int]:
+    """The numbers N of a folder's entries `<prefix>N`, in numeric order."""
+    tails = (name[len(prefix) :] for name in names(folder) if name.startswith(prefix))
+    return sorted(int(tail) for tail in tails if tail.isascii() and tail.isdigit())
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def table(text: str | None, separator: str = ":") -> dict[str, str]:
+    """Lines of `key<separator>value`."""
+    pairs = (line.partition(separator) for line in (text or "").splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def read_user_text(path: str, megabytes: int) -> str:
+    """A text file as any editor or shell may have saved it, with `\\n` line ends."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read((megabytes << 20) + 1)
+    except (OSError, ValueError) as error:
+        raise RankbindError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if len(data) > megabytes << 20:
+        raise RankbindError(f"{path} is larger than the limit of {megabytes} MB")
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        text = data.decode("utf-16", "replace")
+    else:
+        text = data.decode("utf-8", "replace")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -1,0 +1,51 @@
+"""Helpers for messages, which often quote text that users or strangers control."""
+
+from __future__ import annotations
+
+import os
+
+from .records import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a terminal shows them instead of obeying them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def clip(text: str, limit: int = 120) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def shown(name: str, value: str) -> str:
+    """`NAME=value` as evidence, quoted where it would otherwise be hard to see."""
+    plain = value and value.isprintable() and " " not in value
+    return f"{name}={clip(value) if plain else repr(clip(value))}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def whole_number(text: str) -> int | None:
+    """Plain decimal digits only: `int` would also take `1_0`, `-1` and other scripts."""
+    text = text.strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, list(choices), n=1)), None)
+
+
+def say(message: str) -> None:
+    """One line on stderr in one write, so that ranks do not interleave."""
+    try:
+        os.write(2, f"rankbind: {printable(message)}\n".encode())
+    except OSError:
+        pass  # a closed stderr must not stop the job

@@ -1,0 +1,1 @@
+"""Arguments in, rendering out. No decisions."""

@@ -1,0 +1,127 @@
+"""The commands, and the parsing of their arguments.
+
+Written by hand, because argparse takes longer to import than `run` takes to run.
+"""
+
+from __future__ import annotations
+
+from ..base import options
+from ..base.errors import UsageError
+from ..base.records import TYPE_CHECKING, Record
+from ..base.text import clip, closest
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+
+class Command(Record):
+    summary: str
+    operands: str
+    options: tuple[str, ...]
+    example: str
+
+
+COMMANDS = {
+    "run": Command(
+        "Become a bound rank of the job, then run the command.",
+        "[--] CMD...",
+        options.RUN,
+        "srun rankbind run python train.py",
+    ),
+    "launch": Command(
+        "Start the whole job through srun or an mpirun.",
+        "[--] CMD...",
+        ("hosts", "hostfile", "via", "dry-run", "per-node", *options.PLANNING, *options.APPLYING)
+        + (*options.MEETING, "master-addr", "master-port"),
+        "rankbind launch --hosts node01,node02 --per-node gpu python train.py",
+    ),
+    "env": Command(
+        "Show this process's identity, and where each value came from.",
+        "",
+        ("json", "shell", *options.RUN),
+        "mpirun -n 2 rankbind env",
+    ),
+    "plan": Command(
+        "Show where ranks would sit, on this machine or another.",
+        "",
+        (
+            "machine",
+            "ranks",
+            "allowed",
+            "inherited",
+            "json",
+            "as",
+            "svg",
+            *options.PLANNING,
+            "memory",
+        ),
+        "rankbind plan --ranks 2",
+    ),
+    "snapshot": Command(
+        "Print this machine as JSON, for `plan --machine`.",
+        "",
+        ("machine",),
+        "rankbind snapshot > node.json",
+    ),
+    "check": Command(
+        "Under the real launcher: will this job start, and sit well?",
+        "",
+        ("json", "collective", *options.RUN),
+        "srun rankbind check",
+    ),
+    "inspect": Command(
+        "Say why a running job is slow, even one that never used rankbind.",
+        "[PID...]",
+        ("json", "interval"),
+        "rankbind inspect",
+    ),
+    "bench": Command(
+        "Measure whether binding helps a command.",
+        "[--] CMD...",
+        ("runs", "metric", "json", "per-node", *options.PLANNING[1:], "memory"),
+        "rankbind bench --metric '([0-9.]+) samples/s' -- mpirun -n 2 rankbind run train.py",
+    ),
+    "completion": Command(
+        "Print a completion script for bash, zsh or fish.",
+        "SHELL",
+        (),
+        'eval "$(rankbind completion bash)"',
+    ),
+}
+
+
+def unknown(kind: str, word: str, choices: Iterable[str], see: str) -> UsageError:
+    near = closest(word, choices)
+    return UsageError(
+        f"unknown {kind} {clip(word)!r}", f"did you mean {near}" if near else f"see `{see}`"
+    )
+
+
+def parse(name: str, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The flags and the operands. A user's command begins at the first operand, and is left alone."""
+    command = COMMANDS[name]
+    flags: dict[str, str] = {}
+    operands: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word == "--":
+            return flags, [*operands, *words]
+        if not word.startswith("-"):
+            operands.append(word)
+            if "CMD" in command.operands:
+                return flags, [*operands, *words]
+            continue
+        if word in ("-h", "--help"):
+            return {"help": "1"}, []
+        spelled, equals, value = word.partition("=")
+        flag = spelled.removeprefix("--").replace("_", "-")
+        if flag not in command.options:
+            known = [f"--{option}" for option in command.options]
+            raise unknown("option", spelled, known, f"rankbind {name} --help")
+        option = options.OPTIONS[flag]
+        if not equals:
+            value = next(words, "--") if option.value else "1"
+            if value.startswith("--"):
+                raise UsageError(f"--{flag} needs a value", f"write --{flag} {option.value}")
+        flags[flag] = value
+    return flags, operands

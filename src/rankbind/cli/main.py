@@ -1,0 +1,84 @@
+"""The entry point: pick the command, and turn errors into one line and an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..base import options
+from ..base.errors import CommandError, RankbindError, UsageError
+from ..base.text import clip, say
+from . import commands
+
+_FAILURES = {"check": 3, "inspect": 2, "plan": 2, "snapshot": 2}
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    # DeepSpeed puts this before everything else, and means it for the script.
+    if len(arguments) > 1 and arguments[0].startswith(("--local_rank=", "--local-rank=")):
+        arguments = [*arguments[1:], arguments[0]]
+    name = arguments[0] if arguments else ""
+    try:
+        status = _dispatch(name, arguments[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except RankbindError as error:
+        say(f"error: {error}")
+        if isinstance(error, CommandError):
+            return error.status
+        return 2 if isinstance(error, UsageError) else _FAILURES.get(name, 125)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the interpreter would flush again
+        return 141
+    except OSError as error:
+        say(f"error: {error}")
+        return 125
+
+
+def _dispatch(name: str, arguments: list[str]) -> int:
+    if name in ("--version", "-V"):
+        from .. import __version__
+
+        print(f"rankbind {__version__}")
+        return 0
+    if name in ("", "-h", "--help", "help"):
+        return _help(
+            arguments[0] if arguments and arguments[0] in commands.COMMANDS else "", failed=not name
+        )
+    if name not in commands.COMMANDS:
+        raise commands.unknown(
+            "command", name, [*commands.COMMANDS, "--version"], "rankbind --help"
+        )
+    command = commands.COMMANDS[name]
+    flags, operands = commands.parse(name, arguments)
+    if "help" in flags:
+        return _help(name, failed=False)
+    if operands and not command.operands:
+        raise UsageError(f"`{name}` takes no argument such as {clip(operands[0])!r}")
+    if not operands and "CMD" in command.operands:
+        raise UsageError(f"`{name}` needs a command", f"for example, {command.example}")
+    chosen = options.read(command.options, os.environ, flags)
+    if name == "run":
+        from ..startup.run import run
+
+        return run(operands, chosen)
+    from importlib import import_module
+
+    if name in ("launch", "plan", "bench"):  # the others say so in their own way
+        for variable, meant in options.unknown_variables(os.environ).items():
+            say(
+                f"warning [unknown-variable]: {variable} is not an option"
+                + f"; use {meant}" * bool(meant)
+            )
+    return int(import_module(f"{__package__}.{name}").main(chosen, flags, operands))
+
+
+def _help(name: str, failed: bool) -> int:
+    from .help import text
+
+    print(text(name), file=sys.stderr if failed else sys.stdout)
+    return 2 if failed else 0

@@ -1,0 +1,72 @@
+"""Every finding's stable code, severity and consequence."""
+
+from __future__ import annotations
+
+from ..base import hostlist
+from ..base.records import TYPE_CHECKING, Record
+from ..base.text import clip
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+# Code: what follows from it. Programs match on the codes, so they never change.
+CONSEQUENCES = {
+    "cannot-start": "",
+    "collective-failed": "Training would fail or hang in the same way",
+    "forgot-srun": "One process does all the work while the rest of the allocation idles",
+    "split-job": "The copies train separately instead of together",
+    "stale-variable": "A script that read it earlier may disagree about its rank",
+    "unknown-variable": "It has no effect",
+    "shared-cpus": "They take turns, and every collective waits for the last",
+    "one-core": "A rank's compute, loader and communication threads take turns",
+    "far-cpus": "Every transfer to the device crosses the processor's interconnect",
+    "far-memory": "Every copy to the device crosses the processor's interconnect",
+    "unknown-locality": "Ranks are spread evenly, but may not be next to their devices",
+    "shared-device": "They share its time and memory, and NCCL refuses such ranks",
+    "wrong-device": "The rank may be bound next to another device than its own",
+    "too-many-threads": "Threads that spin while they wait slow each other severalfold",
+    "too-many-workers": "The workers take turns with each other and with training",
+    "one-thread": "The rank's other cores idle",
+    "proc-bind": "Loader workers inherit the main thread's one core and take turns on it",
+    "escaped-threads": "They run on other ranks' cores and allocate on other NUMA nodes",
+    "two-binders": "The later binder wins, and neither knows about the other",
+    "throttled": "All threads stop until the next period, and the other ranks wait",
+    "memory-limit": "When that is full the kernel kills the rank, with memory free elsewhere",
+    "odd-node": "The slowest node sets the pace of all",
+    "cyclic-order": "Tensor-parallel groups are consecutive ranks, so they would span nodes",
+    "bind-failed": "The job runs on as it was launched",
+}
+_ERRORS = ("cannot-start", "collective-failed")
+
+
+class Finding(Record):
+    code: str
+    evidence: str
+    fix: str
+    hosts: tuple[str, ...] = ()
+
+    @property
+    def severity(self) -> str:
+        return "error" if self.code in _ERRORS else "warning"
+
+    @property
+    def message(self) -> str:
+        where = f"{clip(hostlist.fold(self.hosts), 200)}: " if self.hosts else ""
+        return f"{where}{self.evidence}. {CONSEQUENCES[self.code]}".rstrip(". ") + "."
+
+    def line(self) -> str:
+        return f"{self.severity} [{self.code}]: {self.message} Fix: {self.fix}."
+
+
+def fold(findings: Iterable[Finding]) -> list[Finding]:
+    """One for all the hosts that have the same, gravest first."""
+    hosts: dict[Finding, list[str]] = {}
+    for finding in findings:
+        hosts.setdefault(finding._replace(hosts=()), []).extend(finding.hosts)
+    order = list(CONSEQUENCES)
+    folded = (finding._replace(hosts=tuple(dict.fromkeys(on))) for finding, on in hosts.items())
+    return sorted(folded, key=lambda finding: order.index(finding.code))
+
+
+def exit_status(findings: Iterable[Finding]) -> int:
+    return max((3 if finding.severity == "error" else 1 for finding in findings), default=0)

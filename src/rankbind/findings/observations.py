@@ -1,0 +1,44 @@
+"""What the rules look at: a node's ranks as planned, as launched, or as seen running."""
+
+from __future__ import annotations
+
+from ..base.records import TYPE_CHECKING, Record
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ..machine.model import Device, Machine
+
+
+class Activity(Record):
+    """What only a running rank shows."""
+
+    runnable: float  # threads that ran or waited for a CPU, on average
+    waiting: float  # the share of that time spent waiting
+    thread_cpus: frozenset[int]  # over all its threads
+    stray_threads: int  # that may run outside the main thread's CPUs
+    workers: int
+    worker_cpus: frozenset[int]
+    uses_torch: bool
+    pages: Mapping[int, int]  # private resident bytes by NUMA node
+    bound_nodes: frozenset[int]  # of a strict memory policy
+    planned_cpus: frozenset[int]  # by rankbind, if it placed the rank
+
+
+class Observed(Record):
+    local_rank: int
+    cpus: frozenset[int]
+    devices: tuple[Device, ...] = ()
+    activity: Activity | None = None
+
+
+class Node(Record):
+    machine: Machine
+    ranks: tuple[Observed, ...]
+    variables: Mapping[str, str]
+    launcher: str  # the one whose flags decide about CPUs
+    tasks: int  # that launcher's processes on this node: the ranks, or one agent
+    visible_devices: tuple[Device, ...] = ()  # to any rank
+    has_prefix: bool = False
+    deliberate: bool = False  # the user asked for these masks
+    unused_cpus: frozenset[int] = frozenset()  # that are the job's, but that the policy left out

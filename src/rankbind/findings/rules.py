@@ -1,0 +1,179 @@
+"""Rules that need only masks, devices and variables. Pure."""
+
+from __future__ import annotations
+
+from ..base.cpulist import format_list
+from ..base.records import TYPE_CHECKING
+from ..base.text import count, shown, whole_number
+from ..placement.topology import Topology
+from . import fixes
+from .catalogue import Finding
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Mapping
+
+    from .observations import Node, Observed
+
+_TENSOR_PARALLEL_HINTS = ("NVTE_", "UB_SKIPMC", "CUDA_DEVICE_MAX_CONNECTIONS")
+
+
+def who(ranks: Iterable[Observed]) -> str:
+    numbers = {rank.local_rank for rank in ranks}
+    return f"local rank{'s' * (len(numbers) > 1)} {format_list(numbers)}"
+
+
+def usable_cpus(rank: Observed) -> frozenset[int]:
+    return rank.activity.thread_cpus if rank.activity else rank.cpus
+
+
+def cpu_shares(node: Node) -> list[float]:
+    """Each rank's CPUs, less what it shares with the others."""
+    users: dict[int, int] = {}
+    for rank in node.ranks:
+        for cpu in usable_cpus(rank):
+            users[cpu] = users.get(cpu, 0) + 1
+    return [sum(1 / users[cpu] for cpu in usable_cpus(rank)) + 1e-6 for rank in node.ranks]
+
+
+def stated_threads(variables: Mapping[str, str]) -> int | None:
+    return whole_number(variables.get("OMP_NUM_THREADS", "").partition(",")[0])
+
+
+def examine(node: Node) -> list[Finding]:
+    topology = Topology(node.machine)
+    return [
+        *_too_few_cpus(node, topology),
+        *_far_cpus(node, topology),
+        *_shared_device(node),
+        *_too_many_threads(node),
+        *_other_binders(node),
+    ]
+
+
+def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
+    used = frozenset().union(*map(usable_cpus, node.ranks))
+    cores = len(node.machine.cores)
+    idle = cores - len(topology.cores(used))
+    fix = fixes.more_cpus(node.launcher, max(1, cores // node.tasks))
+    if node.unused_cpus:
+        fix = "add `--policy spread` to rankbind run"
+    crowded = [r for r, share in zip(node.ranks, cpu_shares(node), strict=True) if share < 1]
+    if crowded:
+        cpus = frozenset().union(*map(usable_cpus, crowded))
+        evidence = f"{who(crowded)} share CPU{'s' * (len(cpus) > 1)} {format_list(cpus)}"
+        if idle:
+            evidence += f", while the job leaves {count(idle, 'core')} of the node unused"
+        elif len(used) < len(node.ranks):
+            fix = f"start at most {count(len(used), 'rank')} on a node"
+        yield Finding("shared-cpus", evidence, fix)
+        return
+    narrow = [rank for rank in node.ranks if len(topology.cores(usable_cpus(rank))) == 1]
+    if narrow and idle >= len(narrow) and not node.deliberate:
+        verb = "have one core each" if len(narrow) > 1 else "has one core"
+        evidence = (
+            f"{who(narrow)} {verb}, while the job leaves {count(idle, 'core')} of the node unused"
+        )
+        yield Finding("one-core", evidence, fix)
+
+
+def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
+    far, floating = [], []
+    wanted = {home for rank in node.ranks for device in rank.devices for home in device.numa}
+    for rank in node.ranks:
+        home = {home for device in rank.devices for home in device.numa}.intersection(
+            topology.cores_in
+        )
+        nodes = topology.nodes(rank.cpus)
+        if home and not home & nodes:
+            far.append(rank)
+        elif home and (nodes - home) & wanted and not node.has_prefix:
+            floating.append(rank)
+    if far:
+        first = far[0]
+        device = next(device for device in first.devices if device.numa)
+        evidence = (
+            f"no CPU of {who(far)} is next to the device (local rank {first.local_rank}: CPUs "
+            f"{format_list(first.cpus)}, device {device.pci} on NUMA {format_list(device.numa)})"
+        )
+    elif floating:
+        evidence = f"{who(floating)} may run on NUMA nodes far from the device"
+    else:
+        return
+    if not node.has_prefix:
+        fix = fixes.PREFIX
+    elif node.deliberate:
+        fix = "drop the launcher's binding flags, or add `--bind force` to rankbind run"
+    elif node.launcher == "slurm":
+        fix = "ask Slurm for CPUs next to the GPUs, with `--gres-flags=enforce-binding` or `--exclusive`"
+    else:
+        fix = "give the job CPUs on the device's NUMA node, or add `--bind force` to rankbind run"
+    yield Finding("far-cpus", evidence, fix)
+
+
+def _shared_device(node: Node) -> Iterator[Finding]:
+    users: dict[tuple[str, int], list[Observed]] = {}
+    for rank in node.ranks:
+        for device in rank.devices:
+            users.setdefault((device.pci, device.part), []).append(rank)
+    idle = [device for device in node.visible_devices if (device.pci, device.part) not in users]
+    for (pci, _), ranks in users.items():
+        if len(ranks) > 1 and idle:
+            evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} idles"
+            fix = "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to rankbind run"
+            yield Finding("shared-device", evidence, fix)
+            return
+
+
+def _too_many_threads(node: Node) -> Iterator[Finding]:
+    threads = stated_threads(node.variables) or 0
+    shares = [max(1, int(share)) for share in cpu_shares(node)]
+    crowded = [rank for rank, share in zip(node.ranks, shares, strict=True) if threads > share]
+    if crowded:
+        evidence = f"OMP_NUM_THREADS={threads}, but there {'is' if min(shares) == 1 else 'are'} "
+        evidence += (
+            f"{count(min(shares), 'CPU')} for {'each of ' * (len(crowded) > 1)}{who(crowded)}"
+        )
+        yield Finding("too-many-threads", evidence, f"set `OMP_NUM_THREADS={min(shares)}`")
+
+
+def _other_binders(node: Node) -> Iterator[Finding]:
+    variables = node.variables
+    off = ("", "0", "false", "no", "off")
+    running = any(rank.activity for rank in node.ranks)
+    squeezes = variables.get("OMP_PROC_BIND", "").lower() not in off
+    if squeezes and not running and any(len(rank.cpus) > 1 for rank in node.ranks):
+        evidence = f"with {shown('OMP_PROC_BIND', variables['OMP_PROC_BIND'])}, importing torch pins the main thread"
+        yield Finding("proc-bind", evidence, "set `OMP_PROC_BIND=false`")
+    bound = node.has_prefix or len({rank.cpus for rank in node.ranks}) > 1
+    for name in ("ACCELERATE_CPU_AFFINITY", "NVTE_DOPIN", "GOMP_CPU_AFFINITY"):
+        if bound and variables.get(name, "").lower() not in off:
+            evidence = f"the ranks are bound, and {shown(name, variables[name])} binds them again"
+            yield Finding("two-binders", evidence, f"unset `{name}`")
+
+
+def forgot_srun(variables: Mapping[str, str]) -> Finding | None:
+    """For a process that runs alone."""
+    if "SLURM_PROCID" not in variables or "SLURM_STEP_ID" in variables:
+        return None  # not a batch script
+    for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"):
+        if (whole_number(variables.get(name, "")) or 0) > 1:
+            evidence = f"the batch script has {shown(name, variables[name])}, but runs the command directly"
+            return Finding("forgot-srun", evidence, "put `srun` before the command")
+    return None
+
+
+def cyclic_order(
+    launcher: str, variables: Mapping[str, str], words: Iterable[str]
+) -> Finding | None:
+    """For a job whose nodes' ranks are not consecutive. `words` are its arguments and modules."""
+    hints = [name for name in variables if name.startswith(_TENSOR_PARALLEL_HINTS)]
+    hints += [
+        word
+        for word in words
+        if word in ("transformer_engine", "megatron")
+        or (word.startswith("--") and "tensor" in word and "parallel" in word)
+    ]
+    if not hints:
+        return None
+    evidence = f"ranks alternate between nodes, and {hints[0]} suggests tensor parallelism"
+    return Finding("cyclic-order", evidence, fixes.consecutive_ranks(launcher))

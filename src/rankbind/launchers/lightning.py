@@ -1,0 +1,32 @@
+"""Ranks that Lightning started itself: they have LOCAL_RANK and NODE_RANK, but no RANK."""
+
+from __future__ import annotations
+
+from ..base.hostlist import is_loopback
+from .claim import Claim
+
+
+def read(claim: Claim) -> bool:
+    environ = claim.environ
+    if "RANK" in environ or not all(name in environ for name in ("NODE_RANK", "WORLD_SIZE")):
+        return False
+    claim.require("local_rank", "LOCAL_RANK")
+    claim.require("world_size", "WORLD_SIZE")
+    claim.require("node_rank", "NODE_RANK")
+    if claim.node_rank == 0:
+        claim.require("rank", "LOCAL_RANK")
+        if is_loopback(environ.get("MASTER_ADDR", "")):
+            claim.put("num_nodes", 1, "MASTER_ADDR")
+    claim.settled = True
+    return True
+
+
+def complete(claim: Claim) -> None:
+    """Once the node count is known the rest follows: Lightning makes all nodes alike."""
+    size, nodes = claim.world_size, claim.num_nodes
+    if size and nodes and not size % nodes:
+        source = "Lightning's even layout"
+        claim.fill("local_world_size", size // nodes, source)
+        claim.fill(
+            "rank", (claim.node_rank or 0) * (size // nodes) + (claim.local_rank or 0), source
+        )

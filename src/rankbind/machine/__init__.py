@@ -1,0 +1,1 @@
+"""sysfs, hwloc XML or a snapshot to `Machine`. One file per accelerator vendor."""

@@ -1,0 +1,102 @@
+"""AMD: KFD's topology, whose order is not PCI order, and the stacked ROCr and HIP masks."""
+
+from __future__ import annotations
+
+import os
+
+from ..base import files
+from ..base.records import TYPE_CHECKING
+from ..base.text import whole_number
+from . import device_nodes, pci
+from .model import Device, Seen, View
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+ROCR_MASK = "ROCR_VISIBLE_DEVICES"
+HIP_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # HIP reads the first that is set
+_TOPOLOGIES = ("/sys/devices/virtual/kfd/kfd/topology/nodes", "/sys/class/kfd/kfd/topology/nodes")
+
+
+def read(bus: pci.Bus) -> list[Device]:
+    folder = next((bus.root + path for path in _TOPOLOGIES if os.path.isdir(bus.root + path)), None)
+    return read_nodes(folder, bus) if folder else []
+
+
+def read_nodes(folder: str, bus: pci.Bus) -> list[Device]:
+    devices: list[Device] = []
+    parts: dict[str, int] = {}
+    for node in files.numbered(folder):
+        # A device cgroup makes a hidden GPU's properties unreadable.
+        table = files.table(files.read(f"{folder}/{node}/properties"), " ")
+        facts = {key: whole_number(value) or 0 for key, value in table.items()}
+        if not facts.get("simd_count"):
+            continue
+        location = facts.get("location_id", 0)
+        slot = (facts.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F)
+        address = pci.format_address(*slot, location & 7)
+        # On a partitioned GPU the function's bits number the partition.
+        if location & 7 and not pci.is_accelerator_class(bus.attribute(address, "class")[:4]):
+            address = pci.format_address(*slot, 0)
+        parts[address] = parts.get(address, -1) + 1
+        minor = facts.get("drm_render_minor")
+        reachable = not minor or device_nodes.reachable(
+            bus.root, f"/dev/dri/renderD{minor}", "renderD"
+        )
+        device = bus.device("amd", address)._replace(
+            order=node, part=parts[address], uuid=_uuid(table)
+        )
+        devices.append(device._replace(number=minor, reachable=reachable))
+    return devices
+
+
+def _uuid(table: dict[str, str]) -> str:
+    text = table.get("unique_id", "")
+    return f"GPU-{int(text):016x}" if text.isdigit() and len(text) <= 20 and int(text) else ""
+
+
+def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> View:
+    indexes = list(range(len(devices)))
+    if ROCR_MASK in environ:
+        indexes = _rocr(devices, environ[ROCR_MASK])
+    mask = next((environ[name] for name in HIP_MASKS if name in environ), None)
+    if mask is not None:
+        indexes = [indexes[index] for index in _hip([devices[i] for i in indexes], mask)]
+    return View("amd", tuple(Seen(i, devices[n], str(n)) for i, n in enumerate(indexes)))
+
+
+def _rocr(devices: Sequence[Device], mask: str) -> list[int]:
+    """Indexes and unique UUID prefixes, trimmed. An invalid or repeated entry ends the list."""
+    indexes: list[int] = []
+    for entry in mask.upper().split(","):
+        index = whole_number(entry)
+        if (prefix := entry.strip()).startswith("GPU-") and len(prefix) > 4:
+            matches = [
+                i for i, device in enumerate(devices) if device.uuid.upper().startswith(prefix)
+            ]
+            index = matches[0] if len(matches) == 1 else None
+        if index is None or index >= len(devices) or index in indexes:
+            break
+        indexes.append(index)
+    return indexes
+
+
+def _hip(devices: Sequence[Device], mask: str) -> list[int]:
+    """Canonical integers and UUIDs. An invalid entry ends the list; a repeat is skipped."""
+    names = {
+        device.uuid: index for index, device in reversed(list(enumerate(devices))) if device.uuid
+    }
+    names |= {str(index): index for index in range(len(devices))}
+    indexes = []
+    for entry in mask.split(","):
+        if entry not in names:
+            break
+        indexes.append(names[entry])
+    return list(dict.fromkeys(indexes))
+
+
+def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
+    """HIP's mask indexes what ROCr's leaves, so it must be renumbered too."""
+    renumbered = ",".join(map(str, range(len(chosen))))
+    masks = {name: renumbered for name in HIP_MASKS if name in environ}
+    return {ROCR_MASK: ",".join(seen.selector for seen in chosen), **masks}

@@ -1,0 +1,90 @@
+"""Cores, caches, sockets and NUMA nodes from sysfs, in as few reads as there are cores."""
+
+from __future__ import annotations
+
+import os
+
+from ..base import cpulist, files
+from ..base.errors import RankbindError
+from ..base.text import whole_number
+from .model import Core, Numa
+
+
+def read_set(folder: str, list_name: str, mask_name: str = "") -> frozenset[int] | None:
+    """Older kernels have only the mask."""
+    for name, parse in ((list_name, cpulist.parse_list), (mask_name, cpulist.parse_mask)):
+        text = files.read(f"{folder}/{name}") if name else None
+        if text is not None:
+            try:
+                return parse(text)
+            except RankbindError as error:
+                raise RankbindError(f"{folder}/{name}: {error.message}") from None
+    return None
+
+
+def read_numa(root: str) -> tuple[tuple[Numa, ...], dict[int, int]]:
+    """The nodes, and each CPU's node. A kernel without NUMA has no such folder."""
+    folder = f"{root}/sys/devices/system/node"
+    ids = files.numbered(folder, "node")
+    with_memory = read_set(folder, "has_memory")
+    nodes, node_of = [], {}
+    for node in ids:
+        for cpu in read_set(f"{folder}/node{node}", "cpulist", "cpumap") or ():
+            node_of.setdefault(cpu, node)
+        row = [
+            whole_number(word)
+            for word in (files.read(f"{folder}/node{node}/distance") or "").split()
+        ]
+        distances = {other: far for other, far in zip(ids, row, strict=False) if far}
+        has_memory = with_memory is None or node in with_memory
+        nodes.append(Numa(node, has_memory, distances if len(row) == len(ids) else {}))
+    return tuple(nodes), node_of
+
+
+def read_cores(root: str, node_of: dict[int, int]) -> tuple[Core, ...]:
+    folder = f"{root}/sys/devices/system/cpu"
+    online = read_set(folder, "online")
+    listed = files.numbered(folder, "cpu")
+    if online is None:
+        online = frozenset(cpu for cpu in listed if os.path.isdir(f"{folder}/cpu{cpu}/topology"))
+    elif listed:
+        online &= frozenset(listed)
+    if not online:
+        raise RankbindError(
+            f"{folder} lists no CPU", "pass a folder that stands for / and holds a copy of /sys"
+        )
+    efficient = read_set(f"{root}/sys/devices/cpu_atom", "cpus") or frozenset()
+    socket_of: dict[int, int] = {}
+    l3_of: dict[int, int] = {}
+    has_l3 = True
+    seen: set[int] = set()
+    cores = []
+    for cpu in sorted(online):
+        if cpu in seen:
+            continue
+        topology = f"{folder}/cpu{cpu}/topology"
+        siblings = read_set(topology, "thread_siblings_list", "thread_siblings")
+        siblings = siblings or read_set(topology, "core_cpus_list") or frozenset()
+        threads = tuple(sorted((siblings & online) - seen | {cpu}))
+        seen.update(threads)
+        if cpu not in socket_of:
+            socket = whole_number(files.read(f"{topology}/physical_package_id") or "") or 0
+            mates = read_set(topology, "core_siblings_list") or read_set(
+                topology, "package_cpus_list"
+            )
+            socket_of.update(dict.fromkeys([cpu, *(mates or ())], socket))
+        if has_l3 and cpu not in l3_of:
+            group = _read_l3(f"{folder}/cpu{cpu}/cache")
+            has_l3 = bool(group or l3_of)
+            l3_of.update(dict.fromkeys(group, cpu))
+        numa = node_of.get(cpu) if node_of else 0
+        cores.append(Core(threads, numa, socket_of[cpu], l3_of.get(cpu, -1), cpu in efficient))
+    return tuple(cores)
+
+
+def _read_l3(folder: str) -> frozenset[int]:
+    for index in (3, 2, 4, 1, 0):
+        if files.read(f"{folder}/index{index}/level") == "3":
+            group = read_set(f"{folder}/index{index}", "shared_cpu_list", "shared_cpu_map")
+            return group or frozenset()
+    return frozenset()

@@ -1,0 +1,99 @@
+"""Intel GPUs: DRM's cards and tiles, Level Zero's hierarchy and mask, and SYCL's selector."""
+
+from __future__ import annotations
+
+from ..base import files
+from ..base.records import TYPE_CHECKING
+from ..base.text import shown, whole_number
+from . import device_nodes, pci
+from .model import Device, Seen, View, in_order
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+MASK = "ZE_AFFINITY_MASK"
+_SELECTOR = "ONEAPI_DEVICE_SELECTOR"
+
+
+def is_integrated(address: str) -> bool:
+    return address == "0000:00:02.0"
+
+
+def read(bus: pci.Bus) -> list[Device]:
+    folder = f"{bus.root}/sys/class/drm"
+    cards = None
+    devices = []
+    for minor in files.numbered(folder, "renderD"):
+        address = bus.address_behind(f"{folder}/renderD{minor}/device")
+        if not address or bus.attribute(address, "vendor") != "8086":
+            continue
+        if cards is None:
+            numbers = files.numbered(folder, "card")
+            cards = {bus.address_behind(f"{folder}/card{n}/device"): n for n in numbers}
+        tiles = len(files.numbered(f"{bus.folder}/{address}", "tile"))  # the xe driver
+        # Under i915 a media engine is a `gt` too; only the Max series (0bdx) has real tiles.
+        if not tiles and bus.attribute(address, "device")[:3] in ("0bd", "0b6", ""):
+            tiles = len(files.numbered(f"{folder}/card{cards.get(address)}/gt", "gt"))
+        reachable = device_nodes.reachable(bus.root, f"/dev/dri/renderD{minor}", "renderD")
+        card = bus.device("intel", address)._replace(number=minor, reachable=reachable)
+        card = card._replace(integrated=is_integrated(address))
+        devices += [card._replace(part=tile) for tile in range(tiles or 1)]
+    return in_order(sorted(devices, key=lambda device: (pci.sort_key(device.pci), device.part)))
+
+
+def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> View:
+    if environ.get("ZE_ENABLE_PCI_ID_DEVICE_ORDER") != "1":
+        devices = sorted(devices, key=lambda device: device.integrated)
+    entries = {entry.strip() for entry in environ.get(MASK, "").split(",")} - {"", "default"}
+    if environ.get("ZE_FLAT_DEVICE_HIERARCHY", "FLAT").upper() == "COMPOSITE":
+        chosen = _composite(devices, entries)
+    else:  # the mask is a set of tile numbers: it cannot reorder, and `card.tile` is ignored
+        wanted = set(map(whole_number, entries))
+        chosen = [(tile, str(n)) for n, tile in enumerate(devices) if not entries or n in wanted]
+    indexes = _selected(environ.get(_SELECTOR, ""), len(chosen))
+    if indexes is not None:
+        chosen = [chosen[index] for index in indexes]
+    # PyTorch counts an integrated GPU only where there is no other.
+    chosen = [entry for entry in chosen if not entry[0].integrated] or chosen
+    seen = [Seen(i, None if indexes is None else d, name) for i, (d, name) in enumerate(chosen)]
+    doubt = (
+        f"{shown(_SELECTOR, environ.get(_SELECTOR, ''))} renumbers devices in a way not modelled"
+    )
+    return View("intel", tuple(seen), doubt if indexes is None else "")
+
+
+def _composite(tiles: Sequence[Device], entries: set[str]) -> list[tuple[Device, str]]:
+    """A card is one device, whichever of its tiles the mask names."""
+    cards: dict[str, list[Device]] = {}
+    for tile in tiles:
+        cards.setdefault(tile.pci, []).append(tile)
+    chosen = []
+    for number, card in enumerate(cards.values()):
+        named = [tile for tile in card if f"{number}.{tile.part}" in entries]
+        if not entries or str(number) in entries:
+            chosen.append((card[0], str(number)))
+        elif named:
+            chosen.append((named[0], ",".join(f"{number}.{tile.part}" for tile in named)))
+    return chosen
+
+
+def _selected(selector: str, count: int) -> list[int] | None:
+    """What the selector keeps of Level Zero's devices; None for sub-devices and discards."""
+    terms = [term.strip().lower().partition(":") for term in selector.split(";") if term.strip()]
+    ours = [
+        (backend, which)
+        for backend, _, which in terms
+        if backend.lstrip("!") in ("level_zero", "*")
+    ]
+    words = {word.strip() for _, which in ours for word in which.split(",")}
+    if any(backend[0] == "!" for backend, _ in ours) or any("." in word for word in words):
+        return None
+    everything = not ours or words & {"*", "gpu"}
+    return [index for index in range(count) if everything or str(index) in words]
+
+
+def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
+    selector = (
+        {_SELECTOR: "level_zero:gpu"} if any(map(str.isdigit, environ.get(_SELECTOR, ""))) else {}
+    )
+    return {MASK: ",".join(seen.selector for seen in chosen), **selector}

@@ -1,0 +1,115 @@
+"""A node's hardware, as plain data."""
+
+from __future__ import annotations
+
+from ..base.records import TYPE_CHECKING, Record
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+VENDORS = ("nvidia", "amd", "gaudi", "intel")  # in order of preference, where a node has several
+LOCAL_DISTANCE, REMOTE_DISTANCE = 10, 20  # the kernel's defaults
+
+
+class Core(Record):
+    cpus: tuple[int, ...]
+    numa: int | None  # None for CPUs that the kernel gives to no node
+    socket: int
+    l3: int  # the lowest CPU that shares its last-level cache
+    efficient: bool = False  # the smaller kind, on a hybrid processor
+
+
+class Numa(Record):
+    id: int
+    has_memory: bool
+    distances: dict[int, int]
+
+
+class Device(Record):
+    """What a framework counts as one device: a GPU, a die, a tile or a partition."""
+
+    vendor: str
+    pci: str
+    numa: tuple[int, ...]  # empty if unknown
+    order: int = 0  # rises in the runtime's order, and is the same whatever a process may see
+    part: int = 0  # which tile or partition of the PCI function
+    bridges: tuple[str, ...] = ()  # from the root down
+    model: str = ""
+    uuid: str = ""
+    number: int | None = None  # NVIDIA's minor, a render node's minor, Gaudi's module id
+    reachable: bool = True  # false if a cgroup or a container hides it
+    integrated: bool = False
+
+
+class Nic(Record):
+    name: str
+    pci: str
+    kind: str  # infiniband, efa, slingshot, roce or ethernet
+    numa: tuple[int, ...]
+    bridges: tuple[str, ...] = ()
+
+
+class Machine(Record):
+    cores: tuple[Core, ...]  # by lowest CPU
+    numa: tuple[Numa, ...]
+    allowed_cpus: frozenset[int]  # by the cpuset
+    allowed_memory: frozenset[int]
+    devices: tuple[Device, ...] = ()  # each vendor's in its runtime's order, before any mask
+    nics: tuple[Nic, ...] = ()
+    cpu_quota: float | None = None
+    unordered_vendors: tuple[str, ...] = ()  # whose runtime's order the source does not tell
+    driverless: tuple[str, ...] = ()  # accelerators that we cannot number, described
+    cpu_only: bool = False  # proven to have no accelerator of any kind
+
+    @property
+    def cpus(self) -> frozenset[int]:
+        return frozenset(cpu for core in self.cores for cpu in core.cpus)
+
+    def cpus_of(self, numa: Iterable[int | None]) -> frozenset[int]:
+        wanted = set(numa)
+        return frozenset(cpu for core in self.cores if core.numa in wanted for cpu in core.cpus)
+
+    def cores_by_cpu(self) -> dict[int, Core]:
+        return {cpu: core for core in self.cores for cpu in core.cpus}
+
+    def distance(self, start: int | None, end: int | None) -> int:
+        known = next((numa.distances for numa in self.numa if numa.id == start), {})
+        default = LOCAL_DISTANCE if start == end else REMOTE_DISTANCE
+        return default if end is None else known.get(end, default)
+
+
+class Seen(Record):
+    """A device as one process sees it."""
+
+    number: int  # its index in the framework
+    device: Device | None  # None if the order cannot be known
+    selector: str  # the mask entry that picks it
+
+
+class View(Record):
+    """The devices that one process sees."""
+
+    vendor: str = ""
+    devices: tuple[Seen, ...] = ()
+    doubt: str = ""  # why some cannot be identified
+
+
+def locality(cores: Iterable[Core], near_cpus: frozenset[int], node: int | None) -> tuple[int, ...]:
+    """The NUMA nodes next to a PCI device. "Near every CPU" is how firmware says "unknown"."""
+    all_nodes, near = set(), set()
+    for core in cores:
+        if core.numa is not None:
+            all_nodes.add(core.numa)
+            if core.cpus[0] in near_cpus:
+                near.add(core.numa)
+    if node in all_nodes:
+        return (node,)  # type: ignore[return-value]
+    if near and (near != all_nodes or len(all_nodes) == 1):
+        return tuple(sorted(near))
+    if node is not None:
+        return (node,)  # a node without CPUs; distances lead on from there
+    return tuple(all_nodes) if len(all_nodes) == 1 else ()
+
+
+def in_order(devices: Iterable[Device]) -> list[Device]:
+    return [device._replace(order=order) for order, device in enumerate(devices)]

@@ -1,0 +1,80 @@
+"""PCI addresses, and where sysfs says that a function sits."""
+
+from __future__ import annotations
+
+from ..base import files
+from ..base.records import TYPE_CHECKING
+from ..base.text import whole_number
+from .cpus import read_set
+from .model import Device, locality
+
+if TYPE_CHECKING:
+    from .model import Core
+
+VENDOR_IDS = {"10de": "nvidia", "1002": "amd", "8086": "intel", "1da3": "gaudi"}
+
+
+def parse(text: str) -> tuple[int, int, int, int] | None:
+    """Domain, bus, device and function. Domains vary in width, so compare these, not text."""
+    try:
+        domain, bus, device, function = (int(n, 16) for n in text.replace(".", ":").split(":"))
+    except ValueError:
+        return None
+    return domain, bus, device, function
+
+
+def format_address(domain: int, bus: int, device: int, function: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
+
+
+def canonical(text: str) -> str:
+    """Empty if the text is no address."""
+    numbers = parse(text)
+    return format_address(*numbers) if numbers else ""
+
+
+def sort_key(address: str) -> tuple[int, ...]:
+    return parse(address) or ()
+
+
+def is_accelerator_class(pci_class: str) -> bool:
+    return pci_class in ("0300", "0302", "0380", "1200")
+
+
+class Bus:
+    """The PCI functions under a root folder."""
+
+    def __init__(self, root: str, cores: tuple[Core, ...]) -> None:
+        self.root = root
+        self.folder = f"{root}/sys/bus/pci/devices"
+        self._cores = tuple({core.numa: core for core in cores}.values())  # one stands for its node
+        self._nodes = {core.numa for core in cores}
+
+    def attribute(self, address: str, name: str) -> str:
+        return (files.read(f"{self.folder}/{address}/{name}") or "").lower().removeprefix("0x")
+
+    def address_behind(self, device_link: str) -> str:
+        """The function that a class device's `device` link leads to, through virtio too."""
+        target = files.link(device_link)
+        address = canonical(target.rpartition("/")[2])
+        if not address and "virtio" in target:
+            parts = files.link(device_link.rpartition("/")[0]).split("/")
+            address = next(filter(None, map(canonical, reversed(parts))), "")
+        if not address and not target:  # a copy that turned links into folders
+            slot = files.table(files.read(f"{device_link}/uevent"), "=").get("PCI_SLOT_NAME", "")
+            address = canonical(slot)
+        return address
+
+    def numa(self, address: str) -> tuple[int, ...]:
+        node = whole_number(self.attribute(address, "numa_node"))
+        near = None
+        if node is None or node not in self._nodes:
+            near = read_set(f"{self.folder}/{address}", "local_cpulist", "local_cpus")
+        return locality(self._cores, near or frozenset(), node)
+
+    def bridges(self, address: str) -> tuple[str, ...]:
+        parts = files.link(f"{self.folder}/{address}").split("/")[:-1]
+        return tuple(part for part in parts if ":" in part)
+
+    def device(self, vendor: str, address: str) -> Device:
+        return Device(vendor, address, self.numa(address), bridges=self.bridges(address))

@@ -1,0 +1,46 @@
+"""A launcher's own channel, which carries one short card from rank 0 to the rest."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..base.records import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .patience import Patience
+
+MAX_CARD = 240  # Hydra's limit is 256
+
+
+class Channel:
+    """This base class is the channel of a launcher that is not asked."""
+
+    carries_cards = False
+
+    def post(self, card: str, patience: Patience) -> None:
+        """Rank 0 only."""
+
+    def read(self, patience: Patience) -> str | None:
+        """The card, or None if it is not there yet."""
+        return None
+
+    def withdraw(self) -> None:
+        """Rank 0 only: a later program of the same job must not find this card."""
+
+    def job_fact(self, key: str) -> str | None:
+        """What PMIx knows under this key about the job, or about its rank 0."""
+        return None
+
+    def close(self, succeeded: bool) -> None:
+        """Call only after the program has ended."""
+
+    def outlive(self) -> None:
+        """Arrange for `close` when this very process is the program."""
+
+
+def helper_command(module: str, *arguments: str) -> list[str]:
+    """Run `main` of one of our modules in a new interpreter, from a folder or a zip alike."""
+    root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
+    return [sys.executable, "-I", "-S", "-c", code, root, *arguments]

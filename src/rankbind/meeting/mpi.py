@@ -1,0 +1,42 @@
+"""MPI itself as the channel, in a program that has already initialised it through mpi4py."""
+
+from __future__ import annotations
+
+import sys
+
+from ..base.records import TYPE_CHECKING
+from .channel import MAX_CARD, Channel
+
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .patience import Patience
+
+
+def initialised_world() -> Any:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+class Mpi(Channel):
+    carries_cards = True
+
+    def __init__(self) -> None:
+        self._card = bytearray(MAX_CARD)
+        self._request: Any = None
+
+    def _done(self) -> bool:
+        """A broadcast that does not block, so that our deadline holds."""
+        if self._request is None:
+            self._request = initialised_world().Ibcast(self._card, root=0)
+        return any(self._request.Test() for _ in range(100))
+
+    def post(self, card: str, patience: Patience) -> None:
+        import time
+
+        self._card[: len(card)] = card.encode()
+        while not self._done() and patience.left:  # the roll call then names the missing
+            time.sleep(patience.pause)
+
+    def read(self, patience: Patience) -> str | None:
+        return self._card.rstrip(b"\0").decode() if self._done() else None

@@ -1,0 +1,42 @@
+"""What placement takes and gives."""
+
+from __future__ import annotations
+
+from ..base.records import TYPE_CHECKING, Record
+
+if TYPE_CHECKING:
+    from ..machine.model import Seen
+
+
+class Seat(Record):
+    """A rank as its launcher left it."""
+
+    mask: frozenset[int]
+    fence: frozenset[int]  # its cpuset
+    devices: tuple[Seen, ...] = ()
+    intent: str = "unknown"  # or "asked" by the user, or provably the launcher's "default"
+    launcher_mask: frozenset[int] = frozenset()  # what a default was cut from
+
+
+class Row(Record):
+    """Where one rank sits."""
+
+    local_rank: int
+    cpus: frozenset[int]
+    numa: tuple[int, ...]
+    cores: int
+    threads: int  # how many can compute at once: its cores, less what is shared or over quota
+    devices: tuple[Seen, ...]
+    reason: str
+
+
+class Plan(Record):
+    rows: tuple[Row, ...]
+    action: str  # what was kept or changed, for the job's line
+    cpus: frozenset[int]  # all that are ours on this node
+    deliberate: bool = False  # the user chose the masks, or switched binding off
+
+
+def homes(devices: tuple[Seen, ...]) -> set[int]:
+    """The NUMA nodes next to these devices; empty if unknown."""
+    return {node for seen in devices if seen.device for node in seen.device.numa}

@@ -1,0 +1,90 @@
+"""Which CPUs are ours: what to keep of the inherited masks, and what to deal."""
+
+from __future__ import annotations
+
+from ..base.records import TYPE_CHECKING, Record
+from .model import Seat, homes
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ..machine.model import Seen
+    from .topology import Topology
+
+
+class Ownership(Record):
+    verdict: str  # a key of ACTIONS
+    pools: dict[frozenset[int], list[int]]  # each pool of CPUs, with the ranks that have it
+
+    @property
+    def keeps(self) -> bool:
+        return self.verdict in ("off", "near", "unsure")
+
+
+ACTIONS = {
+    "off": "binding is off",
+    "force": "planned over the whole cpuset",
+    "asked": "kept the requested binding",
+    "default": "replaced the launcher's default binding",
+    "divide": "divided the job's CPUs",
+    "near": "kept the launcher's masks",
+    "far": "dealt the launcher's masks again, as they were far from the devices",
+    "unsure": "kept the inherited masks",
+}
+
+
+def decide(
+    topology: Topology, seats: Sequence[Seat], devices: Sequence[tuple[Seen, ...]], bind: str
+) -> Ownership:
+    masks = _grouped([seat.mask for seat in seats])
+    if bind == "off":
+        return Ownership("off", masks)
+    fences = _grouped([seat.fence for seat in seats])
+    if bind == "force":
+        return Ownership("force", fences)
+    if any(seat.intent == "asked" for seat in seats):
+        return Ownership("asked", masks)
+    everyone = list(range(len(seats)))
+    wider = seats[0].launcher_mask & seats[0].fence
+    is_default = all(seat.intent == "default" for seat in seats) and len(fences) == 1
+    if is_default and wider and all(_has_default_shape(topology, mask, wider) for mask in masks):
+        return Ownership("divide" if list(masks) == [wider] else "default", {wider: everyone})
+    if len(masks) == 1:
+        return Ownership("divide", masks)
+    union = frozenset().union(*masks)
+    if len(union) < sum(len(seat.mask) for seat in seats):
+        return Ownership("unsure", masks)
+    if not _some_rank_is_far(topology, seats, devices, union):
+        return Ownership("near", masks)
+    return Ownership("far", {union: everyone}) if len(fences) == 1 else Ownership("unsure", masks)
+
+
+def _grouped(masks: Sequence[frozenset[int]]) -> dict[frozenset[int], list[int]]:
+    groups: dict[frozenset[int], list[int]] = {}
+    for rank, mask in enumerate(masks):
+        groups.setdefault(mask, []).append(rank)
+    return groups
+
+
+def _has_default_shape(topology: Topology, mask: frozenset[int], wider: frozenset[int]) -> bool:
+    """Open MPI gives one core or whole NUMA nodes. Anything else is a wrapper's doing."""
+    if len(topology.cores(mask)) == 1 or mask == wider:
+        return True
+    cores = (core for node in topology.nodes(mask) for core in topology.cores_in[node])
+    return all(mask.issuperset(wider.intersection(core.cpus)) for core in cores)
+
+
+def _some_rank_is_far(
+    topology: Topology,
+    seats: Sequence[Seat],
+    devices: Sequence[tuple[Seen, ...]],
+    union: frozenset[int],
+) -> bool:
+    """Far means that dealing again would help: a site may well add nodes that have no device."""
+    held = topology.nodes(union)
+    wanted = {node for own in devices for node in homes(own)}
+    for seat, own in zip(seats, devices, strict=True):
+        home, nodes = homes(own), topology.nodes(seat.mask)
+        if home & held and (not home & nodes or (nodes - home) & wanted):
+            return True
+    return False

@@ -1,0 +1,51 @@
+"""Binding this process's threads to CPUs, and sizing the pools that already exist."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..base import procfs
+from ..base.cpulist import format_list
+from ..base.errors import RankbindError
+
+
+def inherited() -> frozenset[int]:
+    """Over all threads: with OMP_PROC_BIND, importing torch shrinks the main one to a single CPU."""
+    return procfs.affinity(0).union(*map(procfs.affinity, procfs.threads("self")))
+
+
+def bind(cpus: frozenset[int]) -> None:
+    """Move every thread, since the call moves only one, then read the result back."""
+    done: set[int] = set()
+    try:
+        os.sched_setaffinity(0, cpus)
+        # A thread that we have not reached yet may start another, so go on until none is new.
+        for _ in range(100):
+            if not (threads := set(procfs.threads("self")) - done):
+                break
+            for thread in threads:
+                try:
+                    os.sched_setaffinity(thread, cpus)
+                except ProcessLookupError:
+                    continue
+            done |= threads
+    except OSError as error:
+        raise RankbindError(
+            f"the kernel refused CPUs {format_list(cpus)}: {error.strerror}"
+        ) from None
+    got = procfs.affinity(0)
+    if got != cpus:  # a cpuset trims a request without a word
+        raise RankbindError(f"asked for CPUs {format_list(cpus)}, but got {format_list(got)}")
+
+
+def resize_pools(threads: int) -> None:
+    """OMP_NUM_THREADS comes too late for libraries that are loaded."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(threads)
+    if any(name in sys.modules for name in ("numpy", "torch")):
+        try:
+            from threadpoolctl import threadpool_limits
+        except ImportError:
+            return
+        threadpool_limits(threads)

@@ -1,0 +1,70 @@
+"""Finding the user's command and becoming it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+from ..base import procfs
+from ..base.errors import CommandError, CommandNotFound
+from ..base.records import TYPE_CHECKING
+from ..base.text import clip
+
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Sequence
+    from typing import NoReturn
+else:
+    import _signal as signal  # the wrapper module would load enum
+
+
+def locate(command: Sequence[str]) -> tuple[str, list[str]]:
+    """The file to execute and its arguments. Fails before the other ranks are kept waiting."""
+    name = command[0]
+    if name.endswith(".py") and (os.path.isfile(name) or "/" in name or not _on_path(name)):
+        if not os.path.isfile(name):
+            raise CommandNotFound(f"{clip(name)}: no such file in {os.getcwd()}")
+        return sys.executable, [sys.executable, *command]
+    candidates = [name] if "/" in name else _on_path(name)
+    for path in candidates:
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path, list(command)
+    if any(map(os.path.exists, candidates)):
+        raise CommandError(f"{clip(name)}: permission denied, or not a program")
+    raise CommandNotFound(
+        f"{clip(name)!r}: command not found on {os.uname().nodename}",
+        "give its full path, or pass PATH on (mpirun -x PATH)",
+    )
+
+
+def _on_path(name: str) -> list[str]:
+    folders = os.environ.get("PATH", os.defpath).split(":")
+    return [path for folder in folders if os.path.isfile(path := os.path.join(folder or ".", name))]
+
+
+def undo_locale_coercion() -> None:
+    """In the C locale Python sets LC_CTYPE for itself; the command must not inherit that."""
+    if os.environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8") and (original := procfs.environ("self")):
+        if "LC_CTYPE" in original:
+            os.environ["LC_CTYPE"] = original["LC_CTYPE"]
+        else:
+            del os.environ["LC_CTYPE"]
+
+
+def become(path: str, arguments: list[str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        try:
+            os.execv(path, arguments)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            os.execv("/bin/sh", ["sh", path, *arguments[1:]])  # a script without #!, as shells do
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            raise CommandNotFound(
+                f"{clip(path)}: its interpreter (the #! line) was not found"
+            ) from None
+        raise CommandError(f"{clip(path)}: {error.strerror}") from None

@@ -1,0 +1,78 @@
+"""A placed process: what `init()` returns, and what `run` leaves for it in the environment."""
+
+from __future__ import annotations
+
+from ..base import cpulist
+from ..base.records import TYPE_CHECKING, Record
+
+if TYPE_CHECKING:
+    from ..base.fields import Fields
+
+
+class Rank(Record):
+    """Who this process is and where it sits. Values are None only where nobody met to supply them."""
+
+    role: str
+    launcher: str
+    rank: int | None
+    world_size: int | None
+    local_rank: int | None
+    local_world_size: int | None
+    node_rank: int | None
+    num_nodes: int | None
+    master_addr: str | None
+    master_port: int | None
+    cpus: tuple[int, ...] = ()
+    numa: tuple[int, ...] = ()
+    device_indexes: tuple[int, ...] = ()  # among the devices that this process sees
+    nics: tuple[str, ...] = ()
+
+    @property
+    def device_index(self) -> int | None:
+        return self.device_indexes[0] if self.device_indexes else None
+
+
+class Placed(Record):
+    """A `Rank`, and what the framework adapters need besides."""
+
+    me: Rank
+    vendor: str = ""  # of its devices; "cpu" where the user or the hardware rules them out
+    pci: str = ""  # of its first device, as predicted
+    visible_devices: int = 0
+    threads: int = 0
+    node_cpus: frozenset[int] = frozenset()
+    even: bool = True
+    consecutive: bool = True
+    joined: bool = True  # false with --meet off: the ranks may not be one job at all
+    mask_launcher: str = ""  # whose flags decide about CPUs and devices
+
+    def fields(self) -> dict[str, object]:
+        values = {**self.me._asdict(), **self._asdict(), "me": None}
+        values |= {
+            name: cpulist.format_list(values[name]) for name in ("cpus", "numa", "node_cpus")
+        }
+        return values | {
+            name: ",".join(map(str, values[name])) for name in ("device_indexes", "nics")
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Placed:
+        me = Rank._make(
+            [
+                *(fields["role"], fields["launcher"]),
+                *map(fields.optional_number, Rank._fields[2:8]),
+                *(fields.get("master_addr"), fields.optional_number("master_port")),
+                *(tuple(sorted(cpulist.parse_list(fields[name]))) for name in ("cpus", "numa")),
+                tuple(sorted(cpulist.parse_list(fields["device_indexes"]))),
+                fields.words("nics"),
+            ]
+        )
+        return cls._make(
+            [
+                *(me, fields["vendor"], fields["pci"]),
+                *map(fields.number, ("visible_devices", "threads")),
+                cpulist.parse_list(fields["node_cpus"]),
+                *map(fields.flag, ("even", "consecutive", "joined")),
+                fields["mask_launcher"],
+            ]
+        )

@@ -1,0 +1,108 @@
+"""`init()` and `widened()`: all that `run` does, inside a program that is already running."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..base import options as option_table
+from ..base import procfs
+from ..base.cpulist import format_list
+from ..base.errors import RankbindError, UsageError
+from ..base.options import Options
+from ..base.text import closest
+from ..launchers.claim import Claim
+from ..process import affinity
+from ..process.rank import Placed, Rank
+from . import identity, place, report
+from .start import Start
+
+_held: list[Start] = []  # their sockets keep the port and the launcher's connection
+
+
+def read_options(arguments: dict[str, object]) -> Options:
+    flags = {}
+    for keyword, value in arguments.items():
+        name = keyword.replace("_", "-")
+        if name not in option_table.INIT:
+            near = closest(name, option_table.INIT)
+            fix = f"use {near.replace('-', '_')}" if near else "see `rankbind run --help`"
+            raise UsageError(f"init() has no option {keyword!r}", fix)
+        if isinstance(value, set | frozenset | list | tuple | range) and name == "reserve":
+            value = format_list(value)
+        if value is not None:
+            flags[name] = str(value)
+    return option_table.read(option_table.INIT, os.environ, flags)
+
+
+def placement(options: Options) -> Placed:
+    placed = identity.earlier_placement(os.environ)
+    if placed and placed.me.role != "node":
+        return placed
+    claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())
+    if claim.per_node not in (None, "auto", 1):
+        raise RankbindError(
+            f"{claim.launcher} asks for {claim.per_node} ranks on this node, and init() starts none",
+            "start the script with `rankbind run`",
+        )
+    claim.per_node = None
+    return place_here(claim, options)
+
+
+def settle(start: Start) -> Start:
+    try:
+        start.settle()
+    finally:
+        if start.meeting and start.meeting.channel:
+            start.meeting.channel.outlive()
+    _held.append(start)
+    return start
+
+
+def place_here(claim: Claim, options: Options) -> Placed:
+    start = settle(Start(claim, options, in_program=True))
+    placed = place.describe(start)
+    changes = place.variables(start, placed)
+    place.bind(start)
+    if start.troubles:
+        placed = placed._replace(me=placed.me._replace(cpus=tuple(sorted(procfs.affinity(0)))))
+    if threads := changes.get("OMP_NUM_THREADS"):
+        affinity.resize_pools(int(threads))
+    report.announce(start, placed, sys.argv)
+    place.export(placed, changes)
+    return placed
+
+
+def init(**options: object) -> Rank:
+    """Meet the other ranks, bind this process and export its variables.
+
+    The options are `rankbind run`'s, with underscores: `init(policy="numa", timeout=60)`.
+    A rank is placed once, so after `run` or an earlier call this only reports.
+    """
+    return placement(read_options(options)).me
+
+
+@contextmanager
+def widened() -> Iterator[None]:
+    """Use all of the job's CPUs on this node for a while, as for compiling or preprocessing."""
+    placed = identity.earlier_placement(os.environ)
+    own = procfs.affinity(0)
+    if placed is None or placed.node_cpus <= own:
+        yield
+        return
+    torch = sys.modules.get("torch")
+    threads = torch.get_num_threads() if torch else None
+    try:
+        affinity.bind(placed.node_cpus)
+    except RankbindError:
+        pass  # a cpuset of the rank's own: it has what it can get
+    if torch:
+        torch.set_num_threads(len(procfs.affinity(0)))
+    try:
+        yield
+    finally:
+        affinity.bind(own)
+        if torch:
+            torch.set_num_threads(threads)

@@ -1,0 +1,80 @@
+"""`rankbind run`: become the command, or stay as the parent of this node's ranks."""
+
+from __future__ import annotations
+
+import os
+
+from ..base.errors import RankbindError
+from ..base.records import TYPE_CHECKING
+from ..launchers.claim import two_agents
+from ..process import agents, command
+from . import identity, place, report
+from .start import Start
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import NoReturn
+
+    from ..base.options import Options
+
+
+def run(words: Sequence[str], options: Options) -> int:
+    """Returns only where it stayed as a parent, with the command's status."""
+    path, arguments = command.locate(words)
+    command.undo_locale_coercion()
+    agent = agents.recognise(arguments)
+    if _is_placed(options, agent):
+        command.become(path, arguments)
+    claim = identity.identify(os.environ, identity.this_host(), options, os.getpid(), bool(agent))
+    start = Start(claim, options, agent=bool(agent))
+    try:
+        start.settle(meet=not (agent and agent.has_own_rendezvous(os.environ)))
+    except RankbindError:
+        start.close(succeeded=False)
+        raise
+
+    def starter(child: int) -> Callable[[], NoReturn]:
+        return lambda: _become_rank(start, child, agent, path, arguments)
+
+    starts_ranks = start.per_node is not None and not agent
+    if not starts_ranks and not (start.meeting and start.meeting.channel):
+        starter(0)()
+    from ..process.children import Supervisor, die_of
+
+    first = start.layout.first_rank if start.layout else 0
+    children = range(start.count if starts_ranks else 1)
+    status = Supervisor(tidy=starts_ranks).run({f"rank {first + n}": starter(n) for n in children})
+    start.close(succeeded=status == 0)
+    if status < 0 and not starts_ranks:
+        die_of(-status)
+    return 128 - status if status < 0 else status
+
+
+def _is_placed(options: Options, agent: agents.Agent | None) -> bool:
+    """A rank is placed once. But a node's only process may still start ranks."""
+    placed = identity.earlier_placement(os.environ)
+    if placed is None or placed.me.role != "rank":
+        return False
+    if not agent and options.source("per_node") != "--per-node":
+        return True
+    if (placed.me.local_world_size or 1) > 1:
+        raise two_agents(f"rankbind has started {placed.me.local_world_size} ranks on this host")
+    return False
+
+
+def _become_rank(
+    start: Start, child: int, agent: agents.Agent | None, path: str, arguments: list[str]
+) -> NoReturn:
+    placed = place.describe(start, child)
+    changes = place.variables(start, placed, child)
+    if agent and (layout := start.layout):
+        where = (layout.node_rank, layout.num_nodes, layout.master_addr, layout.master_port)
+        post = agents.Post(*where, start.count, layout.world_size, start.per_node is not None)
+        arguments, told = agent.brief(arguments, post)
+        changes |= told
+    place.bind(start, child)
+    report.announce(start, placed, arguments)
+    place.export(placed, changes)
+    if start.outcome and start.outcome.hold and start.per_node is None:
+        start.outcome.hold.set_inheritable(True)
+    command.become(path, arguments)

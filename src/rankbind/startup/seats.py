@@ -1,0 +1,141 @@
+"""This rank's seat as the launcher left it, and the seats of the node's other ranks."""
+
+from __future__ import annotations
+
+import os
+
+from ..base import cpulist, fields, procfs
+from ..base.records import TYPE_CHECKING
+from ..base.text import whole_number
+from ..launchers.ancestry import agent_of
+from ..machine import visible
+from ..machine.model import Device, Seen
+from ..placement.devices import assign
+from ..placement.model import Seat
+from ..process import affinity, memory
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from ..launchers.claim import Claim
+    from ..machine.model import Machine, View
+
+
+def observe(
+    claim: Claim, machine: Machine, view: View, ask_pmix: Callable[[str], str | None] | None
+) -> Seat:
+    mask = affinity.inherited() & machine.cpus or machine.allowed_cpus
+    # In a cgroup namespace the cpuset's files can be missing or another's; the mask cannot lie.
+    seat = Seat(mask, machine.allowed_cpus | mask, view.devices, claim.intent)
+    if memory.current():
+        return seat._replace(intent="asked")
+    if claim.launcher != "openmpi":
+        return seat
+    from ..launchers import openmpi_binding
+
+    wider = procfs.affinity(claim.daemon_pid) if claim.daemon_pid else frozenset()
+    intent = openmpi_binding.intent(claim.environ, claim.daemon_pid)
+    if intent == "ask-pmix" and ask_pmix:
+        intent = openmpi_binding.intent_from_pmix(ask_pmix("pmix.bindto"), ask_pmix("pmix.mapby"))
+    granted = (
+        claim.allocation.granted_cpus(claim.own_name or claim.hostname)
+        if claim.allocation
+        else None
+    )
+    if (
+        intent == "default"
+        and (len(wider) <= (granted or len(wider)))
+        and not _rebound(claim.daemon_pid)
+    ):
+        return seat._replace(intent="default", launcher_mask=wider)
+    return seat._replace(intent="asked") if intent == "asked" else seat
+
+
+def _rebound(daemon: int) -> bool:
+    """Whether a wrapper between the daemon and us has changed the mask."""
+    for pid in procfs.ancestors(os.getpid()):
+        if pid == daemon:
+            break
+        if procfs.affinity(pid) != affinity.inherited():
+            return True
+    return False
+
+
+def encode(seat: Seat) -> str:
+    devices = (
+        f"{device.vendor}/{device.pci}/{device.order}/{'+'.join(map(str, device.numa))}"
+        if device
+        else "?"
+        for device in (seen.device for seen in seat.devices)
+    )
+    masks = {
+        name: cpulist.format_list(getattr(seat, name))
+        for name in ("mask", "fence", "launcher_mask")
+    }
+    return fields.encode({**masks, "intent": seat.intent, "devices": ",".join(devices)})
+
+
+def decode(texts: Sequence[str]) -> list[Seat]:
+    """Seats travel with their devices' localities: a cgroup may hide those from other ranks."""
+    parsed: dict[str, frozenset[int]] = {}
+
+    def cpus(text: str) -> frozenset[int]:
+        if text not in parsed:
+            parsed[text] = cpulist.parse_list(text)
+        return parsed[text]
+
+    return [
+        Seat(
+            cpus(seat["mask"]),
+            cpus(seat["fence"]),
+            tuple(
+                Seen(index, _device(word), "") for index, word in enumerate(seat.words("devices"))
+            ),
+            seat["intent"],
+            cpus(seat["launcher_mask"]),
+        )
+        for seat in map(fields.Fields, texts)
+    ]
+
+
+def _device(word: str) -> Device | None:
+    if word.count("/") != 3:
+        return None
+    vendor, pci, order, nodes = word.split("/")
+    numa = tuple(sorted(cpulist.parse_list(nodes.replace("+", ","))))
+    return Device(vendor, pci, numa, whole_number(order) or 0)
+
+
+def assume(
+    claim: Claim, machine: Machine, seat: Seat, per_rank: int | None
+) -> tuple[list[Seat], int]:
+    """Where ranks do not meet: the node's seats as far as they can be inferred, and our position."""
+    ranks, position = claim.local_world_size, claim.local_rank
+    starter = claim.daemon_pid
+    if claim.settled:
+        starter = agent_of(os.getpid(), claim.environ.get("LOCAL_RANK", ""))
+    if position is None:
+        return [seat._replace(intent="asked", devices=seat.devices[: len(seat.devices) == 1])], 0
+    if ranks is None or (seat.intent != "default" and not _all_have_mask(claim, seat, starter)):
+        own = assign([seat] * (ranks or max(position + 1, len(seat.devices))), per_rank)[position]
+        return [seat._replace(intent="asked", devices=own)], 0
+    if _has_private_devices(claim, machine, seat, starter):
+        return [seat], 0
+    return [seat] * ranks, position
+
+
+def _all_have_mask(claim: Claim, seat: Seat, starter: int) -> bool:
+    if claim.launcher == "slurm":
+        return len(set(claim.environ.get("SLURM_CPU_BIND_LIST", "").split(","))) == 1
+    # Lightning's rank 0 narrows itself after starting the others, hence not plain equality.
+    return seat.mask >= procfs.affinity(starter or os.getppid())
+
+
+def _has_private_devices(claim: Claim, machine: Machine, seat: Seat, starter: int) -> bool:
+    """Too few devices to go round, while others are hidden: each rank was given its own."""
+    if not 0 < len(seat.devices) < min(claim.local_world_size or 1, len(machine.devices)):
+        return False
+    theirs = procfs.environ(starter) if claim.settled else None
+    return theirs is None or any(
+        theirs.get(name) != claim.environ.get(name) for name in visible.MASKS
+    )
