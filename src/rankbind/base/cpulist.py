@@ -56,12 +56,14 @@ def parse_typed(text: str) -> frozenset[int]:
     cleaned = text.lower().replace("\ufeff", "").replace("\u2013", "-").strip().strip("[]{}\"'")
     cleaned = "-".join(side.strip() for side in cleaned.split("-"))
     words = [word.strip() for word in cleaned.split(",")]
-    in_words = all(len(word.removeprefix("0x")) == 8 or word in ("", "0x0") for word in words[1:])
+    in_words = "" in words[:-1] or all(
+        len(w.removeprefix("0x")) == 8 or w == "0x0" for w in words[1:]
+    )
     if "-" not in cleaned and (not cleaned.isascii() or any(char.isalpha() for char in cleaned)):
         if in_words:
             return parse_mask(cleaned)
         return frozenset().union(*map(parse_mask, filter(None, words)))  # a list of masks
-    if "-" not in cleaned and all(len(word) == 8 for word in words):
+    if "-" not in cleaned and all(len(word) == 8 and word.isdigit() for word in words):
         return parse_mask(cleaned)
     return parse_list(",".join(cleaned.replace(",", " ").split()))
 

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 
+_PER_NODE = ("launcher", "nnodes", "node-rank")  # `launch` leaves these to its engine
+
+
 class Command(Record):
     summary: str
     operands: str
@@ -31,8 +34,7 @@ COMMANDS = {
     "launch": Command(
         "Start the whole job through srun or an mpirun.",
         "[--] CMD...",
-        ("hosts", "hostfile", "via", "dry-run", "per-node", *options.PLANNING, *options.APPLYING)
-        + (*options.MEETING, "master-addr", "master-port"),
+        ("hosts", "hostfile", "via", "dry-run", *(n for n in options.RUN if n not in _PER_NODE)),
         "rankbind launch --hosts node01,node02 --per-node gpu python train.py",
     ),
     "env": Command(
@@ -98,7 +100,7 @@ def unknown(kind: str, word: str, choices: Iterable[str], see: str) -> UsageErro
 
 
 def parse(name: str, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The flags and the operands. A user's command begins at the first operand, and is left alone."""
+    """The flags and the operands. From its first word on, a user's command is left alone."""
     command = COMMANDS[name]
     flags: dict[str, str] = {}
     operands: list[str] = []

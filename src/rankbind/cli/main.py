@@ -68,7 +68,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         return run(operands, chosen)
     from importlib import import_module
 
-    if name in ("launch", "plan", "bench"):  # the others say so in their own way
+    if name in ("env", "plan", "inspect", "snapshot"):  # in the others, rank 0 says so
         for variable, meant in options.unknown_variables(os.environ).items():
             say(
                 f"warning [unknown-variable]: {variable} is not an option"

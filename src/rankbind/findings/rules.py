@@ -35,6 +35,10 @@ def cpu_shares(node: Node) -> list[float]:
     return [sum(1 / users[cpu] for cpu in usable_cpus(rank)) + 1e-6 for rank in node.ranks]
 
 
+def is_on(variables: Mapping[str, str], name: str) -> bool:
+    return variables.get(name, "").lower() not in ("", "0", "false", "no", "off")
+
+
 def stated_threads(variables: Mapping[str, str]) -> int | None:
     return whole_number(variables.get("OMP_NUM_THREADS", "").partition(",")[0])
 
@@ -47,6 +51,7 @@ def examine(node: Node) -> list[Finding]:
         *_shared_device(node),
         *_too_many_threads(node),
         *_other_binders(node),
+        *_small_quota(node),
     ]
 
 
@@ -54,7 +59,9 @@ def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     used = frozenset().union(*map(usable_cpus, node.ranks))
     cores = len(node.machine.cores)
     idle = cores - len(topology.cores(used))
-    fix = fixes.more_cpus(node.launcher, max(1, cores // node.tasks))
+    devices = {device for rank in node.ranks for device in rank.devices}
+    fair_share = cores * len(devices) // (len(node.machine.devices) or 1) if devices else cores
+    fix = fixes.more_cpus(node.launcher, max(1, min(cores, fair_share) // node.tasks))
     if node.unused_cpus:
         fix = "add `--policy spread` to rankbind run"
     crowded = [r for r, share in zip(node.ranks, cpu_shares(node), strict=True) if share < 1]
@@ -104,7 +111,10 @@ def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     elif node.deliberate:
         fix = "drop the launcher's binding flags, or add `--bind force` to rankbind run"
     elif node.launcher == "slurm":
-        fix = "ask Slurm for CPUs next to the GPUs, with `--gres-flags=enforce-binding` or `--exclusive`"
+        fix = (
+            "ask Slurm for CPUs next to the GPUs, with `--gres-flags=enforce-binding` or "
+            "`--exclusive`"
+        )
     else:
         fix = "give the job CPUs on the device's NUMA node, or add `--bind force` to rankbind run"
     yield Finding("far-cpus", evidence, fix)
@@ -119,7 +129,10 @@ def _shared_device(node: Node) -> Iterator[Finding]:
     for (pci, _), ranks in users.items():
         if len(ranks) > 1 and idle:
             evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} idles"
-            fix = "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to rankbind run"
+            fix = (
+                "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to "
+                "rankbind run"
+            )
             yield Finding("shared-device", evidence, fix)
             return
 
@@ -138,17 +151,26 @@ def _too_many_threads(node: Node) -> Iterator[Finding]:
 
 def _other_binders(node: Node) -> Iterator[Finding]:
     variables = node.variables
-    off = ("", "0", "false", "no", "off")
     running = any(rank.activity for rank in node.ranks)
-    squeezes = variables.get("OMP_PROC_BIND", "").lower() not in off
+    squeezes = is_on(variables, "OMP_PROC_BIND")
     if squeezes and not running and any(len(rank.cpus) > 1 for rank in node.ranks):
-        evidence = f"with {shown('OMP_PROC_BIND', variables['OMP_PROC_BIND'])}, importing torch pins the main thread"
+        evidence = (
+            f"with {shown('OMP_PROC_BIND', variables['OMP_PROC_BIND'])}, importing torch pins the "
+            "main thread"
+        )
         yield Finding("proc-bind", evidence, "set `OMP_PROC_BIND=false`")
     bound = node.has_prefix or len({rank.cpus for rank in node.ranks}) > 1
     for name in ("ACCELERATE_CPU_AFFINITY", "NVTE_DOPIN", "GOMP_CPU_AFFINITY"):
-        if bound and variables.get(name, "").lower() not in off:
+        if bound and is_on(variables, name):
             evidence = f"the ranks are bound, and {shown(name, variables[name])} binds them again"
             yield Finding("two-binders", evidence, f"unset `{name}`")
+
+
+def _small_quota(node: Node) -> Iterator[Finding]:
+    quota = node.machine.cpu_quota
+    if quota and quota < len(node.ranks):
+        evidence = f"{count(len(node.ranks), 'rank')} have a cgroup quota of {quota:g} CPUs in all"
+        yield Finding("throttled", evidence, f"raise the CPU limit to at least {len(node.ranks)}")
 
 
 def forgot_srun(variables: Mapping[str, str]) -> Finding | None:
@@ -157,7 +179,10 @@ def forgot_srun(variables: Mapping[str, str]) -> Finding | None:
         return None  # not a batch script
     for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"):
         if (whole_number(variables.get(name, "")) or 0) > 1:
-            evidence = f"the batch script has {shown(name, variables[name])}, but runs the command directly"
+            evidence = (
+                f"the batch script has {shown(name, variables[name])}, but runs the command "
+                "directly"
+            )
             return Finding("forgot-srun", evidence, "put `srun` before the command")
     return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from .claim import Claim
 
-
 _ADDRESS = "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS"
 
 

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from .allocations import Allocation
 
 _COUNTS = ("world_size", "local_world_size", "num_nodes")
-_BELOW = (("rank", "world_size"), ("local_rank", "local_world_size"), ("node_rank", "num_nodes"))
-_BELOW += (("local_rank", "world_size"), ("node_rank", "world_size"))
+_BELOW = (
+    ("rank", "world_size"), ("local_rank", "local_world_size"), ("node_rank", "num_nodes"),
+    ("local_rank", "world_size"), ("node_rank", "world_size"),
+)  # fmt: skip
 _AT_MOST = (("local_world_size", "world_size"), ("num_nodes", "world_size"))
 
 
@@ -166,5 +168,6 @@ def two_agents(evidence: str) -> RankbindError:
     return RankbindError(
         f"{evidence}, but it starts a node's ranks itself: two agents of one job on one host "
         "would start every rank twice",
-        "launch one per node (srun --ntasks-per-node=1, mpirun --map-by ppr:1:node, mpiexec -ppn 1)",
+        "launch one per node (srun --ntasks-per-node=1, mpirun --map-by ppr:1:node, mpiexec -ppn "
+        "1)",
     )

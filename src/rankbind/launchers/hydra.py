@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from .claim import Claim
 
-
 _INTEL_PINNING = ("DOMAIN", "PROCESSOR_LIST", "PROCESSOR_EXCLUDE_LIST", "ORDER", "CELL")
 
 

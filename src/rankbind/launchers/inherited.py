@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 VARIABLE = "RANKBIND_PLACED"
 
 # If one of these changes, a new launcher stands between that placement and us.
-_OUTER = ("SLURM_STEP_ID", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMIX_NAMESPACE", "PMIX_RANK")
-_OUTER += ("PMI_RANK", "PMI_SIZE", "FLUX_JOB_ID", "PALS_APID", "HOROVOD_RANK", "JSM_NAMESPACE_RANK")
-_OUTER += ("MV2_COMM_WORLD_RANK", "MVP_COMM_WORLD_RANK")
+_OUTER = (
+    "SLURM_STEP_ID", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMIX_NAMESPACE", "PMIX_RANK",
+    "PMI_RANK", "PMI_SIZE", "FLUX_JOB_ID", "PALS_APID", "HOROVOD_RANK", "JSM_NAMESPACE_RANK",
+    "MV2_COMM_WORLD_RANK", "MVP_COMM_WORLD_RANK",
+)  # fmt: skip
 _INNER = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 # Launchers that start workers always set these, so an unchanged value is still theirs.
 _SET_BY_AGENTS = ("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")

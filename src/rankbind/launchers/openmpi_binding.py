@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 # What a flag or an MCA parameter is about, by the end of its name without dashes.
 _BIND = ("bindto", "bindingpolicy")
 _MAP = ("mapby", "mappingpolicy", "rmapspprpattern")
-_OTHER = ("rankfile", "rankfilepath", "cpuset", "cpulist", "slotlist", "cpusperproc", "cpusperrank")
-_OTHER += ("bindtocore", "bindtosocket", "npersocket", "bycore")
+_OTHER = (
+    "rankfile", "rankfilepath", "cpuset", "cpulist", "slotlist", "cpusperproc", "cpusperrank",
+    "bindtocore", "bindtosocket", "npersocket", "bycore",
+)  # fmt: skip
 _UNREADABLE = ("tune", "app", "am", "rf")  # flags that name a file of further settings
 _BINDERS = ("taskset", "numactl", "hwloc-bind", "likwid-pin")
 _NODE_LEVEL = ("node", "slot", "bynode", "byslot")

@@ -177,7 +177,8 @@ def _weigh_hand_set(claims: list[Claim], as_node: bool) -> list[Claim]:
         first_node = hand.rank == hand.local_rank
         if size == 1 or (hand.local_rank is not None and first_node == (launcher.rank == 0)):
             return claims
-    if as_node and hand.rank is None:
+    counts_pods = any(name in hand.environ for name in ("PET_NNODES", "VC_TASK_INDEX"))
+    if (as_node and hand.rank is None) or (counts_pods and hand.local_rank is None):
         return claims[1:]
     stated = " and ".join(
         hand.cite(field) for field in ("rank", "world_size") if field in hand.sources
@@ -198,7 +199,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
     alike = ("rank", "world_size", "local_rank", "local_world_size")
     stated = [field for field in alike if getattr(claim, field) is not None]
     if not claim.settled and all(getattr(claim, f) == getattr(outer, f) for f in stated):
-        # One rank may match by chance, so the meeting's host, which all must agree on, is not taken.
+        # One rank may match by chance, so nothing is taken that all ranks must agree on.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
     elif claim.settled and claim.num_nodes == 1 and (outer.world_size or 0) > 1:
         evidence = (

@@ -8,7 +8,6 @@ from ..base import files
 from ..base.errors import RankbindError
 from .claim import Claim
 
-
 RESOURCE_CONFIG = "/opt/ml/input/config/resourceconfig.json"
 
 

@@ -8,7 +8,6 @@ from ..base.text import shown
 from . import allocations
 from .claim import Claim
 
-
 _LAST_NORMAL_STEP = 0xFFFFFFF0  # the batch, extern and interactive steps lie above
 # `mask_cpu` is missing because Slurm reports its own default that way too.
 _REQUESTS = ("map_cpu", "map_ldom", "mask_ldom", "rank")

@@ -11,17 +11,13 @@ if TYPE_CHECKING:
 
 _RANK_ENDINGS = ("_RANK", "_RANKID", "_RANK_ID", "_PROCID", "_PROC_ID")
 _SIZE_ENDINGS = (
-    "_SIZE",
-    "_WORLD_SIZE",
-    "_NRANKS",
-    "_NUM_RANKS",
-    "_NPROCS",
-    "_NUM_PROCS",
-    "_NTASKS",
-)
+    "_SIZE", "_WORLD_SIZE", "_NRANKS", "_NUM_RANKS", "_NPROCS", "_NUM_PROCS", "_NTASKS",
+)  # fmt: skip
 # These are ranks even with no size beside them; LORA_RANK and its like are not.
-_SURE_ENDINGS = ("_WORLD_RANK", "_GLOBAL_RANK", "_LOCAL_RANK", "_NODE_RANK", "_TASK_RANK")
-_SURE_ENDINGS += ("_MPI_RANK", "_RANKID", "_PROCID")
+_SURE_ENDINGS = (
+    "_WORLD_RANK", "_GLOBAL_RANK", "_LOCAL_RANK", "_NODE_RANK", "_TASK_RANK", "_MPI_RANK",
+    "_RANKID", "_PROCID",
+)  # fmt: skip
 _SURE_NAMES = ("ALPS_APP_PE", "PMI_ID", "MP_CHILD", "MPIRUN_RANK", "MPI_RANK", "GLOBAL_RANK")
 _NOT_LAUNCHERS = ("SLURM_", "RANKBIND_", "PET_", "SKYPILOT_SETUP_")
 

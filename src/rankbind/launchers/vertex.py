@@ -7,7 +7,6 @@ import json
 from ..base.hostlist import without_port
 from .claim import Claim
 
-
 _POOLS = ("workerpool0", "chief", "master", "workerpool1", "worker")
 
 

@@ -27,7 +27,8 @@ def read_numa(root: str) -> tuple[tuple[Numa, ...], dict[int, int]]:
     folder = f"{root}/sys/devices/system/node"
     ids = files.numbered(folder, "node")
     with_memory = read_set(folder, "has_memory")
-    nodes, node_of = [], {}
+    nodes = []
+    node_of: dict[int, int] = {}
     for node in ids:
         for cpu in read_set(f"{folder}/node{node}", "cpulist", "cpumap") or ():
             node_of.setdefault(cpu, node)

@@ -8,7 +8,7 @@ from ..base import files
 
 
 def reachable(root: str, path: str, family: str) -> bool:
-    """`access` honours the device cgroup. A copied tree that lacks the whole family hides nothing."""
+    """`access` honours the device cgroup. A copy that lacks the whole family hides nothing."""
     if not root:
         return os.access(path, os.R_OK | os.W_OK)
     copied = any(name.startswith(family) for name in files.names(root + os.path.dirname(path)))

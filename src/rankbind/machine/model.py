@@ -103,7 +103,7 @@ def locality(cores: Iterable[Core], near_cpus: frozenset[int], node: int | None)
             if core.cpus[0] in near_cpus:
                 near.add(core.numa)
     if node in all_nodes:
-        return (node,)  # type: ignore[return-value]
+        return (node,)
     if near and (near != all_nodes or len(all_nodes) == 1):
         return tuple(sorted(near))
     if node is not None:

@@ -10,22 +10,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 # WSL's GPU, TPU, Neuron, Ascend, Jetson and others that PCI may not show.
-_DEVICE_NODES = ("dxg", "accel", "neuron", "davinci", "nvidia", "nvhost", "nvgpu", "nvmap", "kfd")
-_DEVICE_NODES += ("cambricon", "mtgpu", "apex_", "hl0", "tenstorrent", "ipu0")
+_DEVICE_NODES = (
+    "dxg", "accel", "neuron", "davinci", "nvidia", "nvhost", "nvgpu", "nvmap", "kfd", "cambricon",
+    "mtgpu", "apex_", "hl0", "tenstorrent", "ipu0",
+)  # fmt: skip
 _VARIABLES = ("TPU_NAME", "TPU_WORKER_ID", "TPU_ACCELERATOR_TYPE", "XRT_TPU_CONFIG", "PJRT_DEVICE")
 _MANAGEMENT_DISPLAYS = (
-    "1a03",
-    "102b",
-    "1d0f",
-    "1234",
-    "1013",
-    "15ad",
-    "1414",
-    "1b36",
-    "1af4",
-    "19e5",
-    "80ee",
-)
+    "1a03", "102b", "1d0f", "1234", "1013", "15ad", "1414", "1b36", "1af4", "19e5", "80ee",
+)  # fmt: skip
 
 
 def describe(vendor: str, device: str, pci_class: str) -> str:

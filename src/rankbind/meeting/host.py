@@ -138,17 +138,15 @@ class RollCall:
         hold = ports.reserve(self.listener)  # before any rank can start its framework
         layouts = layout.lay_out(self.in_order(), self.nodes)
         routes = self._routes()
-        shared = {
-            "master_addr": master_addr or self._rank_zero_address(routes),
-            "master_port": self.members[0].port or self.port,
-        }
+        address = master_addr or self._rank_zero_address(routes)
+        port = self.members[0].port or self.port
         for node, own_address in zip(self.nodes, routes, strict=True):
             seats = tuple(member.seat for member in node)
             packed = wire.pack_seats(seats)
             for member in node:
                 view = layouts[member.number]._replace(
-                    own_address=own_address, seats=seats, **shared
-                )  # type: ignore[arg-type]
+                    master_addr=address, master_port=port, own_address=own_address, seats=seats
+                )
                 if member is self.me:
                     mine = view
                 else:

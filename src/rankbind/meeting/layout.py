@@ -34,14 +34,18 @@ class Member(Record):
     @classmethod
     def decode(cls, message: fields.Fields) -> Member:
         return cls(
-            *map(message.number, ("number", "size")),
-            *(message[key] for key in ("host", "node", "seat")),
-            message.number("ranks"),
-            *map(message.optional_number, ("local_rank", "local_size")),
-            message["name"],
-            message.number("port"),
-            message["via"],
-        )._replace(host=clip(message["host"]))
+            number=message.number("number"),
+            size=message.number("size"),
+            host=clip(message["host"]),
+            node=message["node"],
+            seat=message["seat"],
+            ranks=message.number("ranks"),
+            local_rank=message.optional_number("local_rank"),
+            local_size=message.optional_number("local_size"),
+            name=message["name"],
+            port=message.number("port"),
+            via=message["via"],
+        )
 
 
 class Layout(Record):

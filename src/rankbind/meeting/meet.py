@@ -17,6 +17,7 @@ from .patience import ADVICE, Patience
 
 if TYPE_CHECKING:
     import socket
+    from collections.abc import Sequence
 
     from ..base.options import Options
     from .guest import Venue
@@ -26,6 +27,7 @@ class Outcome(Record):
     layout: Layout
     hold: socket.socket | None  # keeps the port for the framework while it is open
     token: str
+    members: Sequence[Member] = ()  # known to the roll call's host only
 
 
 class Meeting:
@@ -171,7 +173,7 @@ class Meeting:
             me.size == ranks == 1 and self.claim.master_port
         ):  # nobody to meet, and maybe no need of it
             place = (self.claim.master_addr or "", self.claim.master_port, "", me.host, (seat,))
-            return Outcome(Layout(0, 1, 0, 0, 1, True, True, *place), None, "")
+            return Outcome(Layout(0, 1, 0, 0, 1, True, True, *place), None, "", [me])
         if listens:
             return self._host(me, patience, by_card, one_per_node)
         return self._attend(me, patience, by_card)
@@ -206,7 +208,7 @@ class Meeting:
         layout, hold = call.answer(address)
         if hold and me.number:
             hold.close()
-        return Outcome(layout, None if me.number else hold, token)
+        return Outcome(layout, None if me.number else hold, token, call.in_order())
 
     def _listen(self, token: str) -> tuple[socket.socket, RankbindError | None]:
         claim = self.claim

@@ -68,7 +68,7 @@ class Pmi(Channel):
     carries_cards = True
 
     def __init__(self, descriptor: str, by_name: bool) -> None:
-        """`by_name` uses Hydra's name service, which needs no barrier: that would hide who is late."""
+        """`by_name` uses Hydra's name service instead of a barrier, which hides who is late."""
         sock = _open(descriptor)
         if sock is None:
             raise RankbindError(

@@ -72,7 +72,8 @@ def answer(layout: Layout, seats: bytes) -> bytes:
 
 def pack_seats(seats: tuple[str, ...]) -> bytes:
     """Done once for a node, whose members all get the same."""
-    return to_bytes(fields.encode({"seats": len(seats), **dict(enumerate(seats))}))  # type: ignore[dict-item]
+    numbered = {str(position): seat for position, seat in enumerate(seats)}
+    return to_bytes(fields.encode({"seats": len(seats), **numbered}))
 
 
 def refusal(error: RankbindError) -> bytes:

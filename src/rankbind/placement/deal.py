@@ -84,7 +84,7 @@ class _Table:
             self.seated[min(spare, key=lambda node: len(self.seated[node]))].append(want)
 
     def lend_idle_nodes(self) -> None:
-        """Give each node that nobody sits on to the nearest, and then poorest, that somebody does."""
+        """Give each empty node to the ranks of the same socket that have the fewest cores."""
         cores = {node: len(self.domains[node]) for node, wants in self.seated.items() if wants}
         position = {node: index for index, node in enumerate(self.domains)}
         for idle in [node for node in self.domains if node not in cores]:

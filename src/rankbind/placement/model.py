@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..base.records import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
-    from ..machine.model import Seen
+    from ..machine.model import Device, Seen
 
 
 class Seat(Record):
@@ -28,6 +28,10 @@ class Row(Record):
     threads: int  # how many can compute at once: its cores, less what is shared or over quota
     devices: tuple[Seen, ...]
     reason: str
+
+    @property
+    def known_devices(self) -> tuple[Device, ...]:
+        return tuple(seen.device for seen in self.devices if seen.device)
 
 
 class Plan(Record):

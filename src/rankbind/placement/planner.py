@@ -131,16 +131,14 @@ def _threads(
 def _where(devices: tuple[Seen, ...], numa: tuple[int, ...], moved: bool) -> str:
     home = homes(devices)
     if not devices:
-        return ""
+        return f"dealt from NUMA {format_list(numa)}" if moved and numa else ""
     if not home:
         return "its device's locality is unknown" + ", so ranks are spread evenly" * moved
     if not home.intersection(numa):
-        return (
-            f"far from its device on NUMA {format_list(home)}"
-            + ", where no allowed core is free" * moved
-        )
-    extra = f", plus NUMA {format_list(set(numa) - home)}" if set(numa) - home else ""
-    return f"next to its device on NUMA {format_list(home)}{extra}"
+        why = ", where no allowed core is free" * moved
+        return f"far from its device on NUMA {format_list(home)}{why}"
+    extra = set(numa) - home
+    return "next to its device" + f", plus NUMA {format_list(extra)}" * bool(extra)
 
 
 def memory_nodes(machine: Machine, row: Row) -> list[int]:

@@ -11,7 +11,7 @@ from ..base.errors import RankbindError
 
 
 def inherited() -> frozenset[int]:
-    """Over all threads: with OMP_PROC_BIND, importing torch shrinks the main one to a single CPU."""
+    """Over all threads: with OMP_PROC_BIND, importing torch shrinks the main one to one CPU."""
     return procfs.affinity(0).union(*map(procfs.affinity, procfs.threads("self")))
 
 

@@ -23,31 +23,13 @@ _OWN_RENDEZVOUS = {
     "deepspeed": ("hostfile", "H", "node_rank", "no_ssh"),
 }
 _ACCELERATE_MODES = (
-    "multi_gpu",
-    "cpu",
-    "tpu",
-    "use_deepspeed",
-    "use_fsdp",
-    "use_megatron_lm",
-    "config_file",
-)
+    "multi_gpu", "cpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm", "config_file",
+)  # fmt: skip
 # Options without a value, to tell where the agent's own options end and the script's begin.
 _SWITCHES = (
-    *_ACCELERATE_MODES[:-1],
-    "standalone",
-    "m",
-    "module",
-    "no_python",
-    "run_path",
-    "no_ssh",
-)
-_SWITCHES += (
-    "no_local_rank",
-    "use_env",
-    "bind_cores_to_rank",
-    "same_network",
-    "virtual_local_rank",
-)
+    *_ACCELERATE_MODES[:-1], "standalone", "m", "module", "no_python", "run_path", "no_ssh",
+    "no_local_rank", "use_env", "bind_cores_to_rank", "same_network", "virtual_local_rank",
+)  # fmt: skip
 
 
 class Post(Record):

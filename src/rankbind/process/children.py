@@ -74,7 +74,7 @@ class Supervisor:
     ) -> NoReturn:
         status = OWN_FAILURE
         try:
-            # A session of its own: it gets each signal once, from us, and can still read a terminal.
+            # After setsid it gets each signal once, from us, and can still read a terminal.
             os.setsid()
             self._watchdog.add_self()
             signal.set_wakeup_fd(-1)

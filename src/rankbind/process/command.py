@@ -68,3 +68,22 @@ def become(path: str, arguments: list[str]) -> NoReturn:
                 f"{clip(path)}: its interpreter (the #! line) was not found"
             ) from None
         raise CommandError(f"{clip(path)}: {error.strerror}") from None
+
+
+# A lone colon starts another program, and Open MPI 5 rewrites its own flags wherever they stand.
+_ESCAPED = "--escaped"
+_ENGINE_WORDS = (
+    "--bind-to", "--map-by", "--rank-by", "--runtime-options", "--mca", "-mca", "--gmca",
+    "--prtemca", "--pmixmca", "--omca", "--app", "--tune", ":",
+)  # fmt: skip
+
+
+def protect(words: Sequence[str]) -> list[str]:
+    """The end of a `run` command line, in a form that every engine passes on unchanged."""
+    if any(word in _ENGINE_WORDS for word in words):
+        return ["--", _ESCAPED, *(f"={word}" for word in words)]
+    return ["--", *words]
+
+
+def unprotect(words: Sequence[str]) -> Sequence[str]:
+    return [word[1:] for word in words[1:]] if words[0] == _ESCAPED and words[1:] else words

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Rank(Record):
-    """Who this process is and where it sits. Values are None only where nobody met to supply them."""
+    """Who this process is and where it sits. A value is None only if the ranks did not meet."""
 
     role: str
     launcher: str

@@ -44,11 +44,24 @@ def placement(options: Options) -> Placed:
     claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())
     if claim.per_node not in (None, "auto", 1):
         raise RankbindError(
-            f"{claim.launcher} asks for {claim.per_node} ranks on this node, and init() starts none",
+            f"{claim.launcher} asks for {claim.per_node} ranks on this node, and init() starts "
+            "none",
             "start the script with `rankbind run`",
         )
     claim.per_node = None
     return place_here(claim, options)
+
+
+def joined_placement() -> Placed:
+    """For a framework, which needs the whole identity."""
+    placed = placement(read_options({}))
+    me = placed.me
+    if not placed.joined or None in (me.rank, me.world_size, me.master_addr, me.master_port):
+        raise RankbindError(
+            "the ranks have not met, so they cannot form a group",
+            "drop --meet off, and under an agent leave its MASTER_ADDR and MASTER_PORT set",
+        )
+    return placed
 
 
 def settle(start: Start) -> Start:
@@ -71,7 +84,7 @@ def place_here(claim: Claim, options: Options) -> Placed:
     if threads := changes.get("OMP_NUM_THREADS"):
         affinity.resize_pools(int(threads))
     report.announce(start, placed, sys.argv)
-    place.export(placed, changes)
+    place.export(placed, changes, os.environ)
     return placed
 
 

@@ -17,7 +17,7 @@ from ..process import affinity, exports, memory
 from ..process.rank import Placed, Rank
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, MutableMapping
 
     from ..machine.model import Seen
     from ..placement.model import Row
@@ -128,7 +128,7 @@ def variables(start: Start, placed: Placed, child: int = 0) -> dict[str, str | N
     starts_children = start.agent or start.per_node is not None
     if starts_children or start.claim.settled:
         changes |= exports.without_mpi_identity(environ)
-    defaults = exports.frameworks(placed, environ, options.device == "cpu") | _network(start, me)
+    defaults = exports.frameworks(placed, environ, options.device == "cpu") | network(start, me)
     if start.agent:
         defaults.pop("ACCELERATE_USE_CPU", None)  # `accelerate launch` has its own flag
     else:
@@ -151,11 +151,13 @@ def _uses_one_ccl(placed: Placed, environ: Mapping[str, str]) -> bool:
     return placed.vendor == "intel" or imported or any(name.startswith("CCL_") for name in environ)
 
 
-def _network(start: Start, me: Rank) -> dict[str, str]:
+def network(start: Start, me: Rank) -> dict[str, str]:
+    """Settings for the collectives' sockets, where the defaults would fail."""
     if (me.num_nodes or 1) == 1 or start.options.meet == "off":
         return {}
     if interface := start.options.interface:
-        return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+        values = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+        return {name: value for name, value in values.items() if name not in start.claim.environ}
     if "GLOO_SOCKET_IFNAME" in start.claim.environ:
         return {}
     from ..meeting.addresses import gloo_interface
@@ -166,21 +168,21 @@ def _network(start: Start, me: Rank) -> dict[str, str]:
     return {"GLOO_SOCKET_IFNAME": interface} if interface else {}
 
 
-def export(placed: Placed, changes: Mapping[str, str | None]) -> None:
-    stale = inherited.stale(os.environ)
+def export(
+    placed: Placed, changes: Mapping[str, str | None], environ: MutableMapping[str, str]
+) -> None:
+    stale = inherited.stale(environ)
     ours = {
         name: value
         for name, value in changes.items()
-        if value is not None and (name in stale or os.environ.get(name) != value)
+        if value is not None and (name in stale or environ.get(name) != value)
     }
     for name, value in changes.items():
         if value is None:
-            os.environ.pop(name, None)
+            environ.pop(name, None)
         else:
-            os.environ[name] = value
-    os.environ[inherited.VARIABLE] = fields.encode(
-        placed.fields() | inherited.stamp(os.environ, ours)
-    )
+            environ[name] = value
+    environ[inherited.VARIABLE] = fields.encode(placed.fields() | inherited.stamp(environ, ours))
 
 
 def bind(start: Start, child: int = 0) -> None:
@@ -188,9 +190,7 @@ def bind(start: Start, child: int = 0) -> None:
     row, options, machine = row_of(start, child), start.options, start.machine
     if row is None or machine is None or options.bind == "off":
         return
-    if row.cpus != procfs.affinity(0) or (
-        start.in_program and not start.claim.environ.get("OMP_PROC_BIND")
-    ):
+    if start.in_program or row.cpus != procfs.affinity(0):
         try:
             affinity.bind(row.cpus)
         except RankbindError as error:

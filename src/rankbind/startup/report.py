@@ -99,12 +99,7 @@ def as_planned(start: Start) -> Node | None:
     variables = dict(claim.environ)
     if thread_count(start, plan.rows[0]) is not None:
         variables["OMP_NUM_THREADS"] = str(min(thread_count(start, row) or 1 for row in plan.rows))
-    ranks = [
-        Observed(
-            row.local_rank, row.cpus, tuple(seen.device for seen in row.devices if seen.device)
-        )
-        for row in plan.rows
-    ]
+    ranks = [Observed(row.local_rank, row.cpus, row.known_devices) for row in plan.rows]
     tasks = claim.outer.local_world_size if claim.settled and claim.outer else len(ranks)
     chose_cpus = start.mask_launcher in ("none", "manual") or "SLURM_CPUS_PER_TASK" in variables
     whole_node = len(ranks) == (claim.local_world_size or len(ranks)) or start.is_node
@@ -114,6 +109,9 @@ def as_planned(start: Start) -> Node | None:
         variables,
         start.mask_launcher,
         tasks=1 if start.is_node else tasks or 1,
+        visible_devices=tuple(
+            {s.device: 0 for seat in start.node_seats for s in seat.devices if s.device}
+        ),
         has_prefix=True,
         deliberate=plan.deliberate or chose_cpus or not whole_node or bool(start.options.reserve),
         unused_cpus=plan.cpus.difference(*(row.cpus for row in plan.rows)),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def run(words: Sequence[str], options: Options) -> int:
     """Returns only where it stayed as a parent, with the command's status."""
-    path, arguments = command.locate(words)
+    path, arguments = command.locate(command.unprotect(words))
     command.undo_locale_coercion()
     agent = agents.recognise(arguments)
     if _is_placed(options, agent):
@@ -74,7 +74,7 @@ def _become_rank(
         changes |= told
     place.bind(start, child)
     report.announce(start, placed, arguments)
-    place.export(placed, changes)
+    place.export(placed, changes, os.environ)
     if start.outcome and start.outcome.hold and start.per_node is None:
         start.outcome.hold.set_inheritable(True)
     command.become(path, arguments)

@@ -109,7 +109,7 @@ def _device(word: str) -> Device | None:
 def assume(
     claim: Claim, machine: Machine, seat: Seat, per_rank: int | None
 ) -> tuple[list[Seat], int]:
-    """Where ranks do not meet: the node's seats as far as they can be inferred, and our position."""
+    """Where ranks do not meet: the node's seats as far as we can infer them, and our position."""
     ranks, position = claim.local_world_size, claim.local_rank
     starter = claim.daemon_pid
     if claim.settled:
@@ -127,13 +127,16 @@ def assume(
 def _all_have_mask(claim: Claim, seat: Seat, starter: int) -> bool:
     if claim.launcher == "slurm":
         return len(set(claim.environ.get("SLURM_CPU_BIND_LIST", "").split(","))) == 1
-    # Lightning's rank 0 narrows itself after starting the others, hence not plain equality.
+    if claim.launcher == "lightning":
+        return True  # its rank 0 is the agent, and narrows itself only after starting the others
     return seat.mask >= procfs.affinity(starter or os.getppid())
 
 
 def _has_private_devices(claim: Claim, machine: Machine, seat: Seat, starter: int) -> bool:
     """Too few devices to go round, while others are hidden: each rank was given its own."""
     if not 0 < len(seat.devices) < min(claim.local_world_size or 1, len(machine.devices)):
+        return False
+    if claim.launcher == "lightning":
         return False
     theirs = procfs.environ(starter) if claim.settled else None
     return theirs is None or any(

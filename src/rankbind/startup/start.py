@@ -130,10 +130,12 @@ class Start:
             if not sets:
                 known = sorted(set(self.machine.driverless)) if self.machine else []
                 raise RankbindError(
-                    f"--per-node gpu, but {self.claim.hostname} shows {len(self.view.devices)} usable "
+                    f"--per-node gpu, but {self.claim.hostname} shows {len(self.view.devices)} "
+                    "usable "
                     "devices to this process"
                     + (f" (not usable: {', '.join(known[:3])})" * bool(known)),
-                    "check the driver, the job's GPUs and the visible-device variables, or give a number",
+                    "check the driver, the job's GPUs and the visible-device variables, or give "
+                    "a number",
                 )
             return sets
         if per_node == "numa":

@@ -1,0 +1,66 @@
+"""`rankbind completion`: scripts generated from the tables of commands and options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..base.errors import UsageError
+from ..base.options import OPTIONS, Options
+from .commands import COMMANDS
+
+
+def _bash() -> str:
+    values = [
+        f"        --{o.name}) words='{' '.join(o.choices)}' ;;" for o in OPTIONS.values() if o.value
+    ]
+    flags = [
+        f"            {name}) words='--{' --'.join([*command.options, 'help'])}' ;;"
+        for name, command in COMMANDS.items()
+    ]
+    return "\n".join(
+        [
+            "_rankbind() {",
+            '    local current=${COMP_WORDS[COMP_CWORD]} words=""',
+            "    case ${COMP_WORDS[COMP_CWORD-1]} in",
+            *values,
+            "        completion) words='bash zsh fish' ;;",
+            f"        *) if ((COMP_CWORD == 1)); then words='{' '.join(COMMANDS)} --help "
+            "--version'",
+            "           elif [[ $current == -* ]]; then case ${COMP_WORDS[1]} in",
+            *flags,
+            "           esac; fi ;;",
+            "    esac",
+            '    COMPREPLY=($(compgen -W "$words" -- "$current"))',
+            "}",
+            "complete -o default -F _rankbind rankbind",
+        ]
+    )
+
+
+def _zsh() -> str:
+    loading = ["autoload -U +X compinit bashcompinit", "(( $+functions[compdef] )) || compinit"]
+    return "\n".join([*loading, "bashcompinit", _bash()])
+
+
+def _fish() -> str:
+    lines = [f"complete -c rankbind -f -n __fish_use_subcommand -a '{' '.join(COMMANDS)}'"]
+    for name, command in COMMANDS.items():
+        for option in map(OPTIONS.__getitem__, command.options):
+            value = (
+                f" -x -a '{' '.join(option.choices)}'"
+                if option.choices
+                else " -r" * bool(option.value)
+            )
+            lines.append(
+                f"complete -c rankbind -n '__fish_seen_subcommand_from {name}' -l "
+                f"{option.name}{value}"
+            )
+    return "\n".join(lines)
+
+
+def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
+    scripts = {"bash": _bash, "zsh": _zsh, "fish": _fish}
+    if len(operands) != 1 or operands[0] not in scripts:
+        raise UsageError("`completion` needs a shell's name", f"use {', '.join(scripts)}")
+    print(scripts[operands[0]]())
+    return 0

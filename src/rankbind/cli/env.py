@@ -1,0 +1,65 @@
+"""`rankbind env`. It needs only the standard library, so it works from the single-file build."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+
+from ..base import options as option_table
+from ..base.cpulist import format_list
+from ..base.errors import UsageError
+from ..base.options import Options
+from ..base.text import printable
+from ..launchers.job import VALUES, Job
+from ..process import exports
+from ..process.rank import Rank
+from ..startup import identity
+
+
+def _setting(options: Options, field: str) -> object:
+    value = getattr(options, field)
+    if field == "token":
+        return "(hidden)"
+    if isinstance(value, range):
+        return f"{value[0]}-{value[-1]}"
+    return format_list(value) if isinstance(value, frozenset) else value
+
+
+def _text(job: Job, settings: dict[str, dict[str, object]]) -> str:
+    rows = [("role", job.role, ""), ("launcher", job.launcher, "")]
+    for name in VALUES:
+        value = getattr(job, name)
+        rows.append(
+            (name, "?", "left to the meeting")
+            if value is None
+            else (name, str(value), job.sources.get(name, ""))
+        )
+    rows += [(name, str(entry["value"]), str(entry["source"])) for name, entry in settings.items()]
+    width = max(len(value) for _, value, _ in rows)
+    return "\n".join(
+        printable(f"{name:<17} {value:<{width}}  {source}".rstrip()) for name, value, source in rows
+    )
+
+
+def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
+    if "json" in flags and "shell" in flags:
+        raise UsageError("--json and --shell exclude each other")
+    job = identity.job_of(os.environ, identity.this_host(), options, os.getpid())
+    settings = {
+        field: {"value": _setting(options, field), "source": source}
+        for field, source in options.sources
+        if field.replace("_", "-") in option_table.RUN
+    }
+    if options.shell and "json" not in flags:
+        variables = exports.identity(Rank._make([*job[:-1], (), (), (), ()]))
+        text = "\n".join(
+            f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value
+        )
+    elif options.json:
+        text = json.dumps({**job._asdict(), "options": settings})
+    else:
+        text = _text(job, settings)
+    os.write(1, f"{text}\n".encode())  # at once, as other ranks share the output
+    return 0

@@ -1,0 +1,129 @@
+"""`rankbind plan`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..base.cpulist import format_list
+from ..base.errors import RankbindError, UsageError
+from ..base.options import Options
+from ..base.text import count, say
+from ..engines import binding_flags
+from ..findings.observations import Observed
+from ..machine import visible
+from ..machine.load import load
+from ..machine.model import Machine, Nic, View
+from ..placement import preview
+from ..placement.devices import nearest_nics
+from ..placement.model import Plan, Row
+from . import node_map, node_svg
+from .screen import Screen
+
+
+def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
+    forms = [name for name in ("json", "as", "svg") if name in flags]
+    if len(forms) > 1:
+        raise UsageError(f"--{forms[0]} and --{forms[1]} exclude each other")
+    machine = preview.restrict(load(options.machine), options)
+    view = visible.view(machine, os.environ, options.device, live=options.machine is None)
+    plan = preview.preview(machine, view, options)
+    notes = _notes(machine, view, options)
+    if options.json and forms in ([], ["json"]):
+        ranks = [_row_json(machine, view, row) for row in plan.rows]
+        print(json.dumps({"ranks": ranks, "notes": notes}))
+        return 0
+    ranks_drawn = [Observed(row.local_rank, row.cpus, row.known_devices) for row in plan.rows]
+    usable = machine._replace(allowed_cpus=machine.allowed_cpus - options.reserve)
+    drawn = node_map.domains(usable, ranks_drawn)
+    if options.dialect and "svg" not in forms:
+        print(binding_flags.render(options.dialect, machine, plan, options.memory))
+    elif options.svg:
+        try:
+            with open(options.svg, "w", encoding="utf-8") as file:
+                file.write(node_svg.render(drawn, _summary(machine, plan)))
+        except OSError as error:
+            raise RankbindError(f"cannot write {options.svg}: {error.strerror}") from None
+    else:
+        _show(machine, plan, drawn, notes)
+        return 0
+    for note in notes:
+        say(f"note: {note}")
+    return 0
+
+
+def _notes(machine: Machine, view: View, options: Options) -> list[str]:
+    notes = [view.doubt] if view.doubt else []
+    if not view.devices and options.device != "cpu":
+        if machine.devices:
+            notes.append(
+                f"none of the machine's {count(len(machine.devices), 'device')} is visible or "
+                "usable"
+            )
+        notes += [
+            f"not planned for: {number} x {what}"
+            for what, number in Counter(machine.driverless).items()
+        ]
+    others = {device.vendor for device in machine.devices if not device.integrated} - {view.vendor}
+    if view.devices and others:
+        notes.append(f"planned for {view.vendor}; --device chooses {' or '.join(sorted(others))}")
+    return notes
+
+
+def _nics(machine: Machine, row: Row) -> list[Nic]:
+    return nearest_nics(machine, row.known_devices, row.numa)
+
+
+def _row_json(machine: Machine, view: View, row: Row) -> dict[str, object]:
+    return {
+        "local_rank": row.local_rank,
+        "cpus": sorted(row.cpus),
+        "numa": row.numa,
+        "devices": [
+            {
+                "index": seen.number,
+                "vendor": view.vendor,
+                "pci": seen.device.pci if seen.device else None,
+            }
+            for seen in row.devices
+        ],
+        "nics": [{"name": nic.name, "pci": nic.pci} for nic in _nics(machine, row)],
+        "reason": row.reason,
+    }
+
+
+def _summary(machine: Machine, plan: Plan) -> str:
+    parts = [
+        count(len({core.numa for core in machine.cores}), "NUMA node"),
+        count(len(machine.cores), "core"),
+    ]
+    parts += [
+        count(number, f"{vendor} device")
+        for vendor, number in Counter(d.vendor for d in machine.devices).items()
+    ]
+    return f"{count(len(plan.rows), 'rank')} on {', '.join(parts)}"
+
+
+def _show(
+    machine: Machine, plan: Plan, drawn: Sequence[node_map.Domain], notes: Sequence[str]
+) -> None:
+    screen = Screen()
+    screen.paragraph(f"{_summary(machine, plan)}: {plan.action}.", "bold")
+    screen.line()
+    rows = []
+    for row in plan.rows:
+        nics = [nic.name for nic in _nics(machine, row)]
+        nearest = nics[0] + f" +{len(nics) - 1}" * (len(nics) > 1) if nics else ""
+        devices = format_list(seen.number for seen in row.devices)
+        reason = row.reason.removeprefix(f"{plan.action}; ")
+        rows.append(
+            (row.local_rank, format_list(row.cpus), format_list(row.numa), devices, nearest, reason)
+        )
+    screen.table(("rank", "CPUs", "NUMA", "device", "NIC", "reason"), rows)
+    screen.line()
+    for line in node_map.text(drawn, screen.width):
+        screen.line(line)
+    for note in notes:
+        screen.paragraph(f"Note: {note}.", "yellow")

@@ -1,0 +1,14 @@
+"""`rankbind snapshot`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..base.options import Options
+from ..machine import snapshot
+from ..machine.load import load
+
+
+def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
+    print(snapshot.dump(load(options.machine)))
+    return 0

@@ -1,0 +1,1 @@
+"""Observations to findings: `check`, `inspect` and `bench`."""

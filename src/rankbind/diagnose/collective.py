@@ -1,0 +1,60 @@
+"""`check --collective`: a real all-reduce, in processes that start as `run` would start them."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from importlib.util import find_spec
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+
+from ..base.text import clip
+from ..startup import place
+from ..startup.start import Start
+
+PASSED, NO_TORCH = "passed", "skipped, as torch is not installed"
+FIX = "name the network with --interface, and look at the firewall and at NCCL_DEBUG=INFO"
+_PROGRAM = """
+import datetime, sys, torch, rankbind.torch
+me = rankbind.torch.init_process_group(timeout=datetime.timedelta(seconds=float(sys.argv[1])))
+total = torch.tensor([me.rank + 1], device=rankbind.torch.device())
+torch.distributed.all_reduce(total)
+torch.distributed.destroy_process_group()
+if total.item() != me.world_size * (me.world_size + 1) // 2:
+    sys.exit(f"the sum is {total.item()}")
+"""
+_IMPORT_ALLOWANCE = 60.0
+
+
+def all_reduce(start: Start) -> str:
+    """PASSED, NO_TORCH, or what went wrong."""
+    if find_spec("torch") is None:
+        return NO_TORCH
+    timeout = start.options.timeout
+    processes = []
+    try:
+        for child in range(start.count):
+            placed = place.describe(start, child)
+            environ = dict(os.environ)
+            place.export(placed, place.variables(start, placed, child), environ)
+            command = [sys.executable, "-c", _PROGRAM, str(timeout)]
+            processes.append(
+                Popen(command, env=environ, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE)
+            )
+        deadline = time.monotonic() + timeout + _IMPORT_ALLOWANCE
+        for process in processes:
+            errors = process.communicate(timeout=deadline - time.monotonic())[1].decode(
+                errors="replace"
+            )
+            if process.returncode:
+                lines = [
+                    line for line in errors.splitlines() if "Error" in line
+                ] or errors.splitlines()
+                return f"the all-reduce failed: {clip(''.join(lines[-1:]).strip(), 300)}"
+    except TimeoutExpired:
+        return "the all-reduce did not finish"
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    return PASSED

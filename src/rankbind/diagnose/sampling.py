@@ -1,0 +1,93 @@
+"""Reading a running rank from /proc. Anything may vanish between two reads."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from ..base import cpulist, files, procfs
+from ..machine.model import Device, Machine
+from ..machine.pci import Bus
+from ..process.memory import policy_in
+
+_DEVICE_NODE = re.compile(r"/dev/(nvidia|dri/renderD|accel/accel|hl)(\d+)$", re.MULTILINE)
+_GAUDI_CLASSES = {"accel/accel": "accel/accel", "hl": "habanalabs/hl"}
+
+
+def scheduler_times(pid: int) -> dict[int, tuple[int, int]]:
+    """For each thread, the nanoseconds that it has run and has waited for a CPU."""
+    times = {}
+    for thread in procfs.threads(pid):
+        words = (files.read(f"/proc/{pid}/task/{thread}/schedstat") or "").split()
+        if len(words) >= 2:
+            times[thread] = (int(words[0]), int(words[1]))
+    return times
+
+
+def memory(pid: int, with_pages: bool) -> tuple[dict[int, int], frozenset[int]]:
+    """Private resident bytes by NUMA node, and the nodes of a strict policy."""
+    lines = (
+        files.read(f"/proc/{pid}/numa_maps", 1 << 26 if with_pages else 128) or ""
+    ).splitlines()
+    pages: Counter[int] = Counter()
+    for line in lines if with_pages else ():
+        size = re.search(r" kernelpagesize_kB=(\d+)$", line)
+        if size and " anon=" in line:
+            for node, count in re.findall(r" N(\d+)=(\d+)", line):
+                pages[int(node)] += int(count) * int(size[1]) << 10
+    policy = policy_in("".join(lines[:1]))
+    strict = policy.startswith("bind")
+    return dict(pages), cpulist.parse_list(policy.partition(":")[2] if strict else "")
+
+
+def numa_memory(machine: Machine) -> tuple[dict[int, int], dict[int, int]]:
+    """Each node's bytes in all, and those that are free or only cache."""
+    total, available = {}, {}
+    for node in machine.numa:
+        text = files.read(f"/sys/devices/system/node/node{node.id}/meminfo") or ""
+        sizes = {name: int(size) << 10 for name, size in re.findall(r"(\S+): +(\d+) kB", text)}
+        if sizes.get("MemTotal"):
+            total[node.id] = sizes["MemTotal"]
+            available[node.id] = sum(
+                sizes.get(name, 0) for name in ("MemFree", "Active(file)", "Inactive(file)")
+            )
+    return total, available
+
+
+def throttling(cgroup: str) -> tuple[int, int]:
+    """The quota's periods so far, and those in which it ran out."""
+    table = files.table(files.read(f"{cgroup}/cpu.stat"), " ")
+    return int(table.get("nr_periods", 0)), int(table.get("nr_throttled", 0))
+
+
+def open_devices(pid: int, maps: str, machine: Machine) -> list[Device]:
+    """Runtimes open every visible device once, and the one that they use many times over."""
+    links = (files.link(f"/proc/{pid}/fd/{number}") for number in procfs.descriptors(pid))
+    uses = Counter(_DEVICE_NODE.findall("\n".join([*links, maps])))
+    most = max(uses.values(), default=0)
+    devices = (
+        _device(kind, int(number), machine) for (kind, number), n in uses.items() if 2 * n > most
+    )
+    return sorted(filter(None, devices), key=lambda device: device.order)
+
+
+def _device(kind: str, number: int, machine: Machine) -> Device | None:
+    if kind in _GAUDI_CLASSES:
+        address = Bus("", machine.cores).address_behind(
+            f"/sys/class/{_GAUDI_CLASSES[kind]}{number}/device"
+        )
+        return next((device for device in machine.devices if device.pci == address), None)
+    vendors = ("nvidia",) if kind == "nvidia" else ("amd", "intel")
+    return next((d for d in machine.devices if d.vendor in vendors and d.number == number), None)
+
+
+def mask_origin(pid: int) -> tuple[int, str]:
+    """The ancestor whose doing the mask is, as id and name; 0 if nobody narrowed it."""
+    mask, holder = procfs.affinity(pid), pid
+    for ancestor in procfs.ancestors(pid):
+        if procfs.affinity(ancestor) != mask:
+            # A shell binds nobody, so there the child did it itself, as taskset does.
+            origin = holder if procfs.name(ancestor) in procfs.SHELLS else ancestor
+            return origin, procfs.name(origin)
+        holder = ancestor
+    return 0, ""

@@ -1,0 +1,1 @@
+"""Speaking other launchers' dialects: their flags for a plan, and their command for a job."""

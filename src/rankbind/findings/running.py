@@ -1,0 +1,190 @@
+"""Rules that need to see the ranks running. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..base.cpulist import format_list
+from ..base.text import count, shown
+from ..placement.topology import Topology
+from . import fixes
+from .catalogue import Finding
+from .observations import Activity, Node, Observed
+from .rules import cpu_shares, is_on, stated_threads, usable_cpus, who
+
+_ENOUGH_BYTES = 32 << 20  # less is an interpreter's own, wherever it lies
+_MPI_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+_Running = list[tuple[Observed, Activity, int]]  # with the CPUs that are its share
+
+
+def examine(node: Node) -> list[Finding]:
+    topology = Topology(node.machine)
+    shares = zip(node.ranks, cpu_shares(node), strict=True)
+    running = [(rank, rank.activity, max(1, int(share))) for rank, share in shares if rank.activity]
+    return [
+        *_far_memory(node, running, topology),
+        *_crowds(node, running),
+        *_one_thread(node, running, topology),
+        *_displaced(node, running, topology),
+    ]
+
+
+def _far_memory(node: Node, running: _Running, topology: Topology) -> Iterator[Finding]:
+    far = []
+    for rank, activity, _ in running:
+        home = {number for device in rank.devices for number in device.numa} or topology.nodes(
+            rank.cpus
+        )
+        total = sum(activity.pages.values())
+        near = sum(size for number, size in activity.pages.items() if number in home)
+        has_memory = any(numa.has_memory for numa in node.machine.numa if numa.id in home)
+        if has_memory and total >= _ENOUGH_BYTES and near < total / 2:
+            far.append((rank, near / total))
+    if far:
+        target = "the device" if far[0][0].devices else "the CPUs"
+        evidence = (
+            f"only {min(share for _, share in far):.0%} of the memory of {who(r for r, _ in far)} "
+            f"is next to {target}"
+        )
+        strict = any(activity.bound_nodes for _, activity, _ in running)
+        fix = "bind before allocating: " + (
+            "add `--memory preferred` to rankbind run" if node.has_prefix else fixes.PREFIX
+        )
+        yield Finding(
+            "far-memory", evidence, "drop the `--membind` that forces it there" if strict else fix
+        )
+
+
+def _crowds(node: Node, running: _Running) -> Iterator[Finding]:
+    stated = stated_threads(node.variables)
+    crowded = [
+        (rank, activity, share) for rank, activity, share in running if activity.workers > share
+    ]
+    if crowded:
+        _, activity, share = crowded[0]
+        evidence = (
+            f"{count(activity.workers, 'worker')} share {count(share, 'CPU')} in "
+            f"{who(r for r, _, _ in crowded)}"
+        )
+        yield Finding(
+            "too-many-workers", evidence, f"set the DataLoader's `num_workers={share - 1}`"
+        )
+    busy = [
+        (rank, activity, share)
+        for rank, activity, share in running
+        if activity.runnable > share + 0.7
+    ]
+    if busy and (stated is None or stated <= busy[0][2]):  # otherwise the variable is to blame
+        _, activity, share = busy[0]
+        evidence = (
+            f"{activity.runnable:.0f} threads want {count(share, 'CPU')} in "
+            f"{who(r for r, _, _ in busy)}, "
+            f"and wait {activity.waiting:.0%} of the time"
+        )
+        fix = (
+            f"remove torch.set_num_threads, or pass it {share}"
+            if stated
+            else f"set `OMP_NUM_THREADS={share}`"
+        )
+        yield Finding("too-many-threads", evidence, fix)
+
+
+def _one_thread(node: Node, running: _Running, topology: Topology) -> Iterator[Finding]:
+    variables, stated = node.variables, stated_threads(node.variables)
+    by_mpi = next((name for name in _MPI_LOCAL_SIZES if name in variables and stated is None), None)
+    lonely = []
+    for rank, activity, share in running:
+        cpus = usable_cpus(rank)
+        cores = share * len(topology.cores(cpus)) // len(cpus)
+        limited = stated == 1 or (by_mpi and activity.uses_torch)
+        if (
+            limited
+            and not rank.devices
+            and cores - activity.workers > 1
+            and 0.7 < activity.runnable < 1.3
+        ):
+            lonely.append((rank, cores - activity.workers))
+    if lonely and not node.visible_devices:
+        cores = min(cores for _, cores in lonely)
+        cause = (
+            f"torch takes {shown(by_mpi, variables[by_mpi])} as a reason to"
+            if by_mpi
+            else "OMP_NUM_THREADS=1 makes it"
+        )
+        evidence = (
+            f"one thread is busy on {cores} cores in {who(r for r, _ in lonely)}: {cause} use no "
+            "more"
+        )
+        yield Finding("one-thread", evidence, f"set `OMP_NUM_THREADS={cores}`")
+
+
+def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Finding]:
+    if is_on(node.variables, "OMP_PROC_BIND"):
+        squeezed = [
+            rank
+            for rank, activity, _ in running
+            if activity.workers
+            and len(topology.cores(activity.worker_cpus))
+            == 1
+            < len(topology.cores(activity.thread_cpus))
+        ]
+        if squeezed:
+            setting = shown("OMP_PROC_BIND", node.variables["OMP_PROC_BIND"])
+            evidence = f"with {setting}, the workers of {who(squeezed)} are confined to one core"
+            yield Finding("proc-bind", evidence, "set `OMP_PROC_BIND=false`")
+        return  # it also explains masks that differ between threads
+    if escaped := [(rank, activity) for rank, activity, _ in running if activity.stray_threads]:
+        strays = count(sum(activity.stray_threads for _, activity in escaped), "thread")
+        evidence = (
+            f"{strays} of {who(r for r, _ in escaped)} may leave the main thread's CPUs, as after "
+            "a late binding"
+        )
+        yield Finding(
+            "escaped-threads", evidence, f"remove the script's sched_setaffinity and {fixes.PREFIX}"
+        )
+    if moved := [
+        (rank, a) for rank, a, _ in running if a.planned_cpus and a.planned_cpus != rank.cpus
+    ]:
+        rank, activity = moved[0]
+        evidence = (
+            f"rankbind bound local rank {rank.local_rank} to CPUs "
+            f"{format_list(activity.planned_cpus)}, "
+            f"but something has since moved it to {format_list(rank.cpus)}"
+        )
+        yield Finding(
+            "two-binders", evidence, "remove the other binder, or add `--bind off` to rankbind run"
+        )
+
+
+def throttled(node: Node, quota: float, share_of_periods: float) -> Finding | None:
+    if share_of_periods < 0.25:
+        return None
+    threads = max(1, int(quota / len(node.ranks)))
+    evidence = (
+        f"the cgroup's quota of {quota:g} CPUs ran out in {share_of_periods:.0%} of its periods"
+    )
+    return Finding(
+        "throttled",
+        evidence,
+        f"raise the CPU limit, or set `OMP_NUM_THREADS={threads}` and use fewer workers",
+    )
+
+
+def memory_limit(node: Node, total: dict[int, int], available: dict[int, int]) -> Finding | None:
+    """The arguments give each NUMA node's bytes."""
+    for rank in node.ranks:
+        bound = rank.activity.bound_nodes & set(total) if rank.activity else frozenset()
+        size, free = (sum(table[number] for number in bound) for table in (total, available))
+        if bound and len(bound) < len(total) and free < 0.2 * size:
+            evidence = (
+                f"local rank {rank.local_rank} may allocate only on NUMA {format_list(bound)}, "
+                f"where {free >> 20} of {size >> 20} MiB are left"
+            )
+            fix = (
+                "use `--memory preferred`"
+                if node.has_prefix
+                else "use numactl's `--preferred`, not `--membind`"
+            )
+            return Finding("memory-limit", evidence, fix)
+    return None

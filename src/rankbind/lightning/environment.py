@@ -1,0 +1,111 @@
+"""Lightning's `ClusterEnvironment` contract, under every launcher and under none."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from ..base.errors import RankbindError
+from ..base.options import Options
+from ..launchers.claim import Claim
+from ..process.rank import Rank
+from ..startup import identity, in_program, place
+from ..startup.start import Start
+
+
+class JobEnvironment:
+    """Meets the other ranks and binds this one. The options are those of `rankbind.init`."""
+
+    def __init__(
+        self, auto_requeue: bool = True, requeue_signal: int | None = None, **options: object
+    ) -> None:
+        self._options = in_program.read_options(options)
+        self._user_set_threads = "OMP_NUM_THREADS" in os.environ
+        self.me = _find(self._options)
+        # Otherwise Lightning starts this node's ranks, and tells us how many there are.
+        self.launched = self.me.role == "rank" and self.me.launcher != "lightning"
+        self._rank, self._world_size = self.me.rank or 0, self.me.world_size or 1
+        self.auto_requeue = auto_requeue and "SLURM_JOB_ID" in os.environ
+        self.requeue_signal = requeue_signal or signal.SIGUSR1
+
+    @staticmethod
+    def detect() -> bool:
+        return identity.detect().role != "alone"
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return self.launched or "LOCAL_RANK" in os.environ
+
+    @property
+    def main_address(self) -> str:
+        return self.me.master_addr or ""
+
+    @property
+    def main_port(self) -> int:
+        return self.me.master_port or 0
+
+    def world_size(self) -> int:
+        return self._world_size
+
+    def global_rank(self) -> int:
+        return self._rank
+
+    def local_rank(self) -> int:
+        return self.me.local_rank or 0 if self.launched else int(os.environ.get("LOCAL_RANK", 0))
+
+    def node_rank(self) -> int:
+        return self.me.node_rank or 0
+
+    def set_global_rank(self, rank: int) -> None:
+        if not self.launched:
+            self._rank = rank
+
+    def set_world_size(self, size: int) -> None:
+        if self.launched:
+            return
+        self._world_size = size
+        # Not before the launch: the other ranks would inherit rank 0's binding.
+        placed = identity.earlier_placement(os.environ)
+        if "LOCAL_RANK" in os.environ and not (placed and placed.me.role == "rank"):
+            self.me = in_program.place_here(self._own_claim(), self._options).me
+
+    def _own_claim(self) -> Claim:
+        environ = dict(os.environ)
+        if not self._user_set_threads:
+            environ.pop("OMP_NUM_THREADS", None)  # Lightning's guess, made before we could bind
+        claim = Claim("lightning", "rank", environ, identity.this_host())
+        claim.settled = True
+        claim.rank, claim.world_size, claim.local_rank = (
+            self._rank,
+            self._world_size,
+            self.local_rank(),
+        )
+        claim.node_rank, claim.num_nodes = self.node_rank(), self.me.num_nodes or 1
+        claim.local_world_size = self._world_size // claim.num_nodes
+        claim.master_addr, claim.master_port = self.main_address, self.main_port
+        return claim
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """For jobs that a launcher started, the guard has already compared the two."""
+        if not self.launched and num_nodes != (self.me.num_nodes or num_nodes):
+            raise RankbindError(
+                f"Lightning has num_nodes={num_nodes}, but {self.me.launcher} says "
+                f"{self.me.num_nodes}",
+                "use rankbind's DDPStrategy, which needs no num_nodes",
+            )
+
+    def teardown(self) -> None:
+        """Nothing is held that a second `fit` would not need."""
+
+
+def _find(options: Options) -> Rank:
+    if placed := identity.earlier_placement(os.environ):
+        return placed.me
+    claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())
+    if claim.role == "rank" and claim.launcher != "lightning":
+        return in_program.place_here(claim, options).me
+    is_node = claim.role == "node"
+    start = Start(claim, options, agent=is_node, in_program=True)
+    placed = place.describe(in_program.settle(start) if claim.role != "rank" else start)
+    os.environ.update(place.network(start, placed.me))
+    return placed.me

@@ -1,0 +1,29 @@
+"""Compares a Trainer or Fabric with the job, while it is being constructed.
+
+Lightning loads these factories for everyone who has rankbind installed, so outside a
+rankbind job they import nothing and return nothing.
+"""
+
+from __future__ import annotations
+
+import os
+
+
+def _callbacks(package: str) -> list[object]:
+    if "RANKBIND_PLACED" not in os.environ:
+        return []
+    from .mismatch import examine
+
+    return examine(package)
+
+
+def for_lightning_trainer() -> list[object]:
+    return _callbacks("lightning.pytorch")
+
+
+def for_pytorch_lightning_trainer() -> list[object]:
+    return _callbacks("pytorch_lightning")
+
+
+def for_fabric() -> list[object]:
+    return _callbacks("")

@@ -1,0 +1,133 @@
+"""What to say when a script's `num_nodes` or `devices` cannot be right for the job."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from importlib import import_module
+from typing import Any
+
+from ..base.errors import RankbindError
+from ..base.text import count, say
+from ..findings import fixes
+from ..process.rank import Placed
+from ..startup.identity import earlier_placement
+from .strategy import JobStrategy
+
+_HOMES = {
+    "lightning.pytorch": "rankbind.lightning",
+    "lightning.fabric": "rankbind.lightning.fabric",
+}
+
+
+def examine(trainer_package: str) -> list[object]:
+    """Raise, warn, or return a callback that raises once training begins."""
+    placed = earlier_placement(os.environ)
+    arguments = _constructor_arguments()
+    if not placed or not arguments or not placed.joined or placed.me.role != "rank":
+        return []
+    if placed.me.launcher == "lightning":
+        return []
+    owner = arguments["self"]
+    strategy, stated = owner.strategy, _disagreements(placed, arguments)
+    if not hasattr(strategy, "num_processes"):
+        if placed.me.world_size == 1:
+            return []
+        error = RankbindError(
+            f"each of the {placed.me.world_size} ranks would train alone, with "
+            f"{type(strategy).__name__}{stated and ': '}{stated}",
+            f"remove num_nodes, devices and strategy from the script, or {_one_line_fix(owner)}",
+        )
+        if not trainer_package:
+            raise error
+        return [_refusing_callback(trainer_package, error)]  # testing on one device is fine
+    if not isinstance(strategy, JobStrategy):
+        _check_sharding(placed, owner, stated)
+    if stated and placed.me.rank == 0:
+        say(f"warning: {stated}; training goes on with all {placed.me.world_size} ranks")
+    return []
+
+
+def _constructor_arguments() -> dict[str, Any]:
+    """Factories get no arguments, but are called from the constructor, whose frame has them."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_code.co_name == "__init__" and {"num_nodes", "devices", "self"} <= set(
+            frame.f_locals
+        ):
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return {}
+
+
+def _disagreements(placed: Placed, arguments: dict[str, Any]) -> str:
+    me, owner = placed.me, type(arguments["self"]).__name__
+    nodes, devices = arguments["num_nodes"], arguments["devices"]
+    defaults = {
+        "num_nodes": os.environ.get("PL_TRAINER_NUM_NODES"),
+        "devices": os.environ.get("PL_TRAINER_DEVICES"),
+    }
+    is_fabric = hasattr(arguments["self"], "_connector")
+    found = []
+    if me.num_nodes and nodes != me.num_nodes and not (is_fabric and nodes == 1):
+        source = "PL_TRAINER_NUM_NODES" if str(nodes) == defaults["num_nodes"] else owner
+        job = f"{count(me.num_nodes, 'node')} ({me.launcher}, GROUP_WORLD_SIZE={me.num_nodes})"
+        found.append(f"{source} has num_nodes={nodes}, but the job has {job}")
+    number = len(devices) if isinstance(devices, list) else devices
+    local = me.local_world_size
+    if local and str(number).isdigit() and str(number) not in (str(local), defaults["devices"]):
+        job = f"{count(local, 'rank')} on this node ({me.launcher}, LOCAL_WORLD_SIZE={local})"
+        found.append(f"{owner} has devices={devices}, but the job has {job}")
+    return "; ".join(found)
+
+
+def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
+    me, strategy = placed.me, owner.strategy
+    on_cpu = strategy.parallel_devices[0].type == "cpu"
+    replicas = strategy.num_nodes * strategy.num_processes
+    fix = _one_line_fix(owner)
+    if on_cpu and strategy.num_nodes == 1 and replicas == me.world_size:
+        return  # odd, but it shards correctly
+    if not placed.even:
+        raise RankbindError(
+            f"the job's nodes have different numbers of ranks ({me.local_world_size} of "
+            f"{me.world_size} are here), and Lightning's own strategies would shard the data "
+            "wrongly",
+            f"{fix}, or launch with {fixes.even_nodes(placed.mask_launcher)}",
+        )
+    local = me.local_world_size or strategy.num_processes
+    if not on_cpu and 0 < placed.visible_devices < local:
+        raise RankbindError(
+            f"each rank sees {count(placed.visible_devices, 'GPU')}, but Lightning's own "
+            "strategies "
+            f"take the local rank, up to {local - 1}, as the device index",
+            f"{fix}, or launch with {fixes.all_devices_visible(placed.mask_launcher)}",
+        )
+    if replicas != me.world_size or strategy.num_processes != local:
+        raise RankbindError(
+            f"Lightning would shard the data for {count(strategy.num_nodes, 'node')} of "
+            f"{count(strategy.num_processes, 'device')}, but the job has "
+            f"{count(me.world_size or 0, 'rank')}{stated and ': '}{stated}",
+            "for one rank per GPU add --per-node gpu to rankbind run"
+            if local == 1 and placed.visible_devices > 1
+            else f"remove num_nodes and devices from the script, or {fix}",
+        )
+
+
+def _one_line_fix(owner: Any) -> str:
+    packages = (base.__module__.split(".") for base in type(owner).__mro__)
+    parts = next(
+        parts
+        for parts in packages
+        if "lightning" in parts[0] and parts[-1] in ("trainer", "fabric")
+    )
+    module = _HOMES.get(".".join(parts[:2]), f"rankbind.lightning.{parts[0]}")
+    return f"pass strategy=DDPStrategy() from {module}"
+
+
+def _refusing_callback(package: str, error: RankbindError) -> object:
+    def setup(self: object, trainer: object, pl_module: object, stage: str) -> None:
+        if stage == "fit":
+            raise error
+
+    return type("RankbindGuard", (import_module(package).Callback,), {"setup": setup})()

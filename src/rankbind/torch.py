@@ -1,0 +1,102 @@
+"""PyTorch: the process group, the device and the loader's size, from the job."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from .base import procfs
+from .base.errors import MissingPackage, RankbindError
+from .base.text import say
+from .findings.catalogue import Finding
+from .machine import pci
+from .process.exports import torch_device_type
+from .process.rank import Placed, Rank
+from .startup.in_program import joined_placement, placement, read_options
+
+__all__ = ["device", "init_process_group", "loader_workers"]
+
+_BACKENDS = {"cuda": "nccl", "xpu": "xccl", "hpu": "hccl", "cpu": "gloo"}
+
+
+def _need(module: str, package: str, feature: str = "rankbind.torch") -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingPackage.needed_by(feature, package) from None
+
+
+def init_process_group(backend: str | None = None, *, mpi: bool = False, **arguments: Any) -> Rank:
+    """`rankbind.init()`, then select this rank's device and join the default process group.
+
+    With `mpi=True` MPI is initialised too, for libraries that call it. Other arguments go to
+    `torch.distributed.init_process_group`.
+    """
+    placed = joined_placement()  # before torch loads, if it has not, so its threads fit
+    torch, me = _need("torch", "torch"), placed.me
+    if mpi:
+        _initialise_mpi(me)
+    own = device()
+    if own.type != "cpu":
+        getattr(torch, own.type).set_device(own)
+        _compare_address(torch, placed, own)
+    elif torch_device_type(placed.vendor) != "cpu":
+        say(f"warning: this torch cannot use {placed.vendor} devices, so the group is of CPUs")
+    if not torch.distributed.is_initialized():
+        backend = backend or _BACKENDS[own.type]
+        if backend in ("nccl", "xccl"):
+            arguments.setdefault("device_id", own)
+        torch.distributed.init_process_group(
+            backend, rank=me.rank, world_size=me.world_size, **arguments
+        )
+    return me
+
+
+def device() -> Any:
+    """This rank's `torch.device`."""
+    placed, torch = placement(read_options({})), _need("torch", "torch")
+    if placed.vendor == "gaudi":
+        _need("habana_frameworks.torch.distributed.hccl", "habana-torch-plugin")
+        return torch.device("hpu")
+    # Where we know no vendor (WSL, say), torch may still have a GPU.
+    kind = torch_device_type(placed.vendor or "nvidia")
+    if kind == "cpu" or not getattr(torch, kind).is_available():
+        return torch.device("cpu")
+    me = placed.me
+    if me.device_index is None:
+        return torch.device(kind, (me.local_rank or 0) % getattr(torch, kind).device_count())
+    return torch.device(kind, me.device_index)
+
+
+def _initialise_mpi(me: Rank) -> None:
+    world = _need("mpi4py.MPI", "mpi4py", "init_process_group(mpi=True)")
+    if not world.Is_initialized():
+        world.Init_thread()
+    rank, size = world.COMM_WORLD.Get_rank(), world.COMM_WORLD.Get_size()
+    if (rank, size) != (me.rank, me.world_size):
+        raise RankbindError(
+            f"MPI makes this process rank {rank} of {size}, but it is rank {me.rank} of "
+            f"{me.world_size}",
+            "start every rank with the mpirun of mpi4py's MPI library, or with srun --mpi=pmix, "
+            "and without --per-node or torchrun",
+        )
+
+
+def _compare_address(torch: Any, placed: Placed, own: Any) -> None:
+    facts = getattr(torch, own.type).get_device_properties(own) if own.type == "cuda" else None
+    real = tuple(getattr(facts, f"pci_{name}_id", -1) for name in ("domain", "bus", "device"))
+    if placed.pci and -1 not in real and real != pci.sort_key(placed.pci)[:3]:
+        address = pci.format_address(real[0], real[1], real[2], 0)
+        evidence = f"rank {placed.me.rank} was placed for {placed.pci}, but {own} is {address}"
+        fix = (
+            "set CUDA_DEVICE_ORDER=PCI_BUS_ID, and do not change device masks after rankbind starts"
+        )
+        say(Finding("wrong-device", evidence, fix).line())
+
+
+def loader_workers(limit: int = 8) -> int:
+    """A DataLoader's `num_workers`: this rank's cores, less one for training, up to `limit`."""
+    cores = placement(read_options({})).threads or len(procfs.affinity(0))
+    return max(0, min(limit, cores - 1))

@@ -1,0 +1,71 @@
+import json
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rankbind.cli.main import main
+from rankbind.machine.visible import MASKS
+from support import machines
+
+pytest.register_assert_rewrite("support.local", "support.cluster")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("RANKBIND_") or name in (*MASKS, "CUDA_DEVICE_ORDER"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def tree(tmp_path_factory):
+    """Turns a machine's description into a folder that stands for /."""
+    return lambda spec: machines.write(tmp_path_factory.mktemp("machine"), spec)
+
+
+@pytest.fixture
+def plan(tree, capsys, monkeypatch):
+    """The ranks of `rankbind plan --json`, for a description or a path. Keywords are variables."""
+
+    def ranks(machine, *flags, **variables):
+        path = tree(machine) if isinstance(machine, machines.Spec) else str(machine)
+        with monkeypatch.context() as scope:
+            for name, value in variables.items():
+                scope.setenv(name, value)
+            assert main(["plan", "--json", "--machine", path, *map(str, flags)]) == 0
+        return json.loads(capsys.readouterr().out)["ranks"]
+
+    return ranks
+
+
+@pytest.fixture(scope="session")
+def _lab(tmp_path_factory):
+    from support.cluster import Cluster
+
+    lab = Cluster(tmp_path_factory.mktemp("lab") / "state")
+    yield lab
+    lab.down()
+
+
+@pytest.fixture
+def cluster(_lab):
+    """The test cluster, which the test leaves as it found it."""
+    _lab.up()
+    yield _lab
+    _lab.after_test()
+
+
+@pytest.fixture
+def broken_cluster(cluster):
+    """The same, for a test that damages it."""
+    yield cluster
+    cluster.down()

@@ -1,0 +1,96 @@
+"""What must hold on any machine, under any mask, for any number of ranks."""
+
+import random
+
+import pytest
+
+from rankbind.base.options import Options
+from rankbind.machine import snapshot, visible
+from rankbind.machine.model import Core, Device, Machine, Numa
+from rankbind.placement import planner
+from rankbind.placement.model import Seat
+from rankbind.startup import seats as seat_wire
+
+POLICIES = ["exclusive", "spread", "numa", "socket", "core-complex"]
+
+
+def random_machine(rng):
+    nodes = sorted(rng.sample(range(12), rng.choice([1, 2, 3, 4, 8])))
+    shapes = [(node, rng.choice([1, 2, 2, 4])) for node in nodes for _ in range(rng.randint(1, 9))]
+    if rng.random() < 0.7:
+        shapes = [(node, shapes[0][1]) for node, _ in shapes]
+    numbers = list(range(sum(threads for _, threads in shapes)))
+    if rng.random() < 0.3:
+        rng.shuffle(numbers)
+    group, cores = rng.randint(1, 6), []
+    for position, (node, threads) in enumerate(shapes):
+        own = tuple(sorted(numbers.pop() for _ in range(threads)))
+        cores.append(Core(own, node, nodes.index(node) // 2, position // group))
+    homes = [rng.choice([(), *((node,) for node in nodes * 5)]) for _ in range(rng.randint(0, 8))]
+    devices = [Device("nvidia", f"0000:{n:02x}:00.0", home, n) for n, home in enumerate(homes)]
+    cpus = [cpu for core in cores for cpu in core.cpus]
+    allowed = rng.sample(cpus, rng.choice([len(cpus), rng.randint(1, len(cpus))]))
+    numa = [
+        Numa(a, True, {b: 10 if a == b else rng.choice([12, 32]) for b in nodes}) for a in nodes
+    ]
+    return Machine(
+        tuple(sorted(cores)), tuple(numa), frozenset(allowed), frozenset(nodes), tuple(devices)
+    )
+
+
+def random_seats(rng, machine, same_mask):
+    order = rng.sample(range(len(machine.devices)), rng.randint(0, len(machine.devices)))
+    private = order and rng.random() < 0.3
+    seats = []
+    for rank in range(rng.randint(1, 20)):
+        mask = ",".join(map(str, [order[rank % len(order)]] if private else order))
+        view = visible.view(machine, {"CUDA_VISIBLE_DEVICES": mask}, None, live=False)
+        cpus = sorted(machine.allowed_cpus)
+        own = cpus if same_mask else rng.sample(cpus, rng.randint(1, min(2, len(cpus))))
+        seats.append(Seat(frozenset(own), machine.allowed_cpus, view.devices))
+    return seats
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_rank_gets_cpus_of_the_jobs_own_and_all_agree(seed):
+    rng = random.Random(seed)
+    for _ in range(60):
+        machine = random_machine(rng)
+        seats = random_seats(rng, machine, same_mask=rng.random() < 0.5)
+        options = Options(policy=rng.choice(POLICIES))
+        rows = planner.plan(machine, seats, options).rows
+        ours = frozenset().union(*(seat.mask for seat in seats))
+        assert all(row.cpus and row.cpus <= ours and row.threads >= 1 for row in rows)
+        heard = seat_wire.decode([seat_wire.encode(seat) for seat in seats])
+        assert [row.cpus for row in planner.plan(machine, heard, options).rows] == [
+            r.cpus for r in rows
+        ]
+        assert (
+            planner.plan(snapshot.parse(snapshot.dump(machine), "-"), seats, options).rows == rows
+        )
+
+
+@pytest.mark.parametrize("policy", ["exclusive", "spread"])
+@pytest.mark.parametrize("seed", range(20))
+def test_cores_are_whole_unshared_and_local_whenever_possible(seed, policy):
+    rng = random.Random(seed)
+    for _ in range(60):
+        machine = random_machine(rng)
+        rows = planner.plan(
+            machine, random_seats(rng, machine, same_mask=True), Options(policy=policy)
+        ).rows
+        cores = [core for core in machine.cores if machine.allowed_cpus.intersection(core.cpus)]
+        if len(rows) <= len(machine.allowed_cpus):
+            assert sum(len(row.cpus) for row in rows) == len(
+                set().union(*(row.cpus for row in rows))
+            )
+        if len(rows) > len(cores):
+            continue
+        for core in cores:
+            allowed = machine.allowed_cpus.intersection(core.cpus)
+            assert all(row.cpus.isdisjoint(allowed) or row.cpus >= allowed for row in rows)
+        for node in machine.numa:
+            wanting = [row for row in rows if [d.numa for d in row.known_devices] == [(node.id,)]]
+            local = [row for row in wanting if node.id in row.numa]
+            assert len(local) == min(len(wanting), sum(core.numa == node.id for core in cores))
+            assert policy == "spread" or all(row.numa == (node.id,) for row in local)

@@ -1,0 +1,154 @@
+"""The test cluster of tests/lab/cluster, and how each launcher is spoken to on it."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import local
+from .needs import PROJECT, need, need_programs, need_root, need_two_cores
+
+LAB = Path(os.environ.get("LAB_PREFIX", "/opt/rankbind-lab"))
+_SCRIPT = PROJECT / "tests/lab/cluster"
+_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
+_DAEMONS = ("bash", "sleep", "sshd", "munged", "slurmd", "slurmctld", "slurmscriptd", "ps")
+NODES = ["node01", "node02", "node03"]
+
+
+@dataclass(frozen=True)
+class Mpi:
+    program: str
+    library: str
+    variables: dict = field(default_factory=dict)
+
+    @property
+    def is_open_mpi(self):
+        return "OMPI_ALLOW_RUN_AS_ROOT" in self.variables
+
+    def command(self, *flags):
+        need(
+            os.path.exists(self.program), f"{self.program} is not installed (see tests/lab/install)"
+        )
+        variables = {**self.variables, "MPI4PY_LIBMPI": self.library}
+        passed = ["-x", "MPI4PY_LIBMPI", "-x", "PATH"] if self.is_open_mpi else []
+        return ["env", *(f"{k}={v}" for k, v in variables.items()), self.program, *passed, *flags]
+
+    def on(self, hosts):
+        """The command that puts rank N on hosts[N], in block or cyclic order."""
+        slots = {host: hosts.count(host) for host in hosts}
+        listed = ",".join(f"{host}:{count}" for host, count in slots.items())
+        cyclic = hosts != sorted(hosts, key=hosts.index)
+        if self.is_open_mpi:
+            crowded = ["--bind-to", "none"] * (max(slots.values()) > 2)
+            return self.command(
+                "-n", len(hosts), "-H", listed, *["--map-by", "node"] * cyclic, *crowded
+            )
+        layout = ["-hosts", ",".join(slots), "-ppn", 1] if cyclic else ["-hosts", listed]
+        return self.command("-n", len(hosts), *layout)
+
+
+_INTEL = {"I_MPI_ROOT": LAB / "impi", "FI_PROVIDER": "tcp", "LD_LIBRARY_PATH": LAB / "impi/lib"}
+_INTEL |= {"FI_PROVIDER_PATH": LAB / "impi/lib/libfabric"}
+_DEBIAN = f"/usr/lib/{os.uname().machine}-linux-gnu"
+MPIS = {
+    "openmpi4": Mpi("/usr/bin/mpirun.openmpi", f"{_DEBIAN}/libmpi.so.40", _AS_ROOT),
+    "openmpi5": Mpi(f"{LAB}/ompi5/bin/mpirun", f"{LAB}/ompi5/lib/libmpi.so.40", _AS_ROOT),
+    "mpich4": Mpi("/usr/bin/mpiexec.mpich", f"{_DEBIAN}/libmpich.so.12"),
+    "mpich5": Mpi(f"{LAB}/mpich5/bin/mpiexec", f"{LAB}/mpich5/lib/libmpi.so.12"),
+    "intel": Mpi(f"{LAB}/impi/bin/mpiexec", f"{LAB}/impi/lib/libmpi.so.12", _INTEL),
+}
+LAUNCHERS = ["srun", *MPIS]
+
+
+def launcher_on(name, hosts):
+    if name != "srun":
+        return MPIS[name].on(hosts)
+    counts = {hosts.count(host) for host in hosts}
+    if hosts != sorted(hosts) or len(counts) > 1:
+        return ["srun", "-n", len(hosts), "-m", "arbitrary", "-w", ",".join(hosts)]
+    per_node = counts.pop()
+    nodes = ",".join(dict.fromkeys(hosts))
+    return ["srun", "-w", nodes, f"--ntasks-per-node={per_node}", *["-c2"] * (per_node == 1)]
+
+
+def shell(*command):
+    return shlex.join(map(str, command))
+
+
+class Cluster:
+    def __init__(self, state):
+        self._env = {"CLUSTER_STATE": state, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        self.state = Path(state)
+        self._is_up = False
+
+    def up(self):
+        need_root()
+        need_two_cores()
+        need_programs("slurmctld", "slurmd", "munged", "sshd", "ip", "nft")
+        if not self._is_up:
+            local.succeeded(local.run(_SCRIPT, "up", env=self._env))
+            self._is_up = True
+
+    def down(self):
+        if self._is_up:
+            self._is_up = False
+            local.succeeded(local.run(_SCRIPT, "down", env=self._env))
+
+    def start(self, host, *command, env=None, **keywords):
+        variables = {"PATH": f"{local.BIN}:/usr/sbin:/usr/bin:/sbin:/bin", **(env or {})}
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        return local.start(
+            _SCRIPT, "run", host, "env", *assignments, *command, env=self._env, **keywords
+        )
+
+    def run(self, host, *command, **keywords):
+        return local.finish(self.start(host, *command, **keywords))
+
+    def sh(self, host, script):
+        return local.succeeded(self.run(host, "bash", "-ec", script)).stdout
+
+    def sbatch(self, folder, flags, script):
+        """Submit, and return the job's id. Its output and status go to `folder`."""
+        wrapped = (
+            f"({script}); echo $? > {folder}/status.tmp; mv {folder}/status.tmp {folder}/status"
+        )
+        command = ["sbatch", "--parsable", "-o", folder / "output", "--open-mode=append", *flags]
+        return local.succeeded(self.run("login", *command, "--wrap", wrapped)).stdout.strip()
+
+    def batch(self, folder, flags, script):
+        self.sbatch(folder, flags, script)
+        return self.wait_for_batch(folder)
+
+    def wait_for_batch(self, folder):
+        local.wait_until((folder / "status").exists, "the batch job to end", 240)
+        output = (folder / "output").read_text()
+        assert (folder / "status").read_text() == "0\n", output
+        return output
+
+    def leftovers(self):
+        found = []
+        for host in ("login", *NODES):
+            init = (self.state / f"{host}.pid").read_text().strip()
+            for pid in os.listdir(f"/proc/{init}/root/proc"):
+                try:
+                    stat = (
+                        Path(f"/proc/{init}/root/proc/{pid}/stat").read_text()
+                        if pid.isdigit()
+                        else ""
+                    )
+                except OSError:
+                    continue
+                name, _, rest = stat.partition("(")[2].rpartition(") ")
+                if stat and name not in _DAEMONS and rest[0] != "Z":
+                    found.append(f"{host}: {name}")
+        return found
+
+    def after_test(self):
+        """Whatever happened, nothing may be left running."""
+        try:
+            if self._is_up:
+                local.wait_until(lambda: not self.leftovers(), "the job's processes to end", 30)
+        except AssertionError as error:
+            error.args = (*error.args, self.leftovers())
+            self.down()
+            raise
