@@ -52,7 +52,7 @@ def test_ranks_get_arguments_variables_directory_and_all_cpus(cluster, tmp_path,
 
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_an_uneven_host_file(cluster, tmp_path, name):
-    (tmp_path / "hosts").write_text("node03 slots=2\r\nnode01  # one\r\n")
+    (tmp_path / "hosts").write_text("node03  # one\r\nnode01 slots=3\r\n")
     succeeded(
         cluster.run(
             "login",
@@ -62,7 +62,7 @@ def test_an_uneven_host_file(cluster, tmp_path, name):
             *program("probe", tmp_path, "connect"),
         )
     )
-    check_job(records(tmp_path), [C, C, A])
+    check_job(records(tmp_path), [C, A, A, A])
 
 
 @pytest.mark.parametrize(

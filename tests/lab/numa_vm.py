@@ -25,7 +25,8 @@ from pathlib import Path
 
 MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 # norandmaps lets QEMU reuse translated code from one process to the next.
-KERNEL_ARGS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0 nowatchdog"
+KERNEL_ARGS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps"
+KERNEL_ARGS += " init_on_alloc=0 nowatchdog"
 SWITCH_NODES = [3, 1, 0, 2]
 GPUS = {  # vendor, device, class
     "nvidia": "0x10de 0x2330 0x030200",
@@ -239,7 +240,7 @@ def main():
             print(f"numa-vm: no result after {args.timeout:g} s", file=sys.stderr)
             return 124
         finally:
-            for relay, (_, w) in zip(relays, pipes):
+            for relay, (_, w) in zip(relays, pipes, strict=True):
                 os.close(w)
                 relay.wait()
         if status.exists() and status.read_text().strip():

@@ -104,7 +104,8 @@ import json, os, threading, rankbind
 stop = threading.Event()
 threading.Thread(target=stop.wait).start()
 def masks():
-    return sorted({tuple(sorted(os.sched_getaffinity(int(t)))) for t in os.listdir("/proc/self/task")})
+    threads = map(int, os.listdir("/proc/self/task"))
+    return sorted({tuple(sorted(os.sched_getaffinity(thread))) for thread in threads})
 before, me, bound = masks(), rankbind.init(device="cpu"), masks()
 with rankbind.widened():
     wide = masks()

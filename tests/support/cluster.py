@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ LAB = Path(os.environ.get("LAB_PREFIX", "/opt/rankbind-lab"))
 _SCRIPT = PROJECT / "tests/lab/cluster"
 _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
 _DAEMONS = ("bash", "sleep", "sshd", "munged", "slurmd", "slurmctld", "slurmscriptd", "ps")
+_MACHINE_FILES = tempfile.TemporaryDirectory()
 NODES = ["node01", "node02", "node03"]
 
 
@@ -43,7 +45,11 @@ class Mpi:
             return self.command(
                 "-n", len(hosts), "-H", listed, *["--map-by", "node"] * cyclic, *crowded
             )
-        layout = ["-hosts", ",".join(slots), "-ppn", 1] if cyclic else ["-hosts", listed]
+        if cyclic or len(set(slots.values())) == 1:
+            layout = ["-hosts", ",".join(slots), "-ppn", 1 if cyclic else slots[hosts[0]]]
+        else:
+            layout = ["-machinefile", Path(_MACHINE_FILES.name, listed)]
+            layout[1].write_text(listed.replace(",", "\n") + "\n")
         return self.command("-n", len(hosts), *layout)
 
 
@@ -152,3 +158,15 @@ class Cluster:
             error.args = (*error.args, self.leftovers())
             self.down()
             raise
+
+
+WITH_MPI = [*MPIS, "srun-pmix", "srun-pmi2"]
+
+
+def mpi_launcher(name, hosts):
+    """A launcher under which mpi4py finds a library that fits."""
+    if name in MPIS:
+        return MPIS[name].on(hosts)
+    if name == "srun-pmix":
+        return ["env", f"MPI4PY_LIBMPI={MPIS['openmpi4'].library}", *launcher_on("srun", hosts), "--mpi=pmix"]
+    return ["env", f"MPI4PY_LIBMPI={MPIS['mpich5'].library}", *launcher_on("srun", hosts), "--mpi=pmi2"]

@@ -30,7 +30,7 @@ def start(*command, env=None, **keywords):
     )
 
 
-def finish(process, timeout=180):
+def finish(process, timeout=int(os.environ.get("TEST_TIMEOUT", 180))):
     try:
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:

@@ -81,7 +81,7 @@ COMMANDS = {
         "Measure whether binding helps a command.",
         "[--] CMD...",
         ("runs", "metric", "json", "per-node", *options.PLANNING[1:], "memory"),
-        "rankbind bench --metric '([0-9.]+) samples/s' -- mpirun -n 2 rankbind run train.py",
+        "rankbind bench --metric '([0-9.]+) samples/s' -- mpirun -n 2 python train.py",
     ),
     "completion": Command(
         "Print a completion script for bash, zsh or fish.",

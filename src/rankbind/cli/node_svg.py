@@ -78,11 +78,9 @@ def render(domains: Sequence[Domain], title: str) -> str:
         row = [_domain(domain) for domain in domains[start : start + columns]]
         height = max(height for _, height in row)
         for column, (contents, _) in enumerate(row):
+            left = _PAD + column * (_BOX + _PAD)
             frame = f'<rect width="{_BOX}" height="{height:g}" {_FRAME}/>'
-            parts.append(
-                "<g "
-                f'transform="translate({_PAD + column * (_BOX + _PAD)},{y:g})">{frame}{contents}</g>'
-            )
+            parts.append(f'<g transform="translate({left},{y:g})">{frame}{contents}</g>')
         y += height + _PAD
     x = _PAD
     for fill, mark, meaning in (

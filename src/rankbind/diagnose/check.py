@@ -53,7 +53,7 @@ def check(options: Options) -> Report | None:
         return Report([(finding, [LAUNCHED, PLACED])])
     finally:
         if start:
-            start.close(succeeded=True)
+            start.close()
 
 
 def _check(start: Start) -> Report | None:

@@ -1,4 +1,4 @@
-"""Each engine's flags for one job. Pure."""
+"""Each engine's command line for one job. Pure."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ _THIS_HOSTS = ("HOSTNAME", "HOST", "DISPLAY", "PWD", "OLDPWD", "SHLVL", "_", "TM
 
 class Request(Record):
     tasks: dict[str, int]  # the processes that the engine starts on each host
+    command: Sequence[str]
     directory: str
     variables: Sequence[str]  # names only: values could be secrets, and command lines are public
     cpus: dict[str, int] | None = None  # what a Slurm allocation holds on each host
 
 
-def flags(engine: Engine, request: Request) -> list[str]:
+def command_line(engine: Engine, request: Request) -> list[str]:
     build = {"srun": _srun, "openmpi": _open_mpi, "mpich": _mpich, "intel": _intel}[engine.dialect]
     return [engine.program, *build(request)]
 
@@ -53,7 +54,8 @@ def _srun(request: Request) -> list[str]:
         words.append(f"--cpus-per-task={share}")
     else:
         words += ["--cpus-per-task=1", "--overcommit"]
-    return [*words, "--kill-on-bad-exit=1", "--export=ALL", f"--chdir={request.directory}"]
+    words += ["--kill-on-bad-exit=1", "--export=ALL", f"--chdir={request.directory}"]
+    return [*words, *request.command]
 
 
 def _open_mpi(request: Request) -> list[str]:
@@ -64,26 +66,23 @@ def _open_mpi(request: Request) -> list[str]:
     for name in sorted(request.variables):
         if name.isidentifier() and not name.startswith(_STAY_BEHIND) and name not in _THIS_HOSTS:
             words += ["-x", name]
-    return words
-
-
-def _hydra(request: Request, hosts: list[str]) -> list[str]:
-    return ["-n", str(sum(request.tasks.values())), *hosts, "-genvall", "-wdir", request.directory]
+    return [*words, *request.command]
 
 
 def _mpich(request: Request) -> list[str]:
     per_host = _per_host(request)
-    hosts = ["-hosts", ",".join(request.tasks), "-ppn", str(per_host)]
-    return [
-        *_hydra(request, hosts if per_host else ["-hosts", _with_counts(request)]),
-        "-bind-to",
-        "none",
-    ]
+    hosts = [",".join(request.tasks), "-ppn", str(per_host)] if per_host else [_with_counts(request)]
+    words = ["-n", str(sum(request.tasks.values())), "-hosts", *hosts]
+    return [*words, "-genvall", "-wdir", request.directory, "-bind-to", "none", *request.command]
 
 
 def _intel(request: Request) -> list[str]:
-    per_host = _per_host(request)
-    hosts = ["-hosts", ",".join(request.tasks), "-ppn", str(per_host)]
     # Inside an allocation Intel MPI would otherwise ignore -ppn.
-    settings = ["-genv", "I_MPI_PIN=off", "-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=off"]
-    return [*settings, *_hydra(request, hosts if per_host else ["-hosts", _with_counts(request)])]
+    words = ["-genv", "I_MPI_PIN=off", "-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=off"]
+    words += ["-genvall", "-gwdir", request.directory]
+    if per_host := _per_host(request):
+        words += ["-n", str(sum(request.tasks.values())), "-hosts", ",".join(request.tasks)]
+        return [*words, "-ppn", str(per_host), *request.command]
+    for host, count in request.tasks.items():  # its -hosts silently ignores `host:count`
+        words += ["-n", str(count), "-host", host, *request.command, ":"]
+    return words[:-1]

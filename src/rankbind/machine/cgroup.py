@@ -35,7 +35,7 @@ class Cgroups:
     def cpuset(self, what: str) -> frozenset[int] | None:
         """`what` is "cpus" or "mems"."""
         for folder in self.folders("cpuset"):
-            for name in (f"cpuset.{what}.effective", f"cpuset.effective_{what}", f"cpuset.{what}"):
+            for name in (f"cpuset.{what}.effective", f"cpuset.{what}", f"cpuset.effective_{what}"):
                 if found := read_set(folder, name):
                     return found
         return None

@@ -32,8 +32,8 @@ class Channel:
         """What PMIx knows under this key about the job, or about its rank 0."""
         return None
 
-    def close(self, succeeded: bool) -> None:
-        """Call only after the program has ended."""
+    def close(self, status: int = 0) -> None:
+        """Call only after the program has ended, with its exit status."""
 
     def outlive(self) -> None:
         """Arrange for `close` when this very process is the program."""

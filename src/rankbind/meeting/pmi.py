@@ -7,19 +7,17 @@ finalize before the program's own MPI_Init breaks that. So we finalize after the
 from __future__ import annotations
 
 import os
+import select
 import socket
 import stat
 import sys
+from contextlib import suppress
 
 from ..base import procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
 from ..base.text import clip, shown, whole_number
 from .channel import Channel, helper_command
-from .patience import ADVICE
-
-if TYPE_CHECKING:
-    from .patience import Patience
+from .patience import ADVICE, Patience
 
 _KEY = "rankbind-roll-call"
 _MAX_REPLY = 4096
@@ -86,8 +84,6 @@ class Pmi(Channel):
         return self
 
     def _ask(self, request: str, expected: str, patience: Patience | None = None) -> dict[str, str]:
-        import select
-
         line = b""
         try:
             self._sock.sendall(f"cmd={request}\n".encode())
@@ -139,17 +135,18 @@ class Pmi(Channel):
         if self._posted:
             self._ask(f"unpublish_name service={_KEY}", "unpublish_result")
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, status: int = 0) -> None:
         if self._whole_rank() != os.getpid():
             self.outlive()  # a script runs us, and its next program may need PMI too
-        elif succeeded:  # otherwise the missing finalize makes Hydra stop the job
+        elif status == 0:
             self.finalize()
+        else:  # left alone, MPICH would let the other ranks wait for this one for ever
+            with suppress(RankbindError):
+                self._ask(f"abort exitcode={status}", "", Patience(1.0, speaks=False))
 
     def finalize(self) -> None:
-        try:
+        with suppress(RankbindError):  # the program's own MPI_Finalize may have come first
             self._ask("finalize", "finalize_ack")
-        except RankbindError:
-            pass  # the program's own MPI_Finalize came first
 
     def _whole_rank(self) -> int:
         """The process that the launcher started, whose end is this rank's end."""

@@ -125,5 +125,5 @@ class Pmix(Channel):
         )
         return None if self._call("Get", *arguments) or not found else _text(found.contents)
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, status: int = 0) -> None:
         self._call("Finalize", None, ctypes.c_size_t(0))

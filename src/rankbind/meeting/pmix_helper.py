@@ -53,13 +53,13 @@ class PmixHelper(Channel):
     def job_fact(self, key: str) -> str | None:
         return self._ask("job_fact", key)
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, status: int = 0) -> None:
         if os.getpid() == self._owner and self._helper.poll() is None:
             self._helper.communicate("do=close\n")
 
     def outlive(self) -> None:
         # The launcher must see the finalize before the program is gone.
-        atexit.register(self.close, True)
+        atexit.register(self.close)
 
 
 def main() -> None:
@@ -83,4 +83,4 @@ def main() -> None:
         except RankbindError as error:
             print(fields.encode({"error": error.message, "fix": error.fix}), flush=True)
     if pmix:
-        pmix.close(True)
+        pmix.close()

@@ -30,7 +30,7 @@ def run(words: Sequence[str], options: Options) -> int:
     try:
         start.settle(meet=not (agent and agent.has_own_rendezvous(os.environ)))
     except RankbindError:
-        start.close(succeeded=False)
+        start.close()  # in good order, so that the launcher lets every rank say why it failed
         raise
 
     def starter(child: int) -> Callable[[], NoReturn]:
@@ -44,10 +44,11 @@ def run(words: Sequence[str], options: Options) -> int:
     first = start.layout.first_rank if start.layout else 0
     children = range(start.count if starts_ranks else 1)
     status = Supervisor(tidy=starts_ranks).run({f"rank {first + n}": starter(n) for n in children})
-    start.close(succeeded=status == 0)
+    shell_status = 128 - status if status < 0 else status
+    start.close(shell_status)
     if status < 0 and not starts_ranks:
         die_of(-status)
-    return 128 - status if status < 0 else status
+    return shell_status
 
 
 def _is_placed(options: Options, agent: agents.Agent | None) -> bool:

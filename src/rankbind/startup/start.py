@@ -183,6 +183,6 @@ class Start:
             row = self.plan.rows[0]._replace(cpus=self.plan.cpus)
             self.plan = self.plan._replace(rows=(row,))
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, status: int = 0) -> None:
         if self.meeting and self.meeting.channel:
-            self.meeting.channel.close(succeeded)
+            self.meeting.channel.close(status)
