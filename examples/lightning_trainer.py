@@ -20,6 +20,8 @@ class Regression(L.LightningModule):
 
 x = torch.arange(24.0).unsqueeze(1) / 24
 model = Regression()
-trainer = L.Trainer(max_epochs=1, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+trainer = L.Trainer(
+    max_epochs=1, logger=False, enable_checkpointing=False, enable_progress_bar=False
+)
 trainer.fit(model, DataLoader(TensorDataset(x, 3 * x), batch_size=2))
 print(f"rank {trainer.global_rank} of {trainer.world_size}: weight {model.layer.weight.item():.4f}")

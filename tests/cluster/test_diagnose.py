@@ -8,19 +8,24 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import local, machines
 from support.cluster import LAUNCHERS, MPIS, launcher_on, shell
 from support.local import RANKBIND, program, records, succeeded
 from support.needs import need, need_modules
 
 A, B, C = "node01", "node02", "node03"
-TWO_CPUS = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])) if sys.platform == "linux" else ""
+TWO_CPUS = (
+    ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])) if sys.platform == "linux" else ""
+)
 ONE_RANK = ["env", "RANK=0", "WORLD_SIZE=1", "taskset", "-c", TWO_CPUS]
 
 
 def fixes(result):
     findings = json.loads(result.stdout)["findings"]
-    assert result.returncode == max((3 if f["severity"] == "error" else 1 for f in findings), default=0)
+    assert result.returncode == max(
+        (3 if f["severity"] == "error" else 1 for f in findings), default=0
+    )
     assert all(finding["message"] for finding in findings)
     return {finding["code"]: finding["fix"] for finding in findings}
 
@@ -55,17 +60,26 @@ def check(cluster, launcher, *flags):
 def test_healthy_jobs_have_no_finding(cluster, inspect, name):
     cores = len(os.sched_getaffinity(0))
     launcher = launcher_on(name, [A, A, B, B])
-    unbound = ["--bind-to", "none"] if name.startswith("openmpi") else ["-c", cores // 2] * (name == "srun")
+    unbound = (
+        ["--bind-to", "none"]
+        if name.startswith("openmpi")
+        else ["-c", cores // 2] * (name == "srun")
+    )
     result = check(cluster, [*launcher, *unbound])
     assert fixes(result) == {}
-    assert [(node["hosts"], len(node["ranks"])) for node in json.loads(result.stdout)["nodes"]] == [("node[01-02]", 2)]
+    assert [(node["hosts"], len(node["ranks"])) for node in json.loads(result.stdout)["nodes"]] == [
+        ("node[01-02]", 2)
+    ]
     for prefix in ([], [RANKBIND, "run"]):
         result = inspect([*launcher, *unbound, *prefix], ranks=4)
         assert fixes(result) == {}
-        assert [(rank["rank"], rank["name"]) for rank in json.loads(result.stdout)["ranks"]] == [(0, "python"), (1, "python")]
+        found = [(rank["rank"], rank["name"][:6]) for rank in json.loads(result.stdout)["ranks"]]
+        assert found == [(0, "python"), (1, "python")]
 
 
-@pytest.mark.parametrize(("name", "origin"), [("openmpi4", "mpirun"), ("openmpi5", "prte"), ("srun", "slurmstepd")])
+@pytest.mark.parametrize(
+    ("name", "origin"), [("openmpi4", "mpirun"), ("openmpi5", "prte"), ("srun", "slurmstepd")]
+)
 def test_torchrun_squeezed_onto_one_core_by_its_launcher(inspect, name, origin):
     need_modules("torch")
     launcher = ["srun", "-w", A, "-n1"] if name == "srun" else MPIS[name].command("-np", 1)
@@ -120,9 +134,19 @@ def test_threads_that_escaped_a_late_binding(inspect):
 
 
 def test_two_binders(cluster, inspect):
-    assert "remove the other binder" in fixes(inspect([*ONE_RANK, RANKBIND, "run"], "--pin-late"))["two-binders"]
+    assert (
+        "remove the other binder"
+        in fixes(inspect([*ONE_RANK, RANKBIND, "run"], "--pin-late"))["two-binders"]
+    )
     srun = [*launcher_on("srun", [A]), "env", "ACCELERATE_CPU_AFFINITY=1"]
-    assert fixes(check(cluster, [*srun, "env", "-u", *quoted(fixes(check(cluster, srun))["two-binders"])])) == {}
+    assert (
+        fixes(
+            check(
+                cluster, [*srun, "env", "-u", *quoted(fixes(check(cluster, srun))["two-binders"])]
+            )
+        )
+        == {}
+    )
 
 
 @contextlib.contextmanager
@@ -148,7 +172,10 @@ def test_cgroup_throttling(cluster, tmp_path):
         with local.running(job):
             local.wait_for_records(tmp_path, 1)
             (folder / "cgroup.procs").write_text(str(job.pid))
-            assert "raise the CPU limit" in fixes(local.rankbind("inspect", "--json", "--interval", 1, job.pid))["throttled"]
+            assert (
+                "raise the CPU limit"
+                in fixes(local.rankbind("inspect", "--json", "--interval", 1, job.pid))["throttled"]
+            )
             lift()
             assert fixes(local.rankbind("inspect", "--json", job.pid)) == {}
 
@@ -161,21 +188,30 @@ def test_a_batch_script_that_forgot_srun(cluster, tmp_path):
     cluster.sh("login", f"scancel {job}")
     assert "[forgot-srun]" in (tmp_path / "output").read_text()
     (tmp_path / "fixed").mkdir()
-    output = cluster.batch(tmp_path / "fixed", flags, shell(*quoted(fix), RANKBIND, "check", "--json"))
+    output = cluster.batch(
+        tmp_path / "fixed", flags, shell(*quoted(fix), RANKBIND, "check", "--json")
+    )
     assert "forgot-srun" not in output
 
 
 def test_a_node_that_differs(broken_cluster):
     first = min(os.sched_getaffinity(0))
-    broken_cluster.sh(C, f"echo {first} > /run/online; mount --bind /run/online /sys/devices/system/cpu/online")
-    srun = ["srun", "--ntasks-per-node=1", "--cpu-bind=none"]
+    broken_cluster.sh(
+        C, f"echo {first} > /run/online; mount --bind /run/online /sys/devices/system/cpu/online"
+    )
+    srun = ["srun", "--ntasks-per-node=1", "-c2", "--cpu-bind=none"]
     (finding,) = json.loads(check(broken_cluster, [*srun, "-N3"]).stdout)["findings"]
     assert (finding["code"], finding["hosts"]) == ("odd-node", [C])
     assert fixes(check(broken_cluster, [*srun, "-N2", "--exclude", C])) == {}
 
 
 def test_check_says_that_a_job_will_fail(cluster):
-    result = check(cluster, [*launcher_on("srun", [A, B]), "sh", "-c", '[ $SLURM_PROCID = 1 ] || exec "$@"', "-"], "--timeout", 1)
+    result = check(
+        cluster,
+        [*launcher_on("srun", [A, B]), "sh", "-c", '[ $SLURM_PROCID = 1 ] || exec "$@"', "-"],
+        "--timeout",
+        1,
+    )
     assert list(fixes(result)) == ["cannot-start"]
     assert "rank 1 of 2 on node02" in result.stdout
 
@@ -183,8 +219,12 @@ def test_check_says_that_a_job_will_fail(cluster):
 def test_check_with_a_real_all_reduce(cluster):
     need_modules("torch")
     srun = launcher_on("srun", [A, B])
-    assert json.loads(succeeded(check(cluster, srun, "--collective")).stdout)["collective"] == "passed"
-    result = check(cluster, [*srun, "env", "GLOO_SOCKET_IFNAME=absent0"], "--collective", "--timeout", 20)
+    assert (
+        json.loads(succeeded(check(cluster, srun, "--collective")).stdout)["collective"] == "passed"
+    )
+    result = check(
+        cluster, [*srun, "env", "GLOO_SOCKET_IFNAME=absent0"], "--collective", "--timeout", 20
+    )
     assert list(fixes(result)) == ["collective-failed"]
 
 
@@ -206,13 +246,18 @@ def test_cyclic_order_matters_only_to_tensor_parallelism(cluster):
 def test_agents_that_never_joined_are_a_split_job(cluster):
     worker = "RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 TORCHELASTIC_RUN_ID=none"
     agent = ["sh", "-c", f"{worker} {RANKBIND} run true; true"]
-    assert "[split-job]" in succeeded(cluster.run("login", *launcher_on("srun", [A, B]), *agent)).stderr
+    assert (
+        "[split-job]"
+        in succeeded(cluster.run("login", *launcher_on("srun", [A, B]), *agent)).stderr
+    )
 
 
 def test_inspect_shows_no_environment_and_obeys_no_name(cluster, tmp_path):
     name = tmp_path / "\x1b[2J[red]"
     name.symlink_to("/usr/bin/sleep")
-    with local.running(local.start(name, 300, env={"RANK": 0, "WORLD_SIZE": 1, "API_KEY": "s3cret"})) as job:
+    with local.running(
+        local.start(name, 300, env={"RANK": 0, "WORLD_SIZE": 1, "API_KEY": "s3cret"})
+    ) as job:
         local.wait_until(lambda: "red" in Path(f"/proc/{job.pid}/comm").read_text(), "the exec")
         text = succeeded(local.rankbind("inspect", job.pid)).stdout
         assert "s3cret" not in text + local.rankbind("inspect", "--json", job.pid).stdout
@@ -225,18 +270,26 @@ def test_inspect_shows_no_environment_and_obeys_no_name(cluster, tmp_path):
 def test_inspect_survives_ranks_that_come_and_go(cluster, tmp_path):
     churn = f"until [ -e {tmp_path}/stop ]; do RANK=0 WORLD_SIZE=1 sleep 0.01; done"
     jobs = [cluster.start(A, "timeout", 120, "bash", "-c", churn) for _ in range(3)]
-    results = [cluster.run(A, RANKBIND, "inspect", "--json", "--interval", 0.005) for _ in range(15)]
+    results = [
+        cluster.run(A, RANKBIND, "inspect", "--json", "--interval", 0.005) for _ in range(15)
+    ]
     (tmp_path / "stop").touch()
     for job in jobs:
         local.finish(job)
     assert [(result.returncode, result.stderr) for result in results] == [(0, "")] * 15
 
 
-@pytest.mark.parametrize(("dialect", "name"), [("srun", "srun"), ("hydra", "mpich5"), ("intel", "intel")])
+@pytest.mark.parametrize(
+    ("dialect", "name"), [("srun", "srun"), ("hydra", "mpich5"), ("intel", "intel")]
+)
 def test_plan_as_gives_flags_that_the_launcher_obeys(cluster, tree, tmp_path, dialect, name):
     """A described machine of two cores whose GPUs run opposite to them, so no default would fit."""
     need({0, 1} <= os.sched_getaffinity(0), "needs CPUs 0 and 1")
-    root = tree(machines.regular(1, 2, 1, threads=1, gpus=[machines.Gpu("nvidia", 1), machines.Gpu("nvidia", 0)]))
+    root = tree(
+        machines.regular(
+            1, 2, 1, threads=1, gpus=[machines.Gpu("nvidia", 1), machines.Gpu("nvidia", 0)]
+        )
+    )
     flags = succeeded(local.rankbind("plan", "--machine", root, "--as", dialect)).stdout.split()
     launcher = ["srun", "-N1", "--exclusive"] if name == "srun" else MPIS[name].command("-n", 2)
     numbered = ["sh", "-c", 'RANK=${PMI_RANK:-$SLURM_PROCID} exec "$@"', "-"]

@@ -63,6 +63,7 @@ def test_an_uneven_host_file(cluster, tmp_path, name):
         )
     )
     check_job(records(tmp_path), [C, A, A, A])
+    assert set(records(tmp_path)[0]["cpus"]) == os.sched_getaffinity(0)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_init_needs_no_prefix(cluster, tmp_path, name):
         ([], False),
         (["--map-by", "node"], False),
         (["--bind-to", "core"], True),
-        (["--map-by", "slot:PE=1"], True),
+        (["--map-by", "slot:PE=2"], True),
     ],
 )
 def test_open_mpis_default_binding_is_replaced_and_a_request_kept(
@@ -142,7 +142,7 @@ def test_open_mpis_default_binding_is_replaced_and_a_request_kept(
 ):
     result = succeeded(cluster.run(origin, *MPIS[name].on([A]), *flags, *probe(tmp_path)))
     assert ("kept the requested binding" in result.stderr) == kept
-    assert (records(tmp_path)[0]["env"]["OMP_NUM_THREADS"] == "1") == kept
+    assert (records(tmp_path)[0]["env"]["OMP_NUM_THREADS"] == "1") == ("--bind-to" in flags)
 
 
 @pytest.mark.parametrize("name", ["openmpi4", "openmpi5"])

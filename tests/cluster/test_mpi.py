@@ -1,6 +1,7 @@
 """After the prefix or `init()`, and before `init()`, a program can still call MPI_Init."""
 
 import pytest
+
 from support.cluster import WITH_MPI, mpi_launcher
 from support.local import RANKBIND, check_job, program, records, succeeded
 from support.needs import need_modules
@@ -13,5 +14,9 @@ HOSTS = ["node01", "node01", "node02", "node02"]
 def test_mpi_init(cluster, tmp_path, name, order):
     need_modules("mpi4py")
     prefix = [RANKBIND, "run"] * (order == "prefix")
-    succeeded(cluster.run("login", *mpi_launcher(name, HOSTS), *prefix, *program("mpi_after", tmp_path, order)))
+    succeeded(
+        cluster.run(
+            "login", *mpi_launcher(name, HOSTS), *prefix, *program("mpi_after", tmp_path, order)
+        )
+    )
     check_job(records(tmp_path), HOSTS)

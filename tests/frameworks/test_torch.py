@@ -6,13 +6,13 @@ import sys
 import types
 
 import pytest
+
+import rankbind.torch
+from rankbind.process.rank import Placed, Rank
 from support import local
 from support.cluster import LAUNCHERS, MPIS, WITH_MPI, launcher_on, mpi_launcher
 from support.local import EXAMPLES, RANKBIND, check_disjoint, check_job, program, records, succeeded
 from support.needs import need_modules, need_two_cores
-
-import rankbind.torch
-from rankbind.process.rank import Placed, Rank
 
 A, B = "node01", "node02"
 DDP = [EXAMPLES / "ddp.py", "--epochs", 2]
@@ -39,7 +39,9 @@ def test_the_example_across_hosts(cluster, name):
 
 
 def test_gloo_works_where_a_hosts_name_resolves_to_loopback(broken_cluster):
-    broken_cluster.sh(A, f'text=$(sed "s/.* {A}$/127.0.1.1 {A}/" /etc/hosts); echo "$text" > /etc/hosts')
+    broken_cluster.sh(
+        A, f'text=$(sed "s/.* {A}$/127.0.1.1 {A}/" /etc/hosts); echo "$text" > /etc/hosts'
+    )
     trained(broken_cluster.run("login", *launcher_on("srun", [A, B]), RANKBIND, "run", *DDP), 2)
 
 
@@ -51,7 +53,9 @@ def test_gloo_works_where_a_hosts_name_resolves_to_loopback(broken_cluster):
         ("mpich4", ["--per-node", 2, "deepspeed", "--no_python", "--no_local_rank"], "deepspeed"),
     ],
 )
-def test_an_agent_is_told_its_node_and_its_workers_divide_it(cluster, tmp_path, name, agent, module):
+def test_an_agent_is_told_its_node_and_its_workers_divide_it(
+    cluster, tmp_path, name, agent, module
+):
     need_modules(module)
     worker = [RANKBIND, "run", *program("probe", tmp_path)]
     succeeded(cluster.run("login", *launcher_on(name, [A, B]), RANKBIND, "run", *agent, *worker))
@@ -63,7 +67,11 @@ def test_an_agent_is_told_its_node_and_its_workers_divide_it(cluster, tmp_path, 
 
 def test_an_agent_with_its_own_rendezvous_only_gets_the_nodes_cpus(cluster, tmp_path):
     agent = ["torchrun", "--standalone", "--nproc-per-node", 2, "-m", "rankbind", "run"]
-    succeeded(cluster.run(A, *MPIS["openmpi4"].on([A]), RANKBIND, "run", *agent, *program("probe", tmp_path)))
+    succeeded(
+        cluster.run(
+            A, *MPIS["openmpi4"].on([A]), RANKBIND, "run", *agent, *program("probe", tmp_path)
+        )
+    )
     check_disjoint(records(tmp_path))
     assert "PET_NNODES" not in records(tmp_path)[0]["env"]
 
@@ -79,7 +87,9 @@ masks = {tuple(sorted(os.sched_getaffinity(int(t)))) for t in os.listdir("/proc/
 assert masks == {me.cpus}
 print(json.dumps([before, torch.get_num_threads(), rankbind.torch.loader_workers(limit=999)]))"""
     env = {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
-    before, after, workers = json.loads(succeeded(local.run(sys.executable, "-c", code, env=env)).stdout)
+    before, after, workers = json.loads(
+        succeeded(local.run(sys.executable, "-c", code, env=env)).stdout
+    )
     assert before > after == workers + 1
 
 
@@ -95,7 +105,10 @@ total = torch.ones(1)
 dist.all_reduce(total)
 print(f"torch counts {total.item():.0f}, MPI {MPI.COMM_WORLD.allreduce(1)}")
 dist.destroy_process_group()"""
-    for command in ([sys.executable, EXAMPLES / "mpi_beside_torch.py"], [RANKBIND, "run", sys.executable, "-c", gloo_first]):
+    for command in (
+        [sys.executable, EXAMPLES / "mpi_beside_torch.py"],
+        [RANKBIND, "run", sys.executable, "-c", gloo_first],
+    ):
         result = succeeded(cluster.run("login", *mpi_launcher(name, [A, B]), *command))
         assert result.stdout.count("torch counts 2, MPI 2") == 2
 
@@ -122,7 +135,10 @@ def test_a_device_at_another_address_than_predicted_warns(capfd, bus, warns):
 def test_a_missing_framework_gives_an_install_hint(hidden, code, package):
     script = f"""
 import sys, rankbind
-sys.modules[{hidden!r}] = None
+class Absent:
+    def find_spec(name, *_):
+        if name == {hidden!r}: raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
 try: {code}
 except rankbind.RankbindError as error: print(error)"""
     assert f"pip install {package}" in succeeded(local.run(sys.executable, "-c", script)).stdout

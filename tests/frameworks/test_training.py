@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from support import local
 from support.cluster import MPIS, NODES, launcher_on, shell
 from support.local import EXAMPLES, RANKBIND, check_disjoint, program, records, succeeded
@@ -31,7 +32,11 @@ def with_argument(text, owner="Trainer"):
 
 
 def our_strategy(module, owner="Trainer", arguments=""):
-    return ["import torch\n", f"import torch, {module}\n", *with_argument(f"strategy={module}.DDPStrategy(){arguments}", owner)]
+    return [
+        "import torch\n",
+        f"import torch, {module}\n",
+        *with_argument(f"strategy={module}.DDPStrategy(){arguments}", owner),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,9 @@ def our_strategy(module, owner="Trainer", arguments=""):
         (FABRIC, "lightning", "mpich4"),
         ("accelerate_loop", "accelerate", "openmpi5"),
         ("hf_trainer", "transformers", "mpich5"),
-        ("deepspeed_loop", "deepspeed", "openmpi4"),
+        pytest.param(
+            "deepspeed_loop", "deepspeed", "openmpi4", marks=pytest.mark.xdist_group("ds")
+        ),
         ("jax_loop", "jax", "intel"),
     ],
 )
@@ -48,8 +55,11 @@ def our_strategy(module, owner="Trainer", arguments=""):
 def test_unchanged_script(cluster, tmp_path, name, module, mpirun, under):
     need_modules(module)
     launcher = launcher_on(mpirun if under == "mpirun" else "srun", [A, B])
-    variables = ["env", *(f"{name}={value}" for name, value in OFFLINE.items())]
-    succeeded(cluster.run("login", *launcher, *variables, RANKBIND, "run", *example(name, tmp_path)))
+    builds = {"TORCH_EXTENSIONS_DIR": tmp_path.parent / "builds"}  # DeepSpeed compiles for a minute
+    variables = ["env", *(f"{name}={value}" for name, value in (OFFLINE | builds).items())]
+    succeeded(
+        cluster.run("login", *launcher, *variables, RANKBIND, "run", *example(name, tmp_path))
+    )
     check_training(tmp_path, 2)
 
 
@@ -68,7 +78,9 @@ def _lightning():
 @pytest.mark.usefixtures("_lightning")
 class TestLightning:
     def test_srun_with_only_a_task_count_keeps_auto_requeue(self, cluster, tmp_path):
-        succeeded(cluster.run("login", "srun", "-N2", "-n2", RANKBIND, "run", *example(TRAINER, tmp_path)))
+        succeeded(
+            cluster.run("login", "srun", "-N2", "-n2", RANKBIND, "run", *example(TRAINER, tmp_path))
+        )
         assert all(rank["requeues"] for rank in check_training(tmp_path, 2))
 
     def test_mpirun_inside_sbatch(self, cluster, tmp_path):
@@ -78,13 +90,21 @@ class TestLightning:
 
     @pytest.mark.parametrize(
         ("prefix", "edits", "size"),
-        [([RANKBIND, "run"], [], 2), ([], our_strategy("rankbind.lightning", arguments=", devices=2"), 4)],
+        [
+            ([RANKBIND, "run"], [], 2),
+            ([], our_strategy("rankbind.lightning", arguments=", devices=2"), 4),
+        ],
         ids=["unchanged", "lightning starts the ranks"],
     )
     def test_aws_batch(self, cluster, tmp_path, prefix, edits, size):
         command = [*prefix, *example(TRAINER, tmp_path, *edits)]
-        variables = [PLATFORMS["aws-batch"](n, ["10.77.0.11", "10.77.0.12"], tmp_path) for n in (0, 1)]
-        for node in [cluster.start(host, *command, env=env) for host, env in zip((A, B), variables, strict=True)]:
+        variables = [
+            PLATFORMS["aws-batch"](n, ["10.77.0.11", "10.77.0.12"], tmp_path) for n in (0, 1)
+        ]
+        for node in [
+            cluster.start(host, *command, env=env)
+            for host, env in zip((A, B), variables, strict=True)
+        ]:
             succeeded(local.finish(node))
         check_disjoint(check_training(tmp_path, size))
 
@@ -93,24 +113,45 @@ class TestLightning:
         [
             ("srun", TRAINER, our_strategy("rankbind.lightning")),
             ("mpich5", FABRIC, our_strategy("rankbind.lightning.fabric", "Fabric")),
-            ("openmpi4", TRAINER, [*our_strategy("rankbind.lightning.pytorch_lightning"), "import lightning", "import pytorch_lightning"]),
+            (
+                "openmpi4",
+                TRAINER,
+                [
+                    *our_strategy("rankbind.lightning.pytorch_lightning"),
+                    "import lightning",
+                    "import pytorch_lightning",
+                ],
+            ),
         ],
         ids=["Trainer", "Fabric", "pytorch_lightning"],
     )
-    def test_our_strategy_on_uneven_nodes_without_the_prefix(self, cluster, tmp_path, name, script, edits):
-        succeeded(cluster.run("login", *launcher_on(name, [A, A, B]), *example(script, tmp_path, *edits)))
+    def test_our_strategy_on_uneven_nodes_without_the_prefix(
+        self, cluster, tmp_path, name, script, edits
+    ):
+        succeeded(
+            cluster.run("login", *launcher_on(name, [A, A, B]), *example(script, tmp_path, *edits))
+        )
         ranks = check_training(tmp_path, 3)
         check_disjoint(ranks)
         assert [rank["requeues"] for rank in ranks] == [name == "srun"] * 3
 
     def test_our_environment_alone(self, cluster, tmp_path):
-        edits = ["import torch\n", "import torch, rankbind\n", *with_argument("plugins=rankbind.lightning.ClusterEnvironment()")]
-        succeeded(cluster.run("login", *launcher_on("intel", [A, B]), *example(TRAINER, tmp_path, *edits)))
+        edits = [
+            "import torch\n",
+            "import torch, rankbind\n",
+            *with_argument("plugins=rankbind.lightning.ClusterEnvironment()"),
+        ]
+        succeeded(
+            cluster.run("login", *launcher_on("intel", [A, B]), *example(TRAINER, tmp_path, *edits))
+        )
         check_training(tmp_path, 2)
 
     def test_an_unchanged_script_on_uneven_nodes_is_told_both_fixes(self, cluster, tmp_path):
-        result = cluster.run("login", *launcher_on("srun", [A, A, B]), RANKBIND, "run", *example(TRAINER, tmp_path))
-        fix = "pass strategy=DDPStrategy() from rankbind.lightning, or launch with srun --ntasks-per-node=N"
+        result = cluster.run(
+            "login", *launcher_on("srun", [A, A, B]), RANKBIND, "run", *example(TRAINER, tmp_path)
+        )
+        fix = "pass strategy=DDPStrategy() from rankbind.lightning, "
+        fix += "or launch with srun --ntasks-per-node=N"
         assert (result.returncode, result.stderr.count(fix)) == (1, 3), result.stderr
 
     @pytest.mark.parametrize("prefix", [[], [RANKBIND, "run"]], ids=["no prefix", "prefix"])

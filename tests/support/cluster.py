@@ -59,7 +59,9 @@ _DEBIAN = f"/usr/lib/{os.uname().machine}-linux-gnu"
 MPIS = {
     "openmpi4": Mpi("/usr/bin/mpirun.openmpi", f"{_DEBIAN}/libmpi.so.40", _AS_ROOT),
     "openmpi5": Mpi(f"{LAB}/ompi5/bin/mpirun", f"{LAB}/ompi5/lib/libmpi.so.40", _AS_ROOT),
-    "mpich4": Mpi("/usr/bin/mpiexec.mpich", f"{_DEBIAN}/libmpich.so.12"),
+    "mpich4": Mpi(
+        "/usr/bin/mpiexec.mpich", f"{LAB}/mpich4/libmpi.so.12", {"LD_LIBRARY_PATH": LAB / "mpich4"}
+    ),
     "mpich5": Mpi(f"{LAB}/mpich5/bin/mpiexec", f"{LAB}/mpich5/lib/libmpi.so.12"),
     "intel": Mpi(f"{LAB}/impi/bin/mpiexec", f"{LAB}/impi/lib/libmpi.so.12", _INTEL),
 }
@@ -168,5 +170,15 @@ def mpi_launcher(name, hosts):
     if name in MPIS:
         return MPIS[name].on(hosts)
     if name == "srun-pmix":
-        return ["env", f"MPI4PY_LIBMPI={MPIS['openmpi4'].library}", *launcher_on("srun", hosts), "--mpi=pmix"]
-    return ["env", f"MPI4PY_LIBMPI={MPIS['mpich5'].library}", *launcher_on("srun", hosts), "--mpi=pmi2"]
+        return [
+            "env",
+            f"MPI4PY_LIBMPI={MPIS['openmpi4'].library}",
+            *launcher_on("srun", hosts),
+            "--mpi=pmix",
+        ]
+    return [
+        "env",
+        f"MPI4PY_LIBMPI={MPIS['mpich5'].library}",
+        *launcher_on("srun", hosts),
+        "--mpi=pmi2",
+    ]

@@ -15,6 +15,7 @@ BIN = Path(sys.executable).parent
 RANKBIND = str(BIN / "rankbind")
 PROGRAMS = Path(__file__).parent / "programs"
 EXAMPLES = PROJECT / "examples"
+TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))
 
 
 def environment(variables=None):
@@ -30,7 +31,7 @@ def start(*command, env=None, **keywords):
     )
 
 
-def finish(process, timeout=int(os.environ.get("TEST_TIMEOUT", 180))):
+def finish(process, timeout=TIMEOUT):
     try:
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:

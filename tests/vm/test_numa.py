@@ -1,58 +1,19 @@
 """CPUs and pages on a real four-node NUMA kernel, as numactl and numa_maps report them."""
 
 import json
+from pathlib import Path
 
 import pytest
+
 from support import vm as lab
 from support.vm import GPU_NODES
 
-CPUSET = """echo +cpuset > /sys/fs/cgroup/cgroup.subtree_control; job=/sys/fs/cgroup/job; mkdir -p $job
-echo 6-11 > $job/cpuset.cpus; echo 1-2 > $job/cpuset.mems; echo 0 > $job/cgroup.procs; """
-DENY_GPU_0 = """mkdir /run/devices; mount -t cgroup -o devices devices /run/devices; mkdir /run/devices/job
-echo 'c 1:9 rwm' > /run/devices/job/devices.deny; echo 0 > /run/devices/job/cgroup.procs; """
-ONE_RANK = "env RANK=0 WORLD_SIZE=1"
-SCENARIOS = {
-    "per_numa": "rankbind run --per-node numa $probe",
-    "ompi4_default": "$ompi4 -n 2 rankbind run $probe",
-    "ompi5_default": "$ompi5 -n 2 rankbind run $probe",
-    "ompi4_bind_to": "$ompi4 -n 2 --bind-to core rankbind run $probe",
-    "ompi5_bind_to": "$ompi5 -n 2 --bind-to core rankbind run $probe",
-    "taskset": "taskset -c 4-11 rankbind run --per-node 2 $probe",
-    "force": "taskset -c 0 rankbind run --per-node 2 --bind force $probe",
-    "cpuset": CPUSET + "rankbind run --per-node 2 --bind force --memory bind $probe",
-    "first_touch": "rankbind run --per-node 4 $pages",
-    "preferred": "rankbind run --per-node 2 --memory preferred $pages",
-    "bind": "rankbind run --per-node 4 --memory bind $pages",
-    "interleave": "rankbind run --per-node 2 --memory interleave $pages",
-    "inherited_policy": "numactl --membind 2 rankbind run --per-node 2 --memory interleave $probe",
-    "late": "RANK=3 LOCAL_RANK=3 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4 RANKBIND_MEET=off $python $programs/vm_pages.py . late",
-    "denied": "$python -S $programs/deny_mempolicy.py rankbind run --per-node 2 --memory bind $probe",
-    "strict": "$python -S $programs/deny_mempolicy.py rankbind run --per-node 1 --memory bind --strict $probe",
-    "driver": "driver",
-    "per_gpu": "rankbind run --per-node gpu $probe",
-    "ompi4_gpu": "$ompi4 -n 4 rankbind run $pages",
-    "ompi5_gpu": "$ompi5 -n 4 rankbind run $probe",
-    "one_visible": "mpiexec.mpich -n 2 sh -c 'CUDA_VISIBLE_DEVICES=$((3 - PMI_RANK)) exec rankbind run $0 $1' $probe",
-    "device_cgroup": DENY_GPU_0 + "rankbind run --per-node gpu $probe",
-    "ompi4_rankfile": "rankbind plan --as openmpi > file; $ompi4 -n 4 --rankfile file $probe",
-    "ompi5_rankfile": "$ompi5 -n 4 --rankfile ../ompi4_rankfile/file $probe",
-    "hydra_flags": "mpiexec.mpich -n 4 $(rankbind plan --as hydra) $probe",
-    "numactl_flags": "$(rankbind plan --as numactl --memory bind | head -1) $probe",
-    "far": f"""CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES; gpu="$load --open /dev/nvidia3 --megabytes 64"
-        inspect fault 1 {ONE_RANK} taskset -c 0-3 $gpu; inspect fixed 1 {ONE_RANK} rankbind run $gpu; true""",
-    "shared": """export CUDA_VISIBLE_DEVICES=1,2; gpus="rankbind run --per-node gpu"
-        inspect fault 2 $gpus $load --open /dev/nvidia2
-        inspect fixed 2 $gpus sh -c "exec $load --open /dev/nvidia\\$((2 - RANKBIND_DEVICE_INDEX))"; true""",
-    "full": f"""fill="$load --megabytes $(($(grep MemTotal /sys/devices/system/node/node3/meminfo | tr -dc 0-9 | cut -c2-) * 81 / 102400))"
-        inspect fault 1 {ONE_RANK} numactl -N 3 --membind 3 $fill
-        inspect fixed 1 {ONE_RANK} numactl -N 3 --preferred 3 $fill; true""",
-    "checked": "mpiexec.mpich -n 4 -bind-to core rankbind check --json > fault.report; true",
-}  # fmt: skip
+pytestmark = pytest.mark.xdist_group("vm")  # one boot serves all
 
 
 @pytest.fixture(scope="module")
 def vm(tmp_path_factory):
-    return lab.boot(tmp_path_factory.mktemp("vm"), SCENARIOS)
+    return lab.boot(tmp_path_factory.mktemp("vm"), Path(__file__).with_name("scenarios.sh"))
 
 
 def of_nodes(*nodes):
@@ -115,7 +76,7 @@ def test_pages(vm, name, policy, nodes):
 
 def test_memory_stays_in_the_cpuset_and_an_inherited_policy_is_kept(vm):
     assert vm["cpuset"].ranks("membind") == ["1", "2"]
-    assert vm["inherited_policy"].ranks("membind") == ["2", "2"]
+    assert vm["inherited"].ranks("membind") == ["2", "2"]
     assert vm["numactl_flags"].ranks("membind") == ["3"]
 
 
@@ -127,7 +88,10 @@ def test_a_denied_memory_call_is_one_warning_or_with_strict_an_error(vm):
 
 
 def findings(result, report):
-    return {finding["code"]: finding["fix"] for finding in json.loads(result.files[f"{report}.report"])["findings"]}
+    return {
+        finding["code"]: finding["fix"]
+        for finding in json.loads(result.files[f"{report}.report"])["findings"]
+    }
 
 
 @pytest.mark.parametrize(

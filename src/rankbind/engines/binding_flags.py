@@ -43,12 +43,14 @@ def _rankfile(machine: Machine, plan: Plan) -> str:
         [core for core in machine.cores if machine.allowed_cpus.intersection(core.cpus)]
     )
     slot_of = {cpu: slot for slot, core in enumerate(cores) for cpu in core.cpus}
-    lines = [f"# Save as FILE, then: mpirun -n {len(plan.rows)} --rankfile FILE ..."]
-    lines.append("# For more nodes, repeat the lines with the next ranks and +n1, +n2 and so on.")
+    lines = [
+        f"# Save as FILE, then: mpirun -n {len(plan.rows)} --rankfile FILE ...",
+        "# Open MPI 5 spells it --map-by rankfile:file=FILE. For more nodes, repeat with",
+        "# the next ranks, and replace localhost by host names (in an allocation: +n0, +n1).",
+    ]
     for row in plan.rows:
-        lines.append(
-            f"rank {row.local_rank}=+n0 slot={format_list({slot_of[cpu] for cpu in row.cpus})}"
-        )
+        slots = format_list({slot_of[cpu] for cpu in row.cpus})
+        lines.append(f"rank {row.local_rank}=localhost slot={slots}")
     return "\n".join(lines)
 
 

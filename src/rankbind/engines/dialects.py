@@ -24,7 +24,13 @@ class Request(Record):
 
 def command_line(engine: Engine, request: Request) -> list[str]:
     build = {"srun": _srun, "openmpi": _open_mpi, "mpich": _mpich, "intel": _intel}[engine.dialect]
-    return [engine.program, *build(request)]
+    words = [engine.program, *build(request)]
+    if engine.dialect == "srun" and request.cpus is None:
+        # srun's own --exclusive would take whole nodes, and then give each task one CPU of them.
+        nodes = [f"--nodes={len(request.tasks)}", f"--nodelist={','.join(request.tasks)}"]
+        salloc = engine.program.removesuffix("srun") + "salloc"
+        return [salloc, "--quiet", "--exclusive", *nodes, *words]
+    return words
 
 
 def _per_host(request: Request) -> int | None:
@@ -49,7 +55,7 @@ def _srun(request: Request) -> list[str]:
         places = ",".join(host for host, count in tasks.items() for _ in range(count))
         words += ["--distribution=arbitrary", f"--nodelist={places}"]
     if request.cpus is None:
-        words += ["--exclusive", "--cpu-bind=none"]
+        words.append("--cpu-bind=none")
     elif share := min(request.cpus.get(host, 0) // count for host, count in tasks.items()):
         words.append(f"--cpus-per-task={share}")
     else:
@@ -71,7 +77,9 @@ def _open_mpi(request: Request) -> list[str]:
 
 def _mpich(request: Request) -> list[str]:
     per_host = _per_host(request)
-    hosts = [",".join(request.tasks), "-ppn", str(per_host)] if per_host else [_with_counts(request)]
+    hosts = (
+        [",".join(request.tasks), "-ppn", str(per_host)] if per_host else [_with_counts(request)]
+    )
     words = ["-n", str(sum(request.tasks.values())), "-hosts", *hosts]
     return [*words, "-genvall", "-wdir", request.directory, "-bind-to", "none", *request.command]
 

@@ -88,8 +88,11 @@ def prepare(
     }
     tasks = {host: 1 if by_node else int(count) for host, count in counts.items()}
     names = [*environ, *variables, *([] if options.dry_run else secrets)]
-    request = dialects.Request(tasks, [*run, *command.protect(words)], os.getcwd(), list(dict.fromkeys(names)), _slurm_cpus(allocation)
+    request = dialects.Request(
+        tasks,
+        [*run, *command.protect(words)],
+        os.getcwd(),
+        list(dict.fromkeys(names)),
+        _slurm_cpus(allocation),
     )
-    return Launch(
-        dialects.command_line(engine, request), variables, secrets
-    )
+    return Launch(dialects.command_line(engine, request), variables, secrets)

@@ -47,8 +47,8 @@ def examine(node: Node) -> list[Finding]:
     topology = Topology(node.machine)
     return [
         *_too_few_cpus(node, topology),
-        *_far_cpus(node, topology),
-        *_shared_device(node),
+        # A rank on the wrong device is far from it too, and needs the device changed.
+        *(list(_shared_device(node)) or _far_cpus(node, topology)),
         *_too_many_threads(node),
         *_other_binders(node),
         *_small_quota(node),

@@ -37,9 +37,12 @@ def intent(environ: Mapping[str, str], daemon: int) -> str:
     return _judge([*settings, *_files(environ, daemon)])
 
 
-def intent_from_pmix(bind_to: str | None, map_by: str | None) -> str:
+def intent_from_pmix(bind_to: str | None, map_by: str | None, cores: int) -> str:
+    """`cores` counts the rank's own."""
     if not bind_to or not map_by or bind_to.upper().startswith("NONE"):
         return "unknown"
+    if bind_to.upper().startswith("CORE") and cores > 1:
+        return "asked"  # a remote daemon reports PE=N as its default; only the mask shows it
     by_core = map_by.upper().startswith("BYCORE") and "PE=" not in map_by.upper()
     default = "IF-SUPPORTED" in bind_to.upper() and (by_core or not _maps_cpus(map_by))
     return "default" if default else "asked"

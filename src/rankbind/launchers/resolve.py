@@ -201,7 +201,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
     if not claim.settled and all(getattr(claim, f) == getattr(outer, f) for f in stated):
         # One rank may match by chance, so nothing is taken that all ranks must agree on.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
-    elif claim.settled and claim.num_nodes == 1 and (outer.world_size or 0) > 1:
+    elif claim.settled and 1 in (claim.num_nodes, claim.world_size) and (outer.world_size or 0) > 1:
         evidence = (
             f"{claim.launcher} knows of one node only, but {outer.launcher} started "
             f"{outer.world_size} copies of it ({outer.cite('world_size')})"

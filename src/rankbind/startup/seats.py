@@ -36,7 +36,9 @@ def observe(
     wider = procfs.affinity(claim.daemon_pid) if claim.daemon_pid else frozenset()
     intent = openmpi_binding.intent(claim.environ, claim.daemon_pid)
     if intent == "ask-pmix" and ask_pmix:
-        intent = openmpi_binding.intent_from_pmix(ask_pmix("pmix.bindto"), ask_pmix("pmix.mapby"))
+        policies = ask_pmix("pmix.bindto"), ask_pmix("pmix.mapby")
+        cores = sum(not mask.isdisjoint(core.cpus) for core in machine.cores)
+        intent = openmpi_binding.intent_from_pmix(*policies, cores)
     granted = (
         claim.allocation.granted_cpus(claim.own_name or claim.hostname)
         if claim.allocation

@@ -16,7 +16,9 @@ import torch
 L.Trainer(logger=False)
 L.Fabric()
 ours = sorted(name for name in sys.modules if name.startswith("rankbind.") and ".base" not in name)
-assert ours == ["rankbind.lightning", "rankbind.lightning.guard"], f"not inert outside a job: {ours}"
+assert ours == ["rankbind.lightning", "rankbind.lightning.guard"], (
+    f"not inert outside a job: {ours}"
+)
 
 import rankbind.lightning.fabric  # noqa: E402
 import rankbind.lightning.lightning_fabric  # noqa: E402
@@ -37,8 +39,12 @@ FAMILIES = [
 @contextlib.contextmanager
 def job(rank=1, gpus=0, **facts):
     """Two nodes of two ranks. Yields a function that returns what rankbind has said."""
-    me = Rank("rank", "slurm", rank, 4, rank, 2, 0, 2, "127.0.0.1", 1, device_indexes=(0,) * bool(gpus))
-    placed = Placed(me, "nvidia" if gpus else "cpu", visible_devices=gpus, mask_launcher="slurm", **facts)
+    me = Rank(
+        "rank", "slurm", rank, 4, rank, 2, 0, 2, "127.0.0.1", 1, device_indexes=(0,) * bool(gpus)
+    )
+    placed = Placed(
+        me, "nvidia" if gpus else "cpu", visible_devices=gpus, mask_launcher="slurm", **facts
+    )
     with contextlib.ExitStack() as stack, tempfile.TemporaryFile("w+") as said:
         stack.enter_context(mock.patch.dict(os.environ))
         stack.enter_context(mock.patch("torch.cuda.device_count", return_value=gpus))
@@ -50,7 +56,9 @@ def job(rank=1, gpus=0, **facts):
 
 for owner, module in FAMILIES:
     is_trainer = owner.__name__ == "Trainer"
-    with job() as said:  # PL_TRAINER_* and LT_* are read, and TORCHELASTIC_RUN_ID picks the detector
+    with (
+        job() as said
+    ):  # PL_TRAINER_* and LT_* are read, and TORCHELASTIC_RUN_ID picks the detector
         strategy = owner().strategy
         assert strategy.distributed_sampler_kwargs == {"num_replicas": 4, "rank": 1}
         assert type(strategy.cluster_environment).__name__ == "TorchElasticEnvironment"
@@ -80,5 +88,7 @@ for owner, module in FAMILIES:
             alone = owner(devices=1, num_nodes=1, logger=False)
             (guard,) = (c for c in alone.callbacks if type(c).__name__ == "RankbindGuard")
             guard.setup(alone, None, "test")
-            with pytest.raises(RankbindError, match=r"would train alone.*devices=1, but the job has 2"):
+            with pytest.raises(
+                RankbindError, match=r"would train alone.*devices=1, but the job has 2"
+            ):
                 guard.setup(alone, None, "fit")

@@ -35,4 +35,6 @@ if "weight" in names:
 else:
     weight = names["layer"].weight if "layer" in names else names["model"].layer.weight
 environment = names["trainer"].strategy.cluster_environment if "trainer" in names else None
-record(folder, seen=seen, weight=weight.item(), requeues=getattr(environment, "auto_requeue", False))
+record(
+    folder, seen=seen, weight=weight.item(), requeues=getattr(environment, "auto_requeue", False)
+)
