@@ -8,7 +8,7 @@ from rankbind.cli.main import main
 from rankbind.machine.visible import MASKS
 from support import machines
 
-pytest.register_assert_rewrite("support.local", "support.cluster")
+pytest.register_assert_rewrite("support.local", "support.cluster", "support.docs")
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -105,6 +105,14 @@ def test_a_partition_during_the_roll_call(broken_cluster, tmp_path):
     failed(finish(ranks[1]), "lost rank 0 at node01", "no longer answers")
 
 
+def test_a_partition_that_swallows_a_message_in_flight(broken_cluster, tmp_path):
+    """The 55-byte packet is the roll call's `ok`, which so is never acknowledged."""
+    chain = "add table inet t; add chain inet t c { type filter hook input priority 0; }"
+    broken_cluster.sh(B, shell("nft", f"{chain}; add rule inet t c ip length 55 drop"))
+    ranks = [by_hand(broken_cluster, host, rank, 3, tmp_path) for rank, host in enumerate((A, B))]
+    failed(finish(ranks[0]), "rank 1 on node02 died or was cut off")
+
+
 def test_a_partition_from_the_start(broken_cluster, tmp_path):
     rule = (
         f"add table inet t; add chain inet t c {{ type filter hook input priority 0; }}; add rule "

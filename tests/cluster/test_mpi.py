@@ -14,9 +14,11 @@ HOSTS = ["node01", "node01", "node02", "node02"]
 def test_mpi_init(cluster, tmp_path, name, order):
     need_modules("mpi4py")
     prefix = [RANKBIND, "run"] * (order == "prefix")
-    succeeded(
+    result = succeeded(
         cluster.run(
             "login", *mpi_launcher(name, HOSTS), *prefix, *program("mpi_after", tmp_path, order)
         )
     )
     check_job(records(tmp_path), HOSTS)
+    # Open MPI 4 says this, and sometimes hangs, if our PMIx client leaves before MPI's own.
+    assert "A system call failed" not in result.stderr

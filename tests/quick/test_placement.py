@@ -234,4 +234,8 @@ def test_memory_goes_to_the_nearest_node_that_has_any(tree):
     ],
 )
 def test_what_pmix_says_about_open_mpis_binding(bind_to, map_by, intent):
-    assert openmpi_binding.intent_from_pmix(bind_to, map_by) == intent
+    assert openmpi_binding.intent_from_pmix(bind_to, map_by, cores=1) == intent
+
+
+def test_more_than_one_core_bound_by_core_is_a_request_whatever_pmix_says():
+    assert openmpi_binding.intent_from_pmix("CORE:IF-SUPPORTED", "BYSLOT", cores=4) == "asked"

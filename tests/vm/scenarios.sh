@@ -1,23 +1,5 @@
-# Runs in the NUMA VM. Each line at the end is a scenario; test_numa.py judges the files it leaves.
-# The caller sets $python, $programs, $lab and $overlay.
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-ompi4=mpirun.openmpi
-ompi5=$lab/ompi5/bin/mpirun
-probe="$programs/vm_probe.sh ."
-pages="$python -S $programs/vm_pages.py ."
-load="$python -S $programs/load.py /run/ready"
-deny_mempolicy="$python -S $programs/deny_mempolicy.py"
-one_rank="env RANK=0 WORLD_SIZE=1"
-
-scenario() { # scenario NAME COMMAND...
-    mkdir "/run/$1"
-    (
-        name=$1 && cd "/run/$name" && shift
-        ("$@") >/dev/null 2>stderr
-        echo $? >status
-        for file in *; do echo "@@ $name $file" && cat "$file"; done
-    )
-}
+# Runs in the NUMA VM. test_numa.py judges the files that each scenario leaves.
+. "$(dirname "$0")/helpers.sh"
 
 in_cpuset() {
     job=/sys/fs/cgroup/job
@@ -33,12 +15,6 @@ without_first_gpu() {
     "$@"
 }
 
-# The GPUs have no driver, so overlay its files. Their minors run against PCI order.
-add_driver() {
-    mount -t tmpfs driver /proc/driver && cp -r "$overlay/proc/driver/nvidia" /proc/driver/
-    for n in 0 1 2 3; do mknod /dev/nvidia$n c 1 $((3 + 2 * n)); done
-}
-
 inspect() { # inspect REPORT RANKS COMMAND...: start load.py's ranks, and look at them
     report=$1 ranks=$2 && shift 2
     mkdir -p /run/ready && rm -f /run/ready/*
@@ -48,6 +24,7 @@ inspect() { # inspect REPORT RANKS COMMAND...: start load.py's ranks, and look a
         kill -0 $job && sleep 0.2 || return
     done
     rankbind inspect --json --interval 0.1 $job >"$report.report"
+    [ -z "$as_text" ] || rankbind inspect >text
     kill $job
     wait $job
 }
@@ -63,6 +40,20 @@ two_ranks_on_one_gpu() {
     inspect fault 2 rankbind run --per-node gpu $load --open /dev/nvidia2
     inspect fixed 2 rankbind run --per-node gpu \
         sh -c "exec $load --open /dev/nvidia\$((2 - RANKBIND_DEVICE_INDEX))"
+}
+
+squeezed_by_mpirun() {
+    agent="export WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none
+        for n in 0 1; do RANK=\$n LOCAL_RANK=\$n $load & done; wait"
+    inspect fixed 2 $ompi4 -n 1 --bind-to none sh -c "$agent"
+    as_text=yes
+    inspect fault 2 $ompi4 -n 1 sh -c "$agent"
+}
+
+check_bound_to_cores() {
+    mpiexec.mpich -n 4 -bind-to core rankbind check --json >fault.report
+    mpiexec.mpich -n 4 -bind-to core rankbind check >text
+    mpiexec.mpich -n 4 rankbind run rankbind check --json >fixed.report
 }
 
 nearly_full_node() {
@@ -104,4 +95,5 @@ scenario numactl_flags $(rankbind plan --as numactl --memory bind | head -1) $pr
 scenario far far_from_the_gpu
 scenario shared two_ranks_on_one_gpu
 scenario full nearly_full_node
-scenario checked sh -c "mpiexec.mpich -n 4 -bind-to core rankbind check --json >fault.report"
+scenario checked check_bound_to_cores
+scenario squeezed squeezed_by_mpirun

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support import docs
 from support import vm as lab
 from support.vm import GPU_NODES
 
@@ -99,6 +100,7 @@ def findings(result, report):
     [
         ("far", {"far-cpus": "`rankbind run`", "far-memory": "`rankbind run`"}),
         ("shared", {"shared-device": "RANKBIND_DEVICE_INDEX"}),
+        ("squeezed", {"shared-cpus": "`--bind-to none`"}),
         ("full", {"memory-limit": "`--preferred`"}),
     ],
 )
@@ -110,4 +112,12 @@ def test_inspect_finds_the_fault_and_its_fix_cures_it(vm, name, fixes):
 
 
 def test_check_sees_a_far_binding_before_the_job_runs(vm):
-    assert {"far-cpus", "one-core"} == set(findings(vm["checked"], "fault"))
+    found = findings(vm["checked"], "fault")
+    assert set(found) == {"far-cpus", "one-core"}
+    assert found["far-cpus"].startswith("drop the launcher's binding flags")
+    assert findings(vm["checked"], "fixed") == {}
+
+
+@pytest.mark.parametrize(("command", "name"), docs.IN_THE_VM.items())
+def test_the_docs_show_real_output(vm, command, name):
+    docs.check_shown(command, vm[name].files["text"], exactly=False)

@@ -125,13 +125,13 @@ def _describe_node(start: Start, outcome: Outcome) -> dict[str, Any]:
         deliberate=False,
         unused_cpus=frozenset(),
     )
-    # With --per-node the ranks exist only under `run`.
-    findings = [
-        [*finding[:3], LAUNCHED] for finding in rules.examine(launched) if not start.is_node
-    ]
-    findings += [
-        [*f[:3], PLACED] for f in (*report.own_findings(start), *report.node_findings(start))
-    ]
+    remaining = [*report.own_findings(start), *report.node_findings(start)]
+    findings = [[*finding[:3], PLACED] for finding in remaining]
+    # What `run` would not cure needs another fix than the prefix.
+    fixes = {(finding.code, finding.evidence): finding.fix for finding in remaining}
+    if not start.is_node:  # with --per-node the ranks exist only under `run`
+        for code, evidence, fix, _ in rules.examine(launched):
+            findings.append([code, evidence, fixes.get((code, evidence), fix), LAUNCHED])
     rows = [
         {
             "local_rank": row.local_rank,

@@ -64,23 +64,26 @@ def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     fix = fixes.more_cpus(node.launcher, max(1, min(cores, fair_share) // node.tasks))
     if node.unused_cpus:
         fix = "add `--policy spread` to rankbind run"
+    unused = f", while the job leaves {count(idle, 'core')} of the node unused"
     crowded = [r for r, share in zip(node.ranks, cpu_shares(node), strict=True) if share < 1]
     if crowded:
         cpus = frozenset().union(*map(usable_cpus, crowded))
         evidence = f"{who(crowded)} share CPU{'s' * (len(cpus) > 1)} {format_list(cpus)}"
         if idle:
-            evidence += f", while the job leaves {count(idle, 'core')} of the node unused"
+            evidence += unused
         elif len(used) < len(node.ranks):
             fix = f"start at most {count(len(used), 'rank')} on a node"
         yield Finding("shared-cpus", evidence, fix)
         return
     narrow = [rank for rank in node.ranks if len(topology.cores(usable_cpus(rank))) == 1]
-    if narrow and idle >= len(narrow) and not node.deliberate:
+    if not narrow or idle < len(narrow) or node.deliberate:
+        return
+    held = len(topology.cores(frozenset().union(*map(usable_cpus, narrow))))
+    if held < len(narrow):  # on a core's hardware threads
+        yield Finding("shared-cpus", f"{who(narrow)} share {count(held, 'core')}{unused}", fix)
+    else:
         verb = "have one core each" if len(narrow) > 1 else "has one core"
-        evidence = (
-            f"{who(narrow)} {verb}, while the job leaves {count(idle, 'core')} of the node unused"
-        )
-        yield Finding("one-core", evidence, fix)
+        yield Finding("one-core", f"{who(narrow)} {verb}{unused}", fix)
 
 
 def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:

@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 _SILENCE = 20.0  # seconds that a caller may take over its one line
 _SPARE_FILES = 256  # for callers who have proved nothing yet, and for the process itself
 _MAX_UNPROVEN_BYTES = 1 << 24
+# No probe is sent while data is unacknowledged; then only the last of these ends the wait.
+_TCP_TIMERS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}
 
 
 def keep_alive(sock: socket.socket) -> None:
     """Notice within 20 s a peer whose host died or was cut off without a word."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 3), ("TCP_KEEPCNT", 5)):
+    for name, value in _TCP_TIMERS.items():
         if hasattr(socket, name):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 

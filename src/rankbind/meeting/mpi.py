@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import time
 
+from ..base import files
 from ..base.records import TYPE_CHECKING
 from .channel import MAX_CARD, Channel
 
@@ -16,6 +19,24 @@ if TYPE_CHECKING:
 def initialised_world() -> Any:
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+def is_running() -> bool:
+    """Whether this process is between MPI_Init and MPI_Finalize, whoever called them."""
+    import ctypes
+
+    lines = (files.read("/proc/self/maps", 1 << 26) or "").splitlines()
+    for path in {line.split(None, 5)[-1] for line in lines if "/libmpi.so" in line}:
+        begun, ended = ctypes.c_int(), ctypes.c_int()
+        try:
+            library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+            library.MPI_Initialized(ctypes.byref(begun))
+            library.MPI_Finalized(ctypes.byref(ended))
+        except (OSError, AttributeError):
+            continue
+        if begun.value and not ended.value:
+            return True
+    return False
 
 
 class Mpi(Channel):
@@ -32,8 +53,6 @@ class Mpi(Channel):
         return any(self._request.Test() for _ in range(100))
 
     def post(self, card: str, patience: Patience) -> None:
-        import time
-
         self._card[: len(card)] = card.encode()
         while not self._done() and patience.left:  # the roll call then names the missing
             time.sleep(patience.pause)

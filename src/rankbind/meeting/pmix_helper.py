@@ -12,6 +12,7 @@ from ..base import fields
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from .channel import Channel, helper_command
+from .mpi import is_running
 
 if TYPE_CHECKING:
     from .patience import Patience
@@ -58,8 +59,17 @@ class PmixHelper(Channel):
             self._helper.communicate("do=close\n")
 
     def outlive(self) -> None:
-        # The launcher must see the finalize before the program is gone.
-        atexit.register(self.close)
+        atexit.register(self._at_exit)
+
+    def _at_exit(self) -> None:
+        """The launcher must see a finalize before the program is gone, but none before MPI's.
+
+        MPI finalizes later than this. The helper then waits for its pipe to close.
+        """
+        if is_running() and self._helper.stdin:
+            os.dup(self._helper.stdin.fileno())  # Python would close its own copy too soon
+        else:
+            self.close()
 
 
 def main() -> None:

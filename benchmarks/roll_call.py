@@ -1,0 +1,120 @@
+"""The roll call with up to 10,000 simulated ranks on loopback, beside torch's TCPStore.
+
+Rank 0 is a real `rankbind run` with a soft limit of 1,024 open files. This process plays all the
+others, eight to a node. It runs in the test cluster, as TCPStore looks up names: needs root.
+"""
+
+import os
+import resource
+import selectors
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from common import cluster, table
+
+from rankbind.meeting import wire
+from rankbind.meeting.layout import Member
+from support import local
+
+SIZES = (100, 1000, 10000)
+DEVICES = ",".join(f"nvidia/0000:{n + 1}0:00.0/{n}/{n // 4}" for n in range(8))
+SEAT = f"mask=0-127 fence=0-127 launcher_mask= intent=unknown devices={DEVICES}"
+STORE = """
+import sys, torch.distributed as dist
+store = dist.TCPStore("127.0.0.1", int(sys.argv[1]), is_master=True, wait_for_workers=False)
+store.set("address", "127.0.0.1")
+store.wait(["done"])"""
+
+
+def await_listener(port: int) -> None:
+    def answers() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    local.wait_until(answers, "rank 0 to listen")
+
+
+def peak_megabytes(server: subprocess.Popen[str]) -> float:
+    _, status, usage = os.wait4(server.pid, 0)
+    if status:
+        sys.exit(f"rank 0 failed: {server.communicate()[1]}")
+    return usage.ru_maxrss / 1024
+
+
+def roll_call(size: int, port: int) -> tuple[float, float]:
+    limited = ["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "-"]
+    variables = local.hand_set(0, size, port)
+    server = local.start(*limited, local.RANKBIND, "run", "true", env=variables)
+    await_listener(port)
+    token = wire.digest("", "", "", str(port))
+    start = time.perf_counter()
+    selector, heard = selectors.DefaultSelector(), {}
+
+    def serve(timeout: float) -> None:
+        for key, _ in selector.select(timeout):
+            sock, rank = key.fileobj, key.data
+            heard[rank] += (data := sock.recv(1 << 16))
+            if not data:
+                layout = wire.read_answer(heard[rank].splitlines()[2])
+                assert (layout.first_rank, layout.world_size) == (rank, size)
+                selector.unregister(sock)
+                sock.close()
+                del heard[rank]
+            elif nonce := wire.nonce_of(heard[rank], token):
+                node = f"n{(rank - 1) // 8}"
+                me = Member(rank, size, node, node, SEAT, name=node, via="127.0.0.1")
+                sock.sendall(wire.hello(token, nonce, me, 600))
+
+    for rank in range(1, size):
+        sock = socket.socket()
+        sock.connect(("127.0.0.1", port))
+        selector.register(sock, selectors.EVENT_READ, rank)
+        heard[rank] = b""
+        serve(0)
+    while heard:
+        serve(60)
+    return time.perf_counter() - start, peak_megabytes(server)
+
+
+def tcp_store(size: int, port: int) -> tuple[float, float]:
+    """Less than the roll call does: each rank stores its seat, and reads one key."""
+    from torch.distributed import TCPStore
+
+    server = local.start(sys.executable, "-c", STORE, port)
+    await_listener(port)
+    start = time.perf_counter()
+    clients = [TCPStore("127.0.0.1", port, wait_for_workers=False) for _ in range(1, size)]
+    for rank, client in enumerate(clients):
+        client.set(str(rank), SEAT)
+    assert all(client.get("address") for client in clients)
+    seconds = time.perf_counter() - start
+    clients[0].set("done", "")
+    return seconds, peak_megabytes(server)
+
+
+def rows() -> Iterator[list[object]]:
+    ports = iter(range(21000, 22000))
+    meetings: dict[str, Callable[[int, int], tuple[float, float]]] = {"roll call": roll_call}
+    meetings["TCPStore"] = tcp_store  # last: after `import torch`, children inherit our peak memory
+    for name, meet in meetings.items():
+        before = None
+        for size in SIZES:
+            runs = [meet(size, next(ports)) for _ in range(5)]
+            seconds, megabytes = (statistics.median(side) for side in zip(*runs, strict=True))
+            growth = f"{seconds / before:.1f}" if before else ""
+            yield [name, f"{size:,}", f"{seconds:.3f}", growth, f"{megabytes:.0f}"]
+            before = seconds
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["inside"]:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    table(("Meeting", "Ranks", "Seconds", "Ratio to a tenth", "Rank 0's peak MB"), rows())
+elif __name__ == "__main__":
+    with cluster() as lab:
+        inside = lab.start("node01", sys.executable, __file__, "inside", stdout=None)
+        local.succeeded(local.finish(inside, 1200))

@@ -1,0 +1,121 @@
+"""What the prefix costs a rank before exec: time, file-system calls and memory. Needs root.
+
+It measures an ordinary installation in a new venv, beside that venv's bare interpreter.
+"""
+
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from common import HERE, interleaved, ratio, scratch, table
+
+from support import local, machines, sites
+from support.cluster import MPIS
+
+ROUNDS = 31
+TORCHRUN = {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0}
+TORCHRUN |= {"GROUP_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+TORCHRUN |= {"TORCHELASTIC_RUN_ID": "none"}
+# Inside the rank, so that the launcher's own time stays out.
+STOPWATCH = ["bash", "-c", 'start=$EPOCHREALTIME; "$@" && echo $start $EPOCHREALTIME', "-"]
+# The usual one, less its call of nvidia-smi.
+TRAMPOLINE = (
+    'node=$(ls -d /sys/devices/system/node/node* | head -1 | tr -dc 0-9); exec "$0" -N $node true'
+)
+OVERLAY = """mount --bind $0/sys /sys && mount --bind $0/proc/driver /proc/driver &&
+    mount --bind $0/dev /dev && RANKBIND_BIND=force exec "$@" """
+
+
+def seconds(*command: object, launcher: list[object]) -> float:
+    """From the last rank's start to the last rank's end."""
+    variables = {} if "-n" in launcher else TORCHRUN
+    words = local.succeeded(
+        local.run(*launcher, *STOPWATCH, *command, env=variables)
+    ).stdout.split()
+    return max(map(float, words[1::2])) - max(map(float, words[::2]))
+
+
+def compared(name: str, variants: dict[str, partial[float]], rounds: int) -> Iterator[list[str]]:
+    """The first variant is the base."""
+    times = interleaved(variants, rounds)
+    base = next(iter(times.values()))
+    for variant, own in times.items():
+        yield [name, variant, f"{statistics.median(own) * 1000:.1f}", f"{ratio(own, base):.2f}"]
+
+
+def timings(python: Path, rankbind: Path, tree: str) -> Iterator[list[str]]:
+    ours = {
+        "`python -c pass`": [python, "-c", "pass"],
+        "`rankbind run true`": [rankbind, "run", "true"],
+    }
+    peers = {
+        "numactl": ["numactl", "-N", 0, "true"],
+        "shell trampoline": ["bash", "-c", TRAMPOLINE, "numactl"],
+        "`import torch.numa.binding`": [sys.executable, "-c", "import torch.numa.binding"],
+    }
+    launchers = {"torchrun's variables": []}
+    launchers |= {name: MPIS[name].command("-n", 2) for name in ("openmpi4", "openmpi5", "mpich4")}
+    for name, launcher in launchers.items():
+        for place, overlay in (
+            ("", []),
+            (", 384 CPUs", ["unshare", "-m", "sh", "-c", OVERLAY, tree]),
+        ):
+            commands = ours if launcher or overlay else ours | peers
+            variants = {
+                key: partial(seconds, *command, launcher=[*launcher, *overlay])
+                for key, command in commands.items()
+            }
+            yield from compared(name + place, variants, ROUNDS)
+    torchrun = [local.BIN / "torchrun", "--nproc-per-node", 2, "--no-python", "true"]
+    agents = {"`rankbind run --per-node 2 true`": [rankbind, "run", "--per-node", 2, "true"]}
+    agents["`torchrun --nproc-per-node 2 --no-python true`"] = torchrun
+    alone = ["env", "-i", "PATH=/usr/bin"]
+    yield from compared(
+        "no launcher", {k: partial(seconds, *c, launcher=alone) for k, c in agents.items()}, 9
+    )
+
+
+def footprint(command: list[object], launcher: list[object], folder: Path) -> tuple[int, str]:
+    """Rank 0's calls that name a file, up to the exec of `true`, and its peak memory."""
+    variables = {} if launcher else TORCHRUN
+    strace = ["strace", "-ff", "-y", "-e", "trace=%file", "-o", folder / "trace"]
+    first_only = ["sh", "-c", f'[ "${{PMI_RANK:-0}}" = 0 ] || shift {len(strace)}; exec "$@"', "-"]
+    local.succeeded(local.run(*launcher, *first_only, *strace, *command, env=variables))
+    calls = 0
+    for trace in folder.glob("trace.*"):
+        lines = re.split(r'execve\("[^"]*/true"', trace.read_text())[0].splitlines()
+        calls += sum("(" in line and not re.search(r'["<]/(sys|proc)\b', line) for line in lines)
+        trace.unlink()
+    sizes = local.succeeded(local.run(*launcher, "time", "-f", "peak %M", *command, env=variables))
+    kilobytes = max(map(int, re.findall(r"peak (\d+)", sizes.stderr)))
+    return calls, f"{kilobytes / 1024:.1f}"
+
+
+def main() -> None:
+    with scratch() as folder:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", HERE.parent], check=True)
+        # Its start-up hook would slow the bare interpreter, and flatter every ratio.
+        subprocess.run([folder / "bin/pip", "uninstall", "-qy", "setuptools"], check=True)
+        python, rankbind = folder / "bin/python", folder / "bin/rankbind"
+        tree = machines.write(folder / "tree", sites.eight_gpus(cores=96))
+        table(("Started with", "Command", "ms", "Ratio"), timings(python, rankbind, tree))
+        cases = {
+            "`python -c pass`": ([python, "-c", "pass"], []),
+            "`rankbind run true`, torchrun's variables": ([rankbind, "run", "true"], []),
+            "`rankbind run true`, mpich4": (
+                [rankbind, "run", "true"],
+                MPIS["mpich4"].command("-n", 2),
+            ),
+            "`import torch`": ([sys.executable, "-c", "import torch"], []),
+        }
+        rows = ([name, *footprint(*case, folder)] for name, case in cases.items())
+        table(("Command", "File-system calls", "Peak MB"), rows)
+
+
+if __name__ == "__main__":
+    main()
