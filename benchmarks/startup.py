@@ -90,8 +90,10 @@ def footprint(command: list[object], launcher: list[object], folder: Path) -> tu
         lines = re.split(r'execve\("[^"]*/true"', trace.read_text())[0].splitlines()
         calls += sum("(" in line and not re.search(r'["<]/(sys|proc)\b', line) for line in lines)
         trace.unlink()
-    sizes = local.succeeded(local.run(*launcher, "time", "-f", "peak %M", *command, env=variables))
-    kilobytes = max(map(int, re.findall(r"peak (\d+)", sizes.stderr)))
+    measured = ["time", "--append", "-o", folder / "peaks", "-f", "%M", *command]
+    local.succeeded(local.run(*launcher, *measured, env=variables))
+    kilobytes = max(map(int, (folder / "peaks").read_text().split()))
+    (folder / "peaks").unlink()
     return calls, f"{kilobytes / 1024:.1f}"
 
 

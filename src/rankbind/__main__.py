@@ -1,5 +1,16 @@
+"""The `rankbind` command, and `python -m rankbind`."""
+
 import sys
 
-from .cli.main import main
+from .base.importing import take_short_cuts
 
-sys.exit(main())
+
+def command() -> int:
+    take_short_cuts()
+    from .cli.main import main
+
+    return main()
+
+
+if __name__ == "__main__":
+    sys.exit(command())

@@ -55,7 +55,8 @@ def our_strategy(module, owner="Trainer", arguments=""):
 def test_unchanged_script(cluster, tmp_path, name, module, mpirun, under):
     need_modules(module)
     launcher = launcher_on(mpirun if under == "mpirun" else "srun", [A, B])
-    builds = {"TORCH_EXTENSIONS_DIR": tmp_path.parent / "builds"}  # DeepSpeed compiles for a minute
+    # DeepSpeed compiles for a minute, and again if it finds another ninja.
+    builds = {"TORCH_EXTENSIONS_DIR": tmp_path.parent / "builds", "PATH": f"{local.BIN}:/usr/bin"}
     variables = ["env", *(f"{name}={value}" for name, value in (OFFLINE | builds).items())]
     succeeded(
         cluster.run("login", *launcher, *variables, RANKBIND, "run", *example(name, tmp_path))

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 IDS = {"nvidia": "10de 2330 030200", "amd": "1002 74a1 120000", "intel": "8086 0bd5 038000"}
@@ -80,7 +81,10 @@ def link(root, path, target):
 
 
 def _listed(cpus):
-    return ",".join(map(str, sorted(cpus)))
+    """In ranges, as the kernel writes them."""
+    runs = groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
+    spans = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
 def _write_cpus(root, spec):

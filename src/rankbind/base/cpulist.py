@@ -25,7 +25,8 @@ def parse_list(text: str) -> frozenset[int]:
     spans = []
     for part in filter(None, text.split(",")):
         first, dash, last = part.partition("-")
-        low, high = whole_number(first), whole_number(last if dash else first)
+        low = whole_number(first)
+        high = whole_number(last) if dash else low
         if low is None or high is None:
             raise _refuse(text, f"{clip(part)!r} is neither a number nor a range")
         if low > high:

@@ -1,10 +1,10 @@
-"""Frozen records that type-check as `typing.NamedTuple` without importing `typing`.
+"""Frozen records that work, and type-check, as `typing.NamedTuple`.
 
-Thousands of ranks import us at once, and `typing` or `dataclasses` alone would
-double an interpreter's start-up time.
+Thousands of ranks import us at once. `typing` or `dataclasses` alone would double an interpreter's
+start-up time, and `namedtuple` compiles code for every class.
 """
 
-from collections import namedtuple
+from operator import itemgetter
 
 __all__ = ["TYPE_CHECKING", "Record"]
 
@@ -16,14 +16,39 @@ else:
 
     class _RecordType(type):
         def __new__(cls, name, bases, namespace):
-            if not bases:
-                return super().__new__(cls, name, bases, namespace)
-            fields = list(namespace["__annotations__"])
-            defaults = [namespace.pop(field) for field in fields if field in namespace]
-            record = namedtuple(name, fields, defaults=defaults, module=namespace["__module__"])
-            for key, value in namespace.items():
-                setattr(record, key, value)
+            record = super().__new__(cls, name, bases, {**namespace, "__slots__": ()})
+            record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
+            record._field_defaults = {key: namespace[key] for key in fields if key in namespace}
+            for position, field in enumerate(fields):
+                setattr(record, field, property(itemgetter(position)))
             return record
 
-    class Record(metaclass=_RecordType):
-        pass
+    class Record(tuple, metaclass=_RecordType):
+        def __new__(cls, *values, **named):
+            if named or len(values) != len(cls._fields):
+                rest = cls._fields[len(values) :]
+                known = cls._field_defaults | named
+                if not rest or named.keys() - rest or rest - known.keys():
+                    raise TypeError(f"{cls.__name__} has the fields {', '.join(cls._fields)}")
+                values += tuple(map(known.__getitem__, rest))
+            return tuple.__new__(cls, values)
+
+        @classmethod
+        def _make(cls, values):
+            return cls(*values)
+
+        def _replace(self, **changes):
+            values = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+            if changes:
+                raise TypeError(f"{type(self).__name__} has no field {', '.join(changes)}")
+            return values
+
+        def _asdict(self):
+            return dict(zip(self._fields, self, strict=True))
+
+        def __getnewargs__(self):
+            return tuple(self)
+
+        def __repr__(self):
+            fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
+            return f"{type(self).__name__}({fields})"

@@ -11,7 +11,6 @@ import select
 import socket
 import stat
 import sys
-from contextlib import suppress
 
 from ..base import procfs
 from ..base.errors import RankbindError
@@ -90,9 +89,8 @@ class Pmi(Channel):
             waited = 0
             while not line.endswith(b"\n") and len(line) < _MAX_REPLY:
                 # No socket timeout: that would make the program's copy non-blocking too.
-                if select.select([self._sock], [], [], min(1.0, patience.left if patience else 1))[
-                    0
-                ]:
+                pause = min(1.0, patience.left if patience else 1)
+                if select.select([self._sock], [], [], pause)[0]:
                     line += (data := self._sock.recv(_MAX_REPLY))
                     if not data:
                         raise BrokenPipeError
@@ -141,12 +139,16 @@ class Pmi(Channel):
         elif status == 0:
             self.finalize()
         else:  # left alone, MPICH would let the other ranks wait for this one for ever
-            with suppress(RankbindError):
-                self._ask(f"abort exitcode={status}", "", Patience(1.0, speaks=False))
+            self._part(f"abort exitcode={status}", "", Patience(1.0, speaks=False))
 
     def finalize(self) -> None:
-        with suppress(RankbindError):  # the program's own MPI_Finalize may have come first
-            self._ask("finalize", "finalize_ack")
+        self._part("finalize", "finalize_ack")
+
+    def _part(self, request: str, expected: str, patience: Patience | None = None) -> None:
+        try:
+            self._ask(request, expected, patience)
+        except RankbindError:
+            pass  # the program's own MPI_Finalize may have come first
 
     def _whole_rank(self) -> int:
         """The process that the launcher started, whose end is this rank's end."""
