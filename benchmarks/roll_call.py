@@ -4,7 +4,6 @@ Rank 0 is a real `rankbind run` with a soft limit of 1,024 open files. This proc
 others, eight to a node. It runs in the test cluster, as TCPStore looks up names: needs root.
 """
 
-import os
 import resource
 import selectors
 import socket
@@ -12,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from common import cluster, table
 
@@ -23,6 +22,7 @@ from support import local
 SIZES = (100, 1000, 10000)
 DEVICES = ",".join(f"nvidia/0000:{n + 1}0:00.0/{n}/{n // 4}" for n in range(8))
 SEAT = f"mask=0-127 fence=0-127 launcher_mask= intent=unknown devices={DEVICES}"
+MEASURED = ["time", "-f", "%M"]
 STORE = """
 import sys, torch.distributed as dist
 store = dist.TCPStore("127.0.0.1", int(sys.argv[1]), is_master=True, wait_for_workers=False)
@@ -39,16 +39,13 @@ def await_listener(port: int) -> None:
 
 
 def peak_megabytes(server: subprocess.Popen[str]) -> float:
-    _, status, usage = os.wait4(server.pid, 0)
-    if status:
-        sys.exit(f"rank 0 failed: {server.communicate()[1]}")
-    return usage.ru_maxrss / 1024
+    return int(local.succeeded(local.finish(server)).stderr.split()[-1]) / 1024
 
 
 def roll_call(size: int, port: int) -> tuple[float, float]:
     limited = ["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "-"]
     variables = local.hand_set(0, size, port)
-    server = local.start(*limited, local.RANKBIND, "run", "true", env=variables)
+    server = local.start(*MEASURED, *limited, local.RANKBIND, "run", "true", env=variables)
     await_listener(port)
     token = wire.digest("", "", "", str(port))
     start = time.perf_counter()
@@ -84,7 +81,7 @@ def tcp_store(size: int, port: int) -> tuple[float, float]:
     """Less than the roll call does: each rank stores its seat, and reads one key."""
     from torch.distributed import TCPStore
 
-    server = local.start(sys.executable, "-c", STORE, port)
+    server = local.start(*MEASURED, sys.executable, "-c", STORE, port)
     await_listener(port)
     start = time.perf_counter()
     clients = [TCPStore("127.0.0.1", port, wait_for_workers=False) for _ in range(1, size)]
@@ -98,9 +95,7 @@ def tcp_store(size: int, port: int) -> tuple[float, float]:
 
 def rows() -> Iterator[list[object]]:
     ports = iter(range(21000, 22000))
-    meetings: dict[str, Callable[[int, int], tuple[float, float]]] = {"roll call": roll_call}
-    meetings["TCPStore"] = tcp_store  # last: after `import torch`, children inherit our peak memory
-    for name, meet in meetings.items():
+    for name, meet in {"roll call": roll_call, "TCPStore": tcp_store}.items():
         before = None
         for size in SIZES:
             runs = [meet(size, next(ports)) for _ in range(5)]

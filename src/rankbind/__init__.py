@@ -1,21 +1,26 @@
 """Tell each process of a distributed job who it is, and bind it next to its accelerator."""
 
-from .base.errors import RankbindError
-
 __version__ = "0.1.0"
 __all__ = ["Job", "Rank", "RankbindError", "detect", "init", "widened"]
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
+    from .base.errors import RankbindError
     from .launchers.job import Job
     from .process.rank import Rank
     from .startup.identity import detect
     from .startup.in_program import init, widened
 else:
     # Loaded on first use, so that `rankbind run` imports only what it needs.
-    _HOMES = {"Job": "launchers.job", "Rank": "process.rank", "detect": "startup.identity"}
-    _HOMES |= {"init": "startup.in_program", "widened": "startup.in_program"}
+    _HOMES = {
+        "Job": "launchers.job",
+        "Rank": "process.rank",
+        "RankbindError": "base.errors",
+        "detect": "startup.identity",
+        "init": "startup.in_program",
+        "widened": "startup.in_program",
+    }
 
     def __getattr__(name):
         from importlib import import_module

@@ -59,9 +59,9 @@ _DEBIAN = f"/usr/lib/{os.uname().machine}-linux-gnu"
 MPIS = {
     "openmpi4": Mpi("/usr/bin/mpirun.openmpi", f"{_DEBIAN}/libmpi.so.40", _AS_ROOT),
     "openmpi5": Mpi(f"{LAB}/ompi5/bin/mpirun", f"{LAB}/ompi5/lib/libmpi.so.40", _AS_ROOT),
-    "mpich4": Mpi(
-        "/usr/bin/mpiexec.mpich", f"{LAB}/mpich4/libmpi.so.12", {"LD_LIBRARY_PATH": LAB / "mpich4"}
-    ),
+    # With MPICH 5's library. Debian's own hangs in one MPI_Finalize of five across hosts, even
+    # without rankbind.
+    "mpich4": Mpi("/usr/bin/mpiexec.mpich", f"{LAB}/mpich5/lib/libmpi.so.12"),
     "mpich5": Mpi(f"{LAB}/mpich5/bin/mpiexec", f"{LAB}/mpich5/lib/libmpi.so.12"),
     "intel": Mpi(f"{LAB}/impi/bin/mpiexec", f"{LAB}/impi/lib/libmpi.so.12", _INTEL),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .records import TYPE_CHECKING
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

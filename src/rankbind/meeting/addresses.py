@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import socket
 import sys
 
@@ -31,6 +30,8 @@ def interfaces() -> dict[str, str]:
     """Address to interface name, IPv4 first, without loopback and link-local addresses."""
     if sys.platform != "linux":
         return {}
+    import fcntl
+
     found = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():

@@ -13,16 +13,24 @@ if TYPE_CHECKING:
     from .model import Seat
 
 
+def viewers(seats: Sequence[Seat]) -> dict[tuple[Seen, ...], list[int]]:
+    """The ranks that have each view. A shared view is hashed once, or work would be quadratic."""
+    by_view: dict[tuple[Seen, ...], list[int]] = {}
+    by_identity: dict[int, list[int]] = {}
+    for rank, seat in enumerate(seats):
+        if id(seat.devices) not in by_identity:
+            by_identity[id(seat.devices)] = by_view.setdefault(seat.devices, [])
+        by_identity[id(seat.devices)].append(rank)
+    return by_view
+
+
 def assign(seats: Sequence[Seat], per_rank: int | None) -> list[tuple[Seen, ...]]:
     """Ranks that see the same devices take them in turn, and share them in blocks if they must."""
     if len(seats) == 1 and per_rank is None:
         return [seats[0].devices]  # a node's only rank may drive them all
     per_rank = per_rank or 1
-    viewers: dict[tuple[Seen, ...], list[int]] = {}
-    for rank, seat in enumerate(seats):
-        viewers.setdefault(seat.devices, []).append(rank)
     assigned: list[tuple[Seen, ...]] = [()] * len(seats)
-    for devices, ranks in viewers.items():
+    for devices, ranks in viewers(seats).items():
         sets = len(devices) // per_rank
         if devices and not sets:
             raise RankbindError(

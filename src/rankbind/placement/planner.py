@@ -6,7 +6,7 @@ from ..base.cpulist import format_list
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from . import ownership, policies
-from .devices import assign
+from .devices import assign, viewers
 from .model import Plan, Row, Seat, homes
 from .topology import Topology
 
@@ -89,7 +89,7 @@ def _hidden_neighbours(
 
     Where a scheduler has cut our CPUs out of the node, those users have their own.
     """
-    seen = [entry.device for view in {seat.devices for seat in seats} for entry in view]
+    seen = [entry.device for view in viewers(seats) for entry in view]
     if not seen or not all(seen):
         return []
     visible = {(device.vendor, device.order) for device in seen if device}

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ..launchers.claim import Claim
     from ..machine.model import Machine, View
 
+_MASKS = ("mask", "fence", "launcher_mask")
+
 
 def observe(
     claim: Claim, machine: Machine, view: View, ask_pmix: Callable[[str], str | None] | None
@@ -70,34 +72,30 @@ def encode(seat: Seat) -> str:
         else "?"
         for device in (seen.device for seen in seat.devices)
     )
-    masks = {
-        name: cpulist.format_list(getattr(seat, name))
-        for name in ("mask", "fence", "launcher_mask")
-    }
+    masks = {name: cpulist.format_list(getattr(seat, name)) for name in _MASKS}
     return fields.encode({**masks, "intent": seat.intent, "devices": ",".join(devices)})
 
 
 def decode(texts: Sequence[str]) -> list[Seat]:
     """Seats travel with their devices' localities: a cgroup may hide those from other ranks."""
-    parsed: dict[str, frozenset[int]] = {}
-
-    def cpus(text: str) -> frozenset[int]:
-        if text not in parsed:
-            parsed[text] = cpulist.parse_list(text)
-        return parsed[text]
-
+    seats = list(map(fields.Fields, texts))
+    # Most ranks send the same texts, so each is parsed once.
+    masks = {seat[name] for seat in seats for name in _MASKS}
+    cpus = {text: cpulist.parse_list(text) for text in masks}
+    views = {text: _view(text) for text in {seat["devices"] for seat in seats}}
     return [
         Seat(
-            cpus(seat["mask"]),
-            cpus(seat["fence"]),
-            tuple(
-                Seen(index, _device(word), "") for index, word in enumerate(seat.words("devices"))
-            ),
-            seat["intent"],
-            cpus(seat["launcher_mask"]),
+            devices=views[seat["devices"]],
+            intent=seat["intent"],
+            **{name: cpus[seat[name]] for name in _MASKS},
         )
-        for seat in map(fields.Fields, texts)
+        for seat in seats
     ]
+
+
+def _view(text: str) -> tuple[Seen, ...]:
+    words = filter(None, text.split(","))
+    return tuple(Seen(index, _device(word), "") for index, word in enumerate(words))
 
 
 def _device(word: str) -> Device | None:
