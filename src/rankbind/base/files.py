@@ -21,9 +21,7 @@ def read(path: str, limit: int = 1 << 22) -> str | None:
             os.close(descriptor)
     except (OSError, ValueError):
         return None
-    return data.decode("utf-8-sig" if data[:1] == b"\xef" else "utf-8", "replace").strip(
-        "\0 \t\r\n"
-    )
+    return data.decode("utf-8", "replace").strip("\ufeff\0 \t\r\n")
 
 
 def names(folder: str) -> list[str]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 _PER_NODE = ("launcher", "nnodes", "node-rank")  # `launch` leaves these to its engine
+_SHAPING = (*options.PLANNING, "memory")
 
 
 class Command(Record):
@@ -46,17 +47,7 @@ COMMANDS = {
     "plan": Command(
         "Show where ranks would sit, on this machine or another.",
         "",
-        (
-            "machine",
-            "ranks",
-            "allowed",
-            "inherited",
-            "json",
-            "as",
-            "svg",
-            *options.PLANNING,
-            "memory",
-        ),
+        ("machine", "ranks", "allowed", "inherited", "json", "as", "svg", *_SHAPING),
         "rankbind plan --ranks 2",
     ),
     "snapshot": Command(
@@ -80,8 +71,8 @@ COMMANDS = {
     "bench": Command(
         "Measure whether binding helps a command.",
         "[--] CMD...",
-        ("runs", "metric", "json", "per-node", *options.PLANNING[1:], "memory"),
-        "rankbind bench --metric '([0-9.]+) samples/s' -- mpirun -n 2 python train.py",
+        ("runs", "metric", "json", "per-node", *(n for n in _SHAPING if n != "bind")),
+        "rankbind bench --metric '([0-9.]+) it/s' -- mpirun -n 2 python train.py",
     ),
     "completion": Command(
         "Print a completion script for bash, zsh or fish.",

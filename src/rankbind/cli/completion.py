@@ -17,6 +17,7 @@ def _bash() -> str:
         f"            {name}) words='--{' --'.join([*command.options, 'help'])}' ;;"
         for name, command in COMMANDS.items()
     ]
+    first_words = " ".join([*COMMANDS, "--help", "--version"])
     return "\n".join(
         [
             "_rankbind() {",
@@ -24,8 +25,7 @@ def _bash() -> str:
             "    case ${COMP_WORDS[COMP_CWORD-1]} in",
             *values,
             "        completion) words='bash zsh fish' ;;",
-            f"        *) if ((COMP_CWORD == 1)); then words='{' '.join(COMMANDS)} --help "
-            "--version'",
+            f"        *) if ((COMP_CWORD == 1)); then words='{first_words}'",
             "           elif [[ $current == -* ]]; then case ${COMP_WORDS[1]} in",
             *flags,
             "           esac; fi ;;",
@@ -51,10 +51,8 @@ def _fish() -> str:
                 if option.choices
                 else " -r" * bool(option.value)
             )
-            lines.append(
-                f"complete -c rankbind -n '__fish_seen_subcommand_from {name}' -l "
-                f"{option.name}{value}"
-            )
+            condition = f"__fish_seen_subcommand_from {name}"
+            lines.append(f"complete -c rankbind -n '{condition}' -l {option.name}{value}")
     return "\n".join(lines)
 
 

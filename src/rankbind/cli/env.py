@@ -14,7 +14,7 @@ from ..base.options import Options
 from ..base.text import printable
 from ..launchers.job import VALUES, Job
 from ..process import exports
-from ..process.rank import Rank
+from ..process.rank import unplaced
 from ..startup import identity
 
 
@@ -53,7 +53,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
         if field.replace("_", "-") in option_table.RUN
     }
     if options.shell and "json" not in flags:
-        variables = exports.identity(Rank._make([*job[:-1], (), (), (), ()]))
+        variables = exports.identity(unplaced(job))
         text = "\n".join(
             f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value
         )

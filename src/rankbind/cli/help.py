@@ -18,33 +18,29 @@ def _entry(term: str, text: str, column: int) -> str:
 
 
 def text(name: str) -> str:
-    if not name:
-        lines = ["usage: rankbind COMMAND [options]", ""]
-        lines += [
-            "Tell each process of a distributed job who it is, and bind it next to its device.",
-            "",
-        ]
-        lines += ["commands:", *(_entry(n, command.summary, 14) for n, command in COMMANDS.items())]
-        lines += ["", "example:", f"  {COMMANDS['run'].example}", ""]
-        return "\n".join(
-            [
-                *lines,
-                "See `rankbind COMMAND --help` for options, `rankbind --version` for the version.",
-            ]
-        )
+    return "\n\n".join(_about(name) if name else _overview())
+
+
+def _overview() -> list[str]:
+    entries = (_entry(name, command.summary, 14) for name, command in COMMANDS.items())
+    return [
+        "usage: rankbind COMMAND [options]",
+        "Tell each rank of a distributed job who it is, and bind it next to its device.",
+        "\n".join(["commands:", *entries]),
+        f"example:\n  {COMMANDS['run'].example}",
+        "See also `rankbind COMMAND --help` and `rankbind --version`.",
+    ]
+
+
+def _about(name: str) -> list[str]:
     command = COMMANDS[name]
     usage = f"usage: rankbind {name} {'[options] ' * bool(command.options)}{command.operands}"
-    lines = [usage.rstrip(), "", command.summary, "", "example:", f"  {command.example}"]
-    if command.options:
-        options = [OPTIONS[option] for option in command.options]
-        lines += [
-            "",
-            "options:",
-            *(_entry(f"--{o.name} {o.value}".rstrip(), o.help, _COLUMN) for o in options),
-        ]
+    paragraphs = [usage.rstrip(), command.summary, f"example:\n  {command.example}"]
+    if options := [OPTIONS[option] for option in command.options]:
+        entries = (_entry(f"--{o.name} {o.value}".rstrip(), o.help, _COLUMN) for o in options)
         first = options[0]
-        lines += [
-            "",
-            f"Each option has a variable too: --{first.name} is {first.variable}. The flag wins.",
+        paragraphs += [
+            "\n".join(["options:", *entries]),
+            f"Each option has a variable: --{first.name} is {first.variable}. The flag wins.",
         ]
-    return "\n".join(lines)
+    return paragraphs

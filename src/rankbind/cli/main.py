@@ -46,13 +46,11 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         print(f"rankbind {__version__}")
         return 0
     if name in ("", "-h", "--help", "help"):
-        return _help(
-            arguments[0] if arguments and arguments[0] in commands.COMMANDS else "", failed=not name
-        )
+        topic = arguments[0] if arguments and arguments[0] in commands.COMMANDS else ""
+        return _help(topic, failed=not name)
     if name not in commands.COMMANDS:
-        raise commands.unknown(
-            "command", name, [*commands.COMMANDS, "--version"], "rankbind --help"
-        )
+        known = [*commands.COMMANDS, "--version"]
+        raise commands.unknown("command", name, known, "rankbind --help")
     command = commands.COMMANDS[name]
     flags, operands = commands.parse(name, arguments)
     if "help" in flags:
@@ -69,11 +67,10 @@ def _dispatch(name: str, arguments: list[str]) -> int:
     from importlib import import_module
 
     if name in ("env", "plan", "inspect", "snapshot"):  # in the others, rank 0 says so
-        for variable, meant in options.unknown_variables(os.environ).items():
-            say(
-                f"warning [unknown-variable]: {variable} is not an option"
-                + f"; use {meant}" * bool(meant)
-            )
+        from ..findings.rules import unknown_variables
+
+        for finding in unknown_variables(os.environ):
+            say(finding.line())
     return int(import_module(f"{__package__}.{name}").main(chosen, flags, operands))
 
 

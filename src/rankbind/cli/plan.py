@@ -58,10 +58,8 @@ def _notes(machine: Machine, view: View, options: Options) -> list[str]:
     notes = [view.doubt] if view.doubt else []
     if not view.devices and options.device != "cpu":
         if machine.devices:
-            notes.append(
-                f"none of the machine's {count(len(machine.devices), 'device')} is visible or "
-                "usable"
-            )
+            devices = count(len(machine.devices), "device")
+            notes.append(f"none of the machine's {devices} is visible or usable")
         notes += [
             f"not planned for: {number} x {what}"
             for what, number in Counter(machine.driverless).items()

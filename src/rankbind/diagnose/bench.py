@@ -157,12 +157,8 @@ def _last_number(metric: re.Pattern[str], output: str) -> tuple[float | None, st
         r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?", text
     )
     if number is None or not math.isfinite(value := float(number[0].replace(",", ""))):
-        return (
-            None,
-            f"--metric matched {clip(text)!r}, which holds no number"
-            if matches
-            else "--metric matched nothing",
-        )
+        found = f"{clip(text)!r}, which holds no number" if matches else "nothing"
+        return None, f"--metric matched {found}"
     return value, ""
 
 

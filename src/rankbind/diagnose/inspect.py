@@ -65,13 +65,11 @@ class _Watch:
         pages, bound_nodes = sampling.memory(pid, with_pages=len(machine.numa) > 1)
         planned = frozenset(process.placed.me.cpus if process.placed and process.identity else ())
         thread_cpus = cpus.union(*masks)
-        if rules.is_on(
-            process.environ, "OMP_PROC_BIND"
-        ):  # the main thread no longer shows the rank's mask
-            unbound = process.launcher not in _BIND_BY_DEFAULT
-            thread_cpus |= planned or (
-                procfs.affinity(procfs.parent(pid)) if unbound else frozenset()
-            )
+        if rules.is_on(process.environ, "OMP_PROC_BIND"):
+            # The main thread no longer shows the rank's mask.
+            thread_cpus |= planned
+            if not planned and process.launcher not in _BIND_BY_DEFAULT:
+                thread_cpus |= procfs.affinity(procfs.parent(pid))
         activity = Activity(
             runnable=(ran + waited) / elapsed,
             waiting=waited / max(1, ran + waited),

@@ -66,10 +66,10 @@ def find(via: str | None, in_slurm: bool, dry_run: bool) -> Engine:
         if wanted is None and shutil.which("srun"):
             return Engine("srun", "srun")
         raise RankbindError(
-            f"starting ranks on other hosts needs {wanted or 'srun or an mpirun'}, and none is on "
-            "PATH",
-            "load an MPI module, or run `rankbind run --nnodes N --node-rank I --master-addr "
-            "HOST` on each",
+            f"starting ranks on other hosts needs {wanted or 'srun or an mpirun'}, "
+            "and none is on PATH",
+            "load an MPI module, "
+            "or run `rankbind run --nnodes N --node-rank I --master-addr HOST` on each",
         )
     path = shutil.which(wanted)
     if path and (dialect := _dialect_of(path)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 PREFIX = "start the command with `rankbind run`"
+OWN_DEVICE = "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to rankbind run"
 _HYDRA_BLOCKS = "pass `-ppn N` to mpiexec, with N the ranks of a node"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..base import options
 from ..base.cpulist import format_list
 from ..base.records import TYPE_CHECKING
 from ..base.text import count, shown, whole_number
@@ -90,9 +91,7 @@ def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     far, floating = [], []
     wanted = {home for rank in node.ranks for device in rank.devices for home in device.numa}
     for rank in node.ranks:
-        home = {home for device in rank.devices for home in device.numa}.intersection(
-            topology.cores_in
-        )
+        home = {home for device in rank.devices for home in device.numa} & topology.cores_in.keys()
         nodes = topology.nodes(rank.cpus)
         if home and not home & nodes:
             far.append(rank)
@@ -114,10 +113,7 @@ def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     elif node.deliberate:
         fix = "drop the launcher's binding flags, or add `--bind force` to rankbind run"
     elif node.launcher == "slurm":
-        fix = (
-            "ask Slurm for CPUs next to the GPUs, with `--gres-flags=enforce-binding` or "
-            "`--exclusive`"
-        )
+        fix = "ask Slurm for the GPUs' CPUs, with `--gres-flags=enforce-binding` or `--exclusive`"
     else:
         fix = "give the job CPUs on the device's NUMA node, or add `--bind force` to rankbind run"
     yield Finding("far-cpus", evidence, fix)
@@ -132,11 +128,7 @@ def _shared_device(node: Node) -> Iterator[Finding]:
     for (pci, _), ranks in users.items():
         if len(ranks) > 1 and idle:
             evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} idles"
-            fix = (
-                "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to "
-                "rankbind run"
-            )
-            yield Finding("shared-device", evidence, fix)
+            yield Finding("shared-device", evidence, fixes.OWN_DEVICE)
             return
 
 
@@ -157,10 +149,8 @@ def _other_binders(node: Node) -> Iterator[Finding]:
     running = any(rank.activity for rank in node.ranks)
     squeezes = is_on(variables, "OMP_PROC_BIND")
     if squeezes and not running and any(len(rank.cpus) > 1 for rank in node.ranks):
-        evidence = (
-            f"with {shown('OMP_PROC_BIND', variables['OMP_PROC_BIND'])}, importing torch pins the "
-            "main thread"
-        )
+        setting = shown("OMP_PROC_BIND", variables["OMP_PROC_BIND"])
+        evidence = f"with {setting}, importing torch pins the main thread"
         yield Finding("proc-bind", evidence, "set `OMP_PROC_BIND=false`")
     bound = node.has_prefix or len({rank.cpus for rank in node.ranks}) > 1
     for name in ("ACCELERATE_CPU_AFFINITY", "NVTE_DOPIN", "GOMP_CPU_AFFINITY"):
@@ -176,16 +166,22 @@ def _small_quota(node: Node) -> Iterator[Finding]:
         yield Finding("throttled", evidence, f"raise the CPU limit to at least {len(node.ranks)}")
 
 
+def unknown_variables(variables: Mapping[str, str]) -> list[Finding]:
+    findings = []
+    for name, meant in options.unknown_variables(variables).items():
+        fix = f"use `{meant}`" if meant else "unset it"
+        findings.append(Finding("unknown-variable", f"{name} is not an option", fix))
+    return findings
+
+
 def forgot_srun(variables: Mapping[str, str]) -> Finding | None:
     """For a process that runs alone."""
     if "SLURM_PROCID" not in variables or "SLURM_STEP_ID" in variables:
         return None  # not a batch script
     for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"):
         if (whole_number(variables.get(name, "")) or 0) > 1:
-            evidence = (
-                f"the batch script has {shown(name, variables[name])}, but runs the command "
-                "directly"
-            )
+            setting = shown(name, variables[name])
+            evidence = f"the batch script has {setting}, but runs the command directly"
             return Finding("forgot-srun", evidence, "put `srun` before the command")
     return None
 

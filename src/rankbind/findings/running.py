@@ -112,10 +112,8 @@ def _one_thread(node: Node, running: _Running, topology: Topology) -> Iterator[F
             if by_mpi
             else "OMP_NUM_THREADS=1 makes it"
         )
-        evidence = (
-            f"one thread is busy on {cores} cores in {who(r for r, _ in lonely)}: {cause} use no "
-            "more"
-        )
+        ranks = who(rank for rank, _ in lonely)
+        evidence = f"one thread is busy on {cores} cores in {ranks}: {cause} use no more"
         yield Finding("one-thread", evidence, f"set `OMP_NUM_THREADS={cores}`")
 
 
@@ -125,9 +123,8 @@ def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Fi
             rank
             for rank, activity, _ in running
             if activity.workers
-            and len(topology.cores(activity.worker_cpus))
-            == 1
-            < len(topology.cores(activity.thread_cpus))
+            and len(topology.cores(activity.worker_cpus)) == 1
+            and len(topology.cores(activity.thread_cpus)) > 1
         ]
         if squeezed:
             setting = shown("OMP_PROC_BIND", node.variables["OMP_PROC_BIND"])
@@ -136,13 +133,10 @@ def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Fi
         return  # it also explains masks that differ between threads
     if escaped := [(rank, activity) for rank, activity, _ in running if activity.stray_threads]:
         strays = count(sum(activity.stray_threads for _, activity in escaped), "thread")
-        evidence = (
-            f"{strays} of {who(r for r, _ in escaped)} may leave the main thread's CPUs, as after "
-            "a late binding"
-        )
-        yield Finding(
-            "escaped-threads", evidence, f"remove the script's sched_setaffinity and {fixes.PREFIX}"
-        )
+        ranks = who(rank for rank, _ in escaped)
+        evidence = f"{strays} of {ranks} may leave the main thread's CPUs, as after a late binding"
+        fix = f"remove the script's sched_setaffinity and {fixes.PREFIX}"
+        yield Finding("escaped-threads", evidence, fix)
     if moved := [
         (rank, a) for rank, a, _ in running if a.planned_cpus and a.planned_cpus != rank.cpus
     ]:

@@ -141,9 +141,7 @@ class Claim:
     def deduce(self) -> None:
         """Fill in what must be true whatever the layout."""
         if self.role != "node":
-            if self.world_size == 1 or (
-                self.world_size and self.world_size == self.local_world_size
-            ):
+            if self.world_size and self.world_size in (1, self.local_world_size):
                 self.fill("num_nodes", 1, "all ranks being local")
             if self.num_nodes == 1:
                 self.fill("local_rank", self.rank, "there being one node")
@@ -168,6 +166,6 @@ def two_agents(evidence: str) -> RankbindError:
     return RankbindError(
         f"{evidence}, but it starts a node's ranks itself: two agents of one job on one host "
         "would start every rank twice",
-        "launch one per node (srun --ntasks-per-node=1, mpirun --map-by ppr:1:node, mpiexec -ppn "
-        "1)",
+        "launch one per node "
+        "(srun --ntasks-per-node=1, mpirun --map-by ppr:1:node, mpiexec -ppn 1)",
     )

@@ -75,11 +75,8 @@ class JobEnvironment:
             environ.pop("OMP_NUM_THREADS", None)  # Lightning's guess, made before we could bind
         claim = Claim("lightning", "rank", environ, identity.this_host())
         claim.settled = True
-        claim.rank, claim.world_size, claim.local_rank = (
-            self._rank,
-            self._world_size,
-            self.local_rank(),
-        )
+        claim.rank, claim.world_size = self._rank, self._world_size
+        claim.local_rank = self.local_rank()
         claim.node_rank, claim.num_nodes = self.node_rank(), self.me.num_nodes or 1
         claim.local_world_size = self._world_size // claim.num_nodes
         claim.master_addr, claim.master_port = self.main_address, self.main_port

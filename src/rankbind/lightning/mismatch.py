@@ -52,9 +52,8 @@ def _constructor_arguments() -> dict[str, Any]:
     """Factories get no arguments, but are called from the constructor, whose frame has them."""
     frame = inspect.currentframe()
     while frame:
-        if frame.f_code.co_name == "__init__" and {"num_nodes", "devices", "self"} <= set(
-            frame.f_locals
-        ):
+        is_constructor = frame.f_code.co_name == "__init__"
+        if is_constructor and {"num_nodes", "devices", "self"} <= set(frame.f_locals):
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
@@ -90,17 +89,16 @@ def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
         return  # odd, but it shards correctly
     if not placed.even:
         raise RankbindError(
-            f"the job's nodes have different numbers of ranks ({me.local_world_size} of "
-            f"{me.world_size} are here), and Lightning's own strategies would shard the data "
-            "wrongly",
+            "the job's nodes have different numbers of ranks "
+            f"({me.local_world_size} of {me.world_size} are here), "
+            "and Lightning's own strategies would shard the data wrongly",
             f"{fix}, or launch with {fixes.even_nodes(placed.mask_launcher)}",
         )
     local = me.local_world_size or strategy.num_processes
     if not on_cpu and 0 < placed.visible_devices < local:
         raise RankbindError(
             f"each rank sees {count(placed.visible_devices, 'GPU')}, but Lightning's own "
-            "strategies "
-            f"take the local rank, up to {local - 1}, as the device index",
+            f"strategies take the local rank, up to {local - 1}, as the device index",
             f"{fix}, or launch with {fixes.all_devices_visible(placed.mask_launcher)}",
         )
     if replicas != me.world_size or strategy.num_processes != local:

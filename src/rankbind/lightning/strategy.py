@@ -31,9 +31,8 @@ class JobStrategy:
     @property
     def num_processes(self) -> int:
         environment = self.cluster_environment
-        return (environment.launched and environment.me.local_world_size) or len(
-            self.parallel_devices or ()
-        )
+        launched = environment.launched and environment.me.local_world_size
+        return launched or len(self.parallel_devices or ())
 
     @property
     def distributed_sampler_kwargs(self) -> dict[str, int]:

@@ -169,9 +169,7 @@ class Meeting:
         speaks = listens or self.claim.local_rank in (0, None) or me.number == 1
         patience = Patience(self.options.timeout, speaks)
         by_card = self._must_ask() and self.open_channel().carries_cards
-        if (
-            me.size == ranks == 1 and self.claim.master_port
-        ):  # nobody to meet, and maybe no need of it
+        if me.size == ranks == 1 and self.claim.master_port:  # nobody to meet
             place = (self.claim.master_addr or "", self.claim.master_port, "", me.host, (seat,))
             return Outcome(Layout(0, 1, 0, 0, 1, True, True, *place), None, "", [me])
         if listens:

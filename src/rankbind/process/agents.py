@@ -76,28 +76,20 @@ class Agent(Record):
             values |= {"num_machines": post.num_nodes, "machine_rank": post.node_rank}
             values["main_process_ip"] = post.master_addr
         home = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")
-        configured = "config_file" in self.given or os.path.exists(
-            f"{home}/accelerate/default_config.yaml"
-        )
+        has_default = os.path.exists(f"{home}/accelerate/default_config.yaml")
+        configured = has_default or "config_file" in self.given
         if post.count_is_stated or (post.num_nodes > 1 and not configured):
             values["num_processes"] = post.ranks_in_all
-            if (
-                post.ranks_in_all > 1
-                and not configured
-                and self.given.isdisjoint(_ACCELERATE_MODES)
-            ):
+            has_mode = configured or not self.given.isdisjoint(_ACCELERATE_MODES)
+            if post.ranks_in_all > 1 and not has_mode:
                 values["multi_gpu"] = True  # otherwise each node would run one process alone
         return values
 
     def _deepspeed(self, post: Post) -> dict[str, object]:
         if post.num_nodes == 1:
-            counted = post.count_is_stated and self.given.isdisjoint(
-                ("include", "num_accelerators")
-            )
-            return {
-                "master_port": post.master_port,
-                **({"num_gpus": post.ranks_here} if counted else {}),
-            }
+            if post.count_is_stated and self.given.isdisjoint(("include", "num_accelerators")):
+                return {"master_port": post.master_port, "num_gpus": post.ranks_here}
+            return {"master_port": post.master_port}
         # Without ssh it reads only the number of lines and slots from its host file.
         hostfile = os.memfd_create("deepspeed-hosts", 0)
         os.write(

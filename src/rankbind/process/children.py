@@ -142,10 +142,8 @@ class Supervisor:
             kill_trees(self._running)
             self._kill_at = None
         for leader, deadline in list(self._leftovers.items()):
-            if (
-                not signal_group(leader, signal.SIGKILL if now >= deadline else 0)
-                or now >= deadline
-            ):
+            overdue = now >= deadline
+            if not signal_group(leader, signal.SIGKILL if overdue else 0) or overdue:
                 del self._leftovers[leader]
                 self._watchdog.forget(leader)
 

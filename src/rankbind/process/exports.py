@@ -79,16 +79,11 @@ def frameworks(placed: Placed, environ: Mapping[str, str], chose_cpu: bool) -> d
             count = min(me.local_world_size or 0, placed.visible_devices or 1 << 30) or None
             values |= dict.fromkeys(("PL_TRAINER_DEVICES", "LT_DEVICES"), count)
         if not slurm_tells_lightning(placed, environ):
-            values["TORCHELASTIC_RUN_ID"] = (
-                "rankbind"  # or it would believe a batch script, or load MPI
-            )
-        if (
-            placed.visible_devices
-            and (me.local_rank or 0) % placed.visible_devices != me.device_index
-        ):
-            values["ACCELERATE_TORCH_DEVICE"] = (
-                f"{torch_device_type(placed.vendor)}:{me.device_index}"
-            )
+            # Otherwise it would believe a batch script, or load MPI.
+            values["TORCHELASTIC_RUN_ID"] = "rankbind"
+        visible, kind = placed.visible_devices, torch_device_type(placed.vendor)
+        if visible and (me.local_rank or 0) % visible != me.device_index:
+            values["ACCELERATE_TORCH_DEVICE"] = f"{kind}:{me.device_index}"
     return {name: str(value) for name, value in values.items() if value is not None}
 
 

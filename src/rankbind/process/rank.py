@@ -7,6 +7,7 @@ from ..base.records import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
     from ..base.fields import Fields
+    from ..launchers.job import Job
 
 
 class Rank(Record):
@@ -30,6 +31,10 @@ class Rank(Record):
     @property
     def device_index(self) -> int | None:
         return self.device_indexes[0] if self.device_indexes else None
+
+
+def unplaced(job: Job) -> Rank:
+    return Rank(**{name: value for name, value in job._asdict().items() if name != "sources"})
 
 
 class Placed(Record):

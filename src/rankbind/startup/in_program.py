@@ -44,8 +44,7 @@ def placement(options: Options) -> Placed:
     claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())
     if claim.per_node not in (None, "auto", 1):
         raise RankbindError(
-            f"{claim.launcher} asks for {claim.per_node} ranks on this node, and init() starts "
-            "none",
+            f"{claim.launcher} asks for {claim.per_node} ranks on this node; init() starts none",
             "start the script with `rankbind run`",
         )
     claim.per_node = None

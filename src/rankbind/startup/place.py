@@ -14,7 +14,7 @@ from ..machine import visible
 from ..placement.devices import nearest_nics
 from ..placement.planner import memory_nodes
 from ..process import affinity, exports, memory
-from ..process.rank import Placed, Rank
+from ..process.rank import Placed, Rank, unplaced
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, MutableMapping
@@ -35,8 +35,7 @@ def _own_devices(start: Start, row: Row | None) -> list[Seen]:
 
 def _identity(start: Start, child: int) -> Rank:
     claim, layout = start.claim, start.layout
-    job = claim.job()
-    me = Rank._make([*job[:-1], (), (), (), ()])
+    me = unplaced(claim.job())
     if layout:
         me = me._replace(
             rank=layout.first_rank + child,
@@ -60,9 +59,7 @@ def describe(start: Start, child: int = 0) -> Placed:
     """What the rank will be, before anything is changed."""
     me, row, layout = _identity(start, child), row_of(start, child), start.layout
     options, machine = start.options, start.machine
-    even = (me.world_size or 0) == (me.local_world_size or 0) * (
-        me.num_nodes or 0
-    ) or not me.num_nodes
+    even = not me.num_nodes or (me.world_size or 0) == (me.local_world_size or 0) * me.num_nodes
     placed = Placed(
         me._replace(cpus=tuple(sorted(procfs.affinity(0)))),
         vendor="cpu" if options.device == "cpu" else "",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 
-from ..base import options as option_table
 from ..base.records import TYPE_CHECKING
 from ..base.text import count, say
 from ..findings import rules
@@ -52,14 +51,7 @@ def own_findings(start: Start) -> list[Finding]:
 
 def job_findings(start: Start, placed: Placed, command: Sequence[str] = ()) -> list[Finding]:
     environ = start.claim.environ
-    findings = [
-        Finding(
-            "unknown-variable",
-            f"{name} is not an option",
-            f"use `{meant}`" if meant else "unset it",
-        )
-        for name, meant in option_table.unknown_variables(environ).items()
-    ]
+    findings = rules.unknown_variables(environ)
     if start.claim.role == "alone":
         findings += filter(None, [rules.forgot_srun(environ)])
     if not placed.consecutive:

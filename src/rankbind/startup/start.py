@@ -7,6 +7,7 @@ import sys
 
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
+from ..base.text import count
 from ..launchers.claim import Claim, two_agents
 from ..machine import sysfs, visible
 from ..machine.model import Machine, View
@@ -128,24 +129,24 @@ class Start:
             return max(1, sets)
         if per_node == "gpu":
             if not sets:
-                known = sorted(set(self.machine.driverless)) if self.machine else []
-                raise RankbindError(
-                    f"--per-node gpu, but {self.claim.hostname} shows {len(self.view.devices)} "
-                    "usable "
-                    "devices to this process"
-                    + (f" (not usable: {', '.join(known[:3])})" * bool(known)),
-                    "check the driver, the job's GPUs and the visible-device variables, or give "
-                    "a number",
-                )
+                raise self._too_few_devices()
             return sets
         if per_node == "numa":
             if not self.machine or not self.seat:
                 return 1
-            cpus = planner.plan(
-                self.machine, [self.seat], self.options._replace(devices_per_rank=None)
-            ).cpus
+            options = self.options._replace(devices_per_rank=None)
+            cpus = planner.plan(self.machine, [self.seat], options).cpus
             return len(Topology(self.machine).nodes(cpus))
         return int(per_node or 1)
+
+    def _too_few_devices(self) -> RankbindError:
+        usable = count(len(self.view.devices), "usable device")
+        others = ", ".join(sorted(set(self.machine.driverless))[:3]) if self.machine else ""
+        return RankbindError(
+            f"--per-node gpu, but {self.claim.hostname} shows {usable} to this process"
+            + f" (not usable: {others})" * bool(others),
+            "check the driver, the job's GPUs and the visible-device variables, or give a number",
+        )
 
     def _meet(self) -> None:
         meeting = self._open_meeting()
