@@ -1,6 +1,6 @@
-"""Which launch shapes reach a correct all-reduce on the test cluster, for whom. Needs root.
+"""launch_shapes.py [WORD...]: which launches reach a correct all-reduce, for whom. Needs root.
 
-Nothing is exported by hand. Lightning has mpi4py, which is its best case.
+WORDs pick rows of the table. Nothing is exported by hand. Lightning has mpi4py, which is its best case.
 """
 
 import contextlib
@@ -80,8 +80,12 @@ if __name__ == "__main__":
     scores: dict[str, Counter[str]] = {}
     with cluster() as lab:
         for shape in shapes():
+            if not any(word in shape.family for word in sys.argv[1:] or [""]):
+                continue
             passed = succeeded(lab, shape, [local.RANKBIND, "run"], ("rankbind",))
-            passed += succeeded(lab, shape, [], PEERS)
+            # An agent has one store, in which the peers' groups would collide.
+            for peers in [(peer,) for peer in PEERS] if shape.agent else [PEERS]:
+                passed += succeeded(lab, shape, [], peers)
             print(f"{shape.family}: {shell(*shape.launcher[-6:])}: {passed}", file=sys.stderr)
             scores.setdefault(shape.family, Counter()).update(["shapes", *passed])
     scores["All"] = sum(scores.values(), Counter())

@@ -52,6 +52,11 @@ def test_files_saved_on_windows(plan, tmp_path, encoding):
     assert plan(tmp_path / "node") == plan(STORED)
 
 
+def test_a_file_copied_out_of_a_ticket(plan, tmp_path):
+    (tmp_path / "node").write_text(f"```json\n{STORED.read_text()}```\n")
+    assert plan(tmp_path / "node") == plan(STORED)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

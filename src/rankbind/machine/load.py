@@ -31,6 +31,8 @@ def load(path: str | None) -> Machine:
 
 def _from_file(path: str) -> Machine:
     text = files.read_user_text(path, MAX_MEGABYTES).strip()
+    if text.startswith("```"):  # copied out of a ticket
+        text = text.partition("\n")[2].removesuffix("```").strip()
     if text.startswith("<"):
         from . import hwloc
 
