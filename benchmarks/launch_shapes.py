@@ -1,6 +1,6 @@
 """launch_shapes.py [WORD...]: which launches reach a correct all-reduce, for whom. Needs root.
 
-WORDs pick rows of the table. Nothing is exported by hand. Lightning has mpi4py, which is its best case.
+WORDs pick rows of the table. Nothing is exported by hand. Lightning has mpi4py, its best case.
 """
 
 import contextlib

@@ -267,6 +267,15 @@ def test_inspect_shows_no_environment_and_obeys_no_name(cluster, tmp_path):
     local.refused(local.rankbind("inspect", job.pid), 2, "no process")
 
 
+def test_inspect_points_to_strangers_on_a_ranks_cpus(cluster, tmp_path):
+    rank = local.start(*ONE_RANK, *program("load", tmp_path, "--busy", 1))
+    stranger = local.start("taskset", "-c", TWO_CPUS, *program("load", tmp_path, "--busy", 8))
+    with local.running(rank), local.running(stranger):
+        local.wait_for_records(tmp_path, 2)
+        text = succeeded(local.rankbind("inspect", rank.pid)).stdout
+    assert "other processes use these CPUs too" in " ".join(text.split())
+
+
 def test_inspect_survives_ranks_that_come_and_go(cluster, tmp_path):
     churn = f"until [ -e {tmp_path}/stop ]; do RANK=0 WORLD_SIZE=1 sleep 0.01; done"
     jobs = [cluster.start(A, "timeout", 120, "bash", "-c", churn) for _ in range(3)]

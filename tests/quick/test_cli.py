@@ -121,6 +121,8 @@ def test_the_interval_is_students():
     assert (result.pairs, result.difference, result.measurable) == (3, 2, False)
     assert result.high - 2 == pytest.approx(4.303 / 3**0.5)
     assert paired([10, 20, 30], [12, 22.1, 31.9]).measurable
+    assert result.is_rough
+    assert not paired([100, 200, 300], [101, 199, 300]).is_rough
     assert paired([1, None], [1, 1]) is None
 
 

@@ -84,7 +84,9 @@ def _show(
             else ""
         )
         screen.paragraph(
-            f"Bound minus as launched: {comparison.difference:+.4g}{share}, 95% interval "
-            f"{comparison.low:+.4g} to {comparison.high:+.4g}, from {comparison.pairs} pairs."
+            f"Bound minus as launched: {comparison.difference:+.5g}{share}, 95% interval "
+            f"{comparison.low:+.5g} to {comparison.high:+.5g}, from {comparison.pairs} pairs."
         )
     screen.paragraph(f"Result: {verdict}.", "bold")
+    if comparison and not comparison.measurable and comparison.is_rough:
+        screen.paragraph("The interval is wide enough to hide a real one. More --runs narrow it.")

@@ -11,6 +11,7 @@ from ..base.options import Options
 from ..base.text import clip, count, whole_number
 from ..diagnose.inspect import RunningJob, RunningRank, inspect
 from ..findings.catalogue import exit_status
+from ..findings.running import contention
 from ..machine.model import Machine
 from . import node_map
 from .screen import Screen, finding_json
@@ -65,6 +66,13 @@ def _pages(rank: RunningRank) -> str:
     return "" if most is None else f"{pages[most] / sum(pages.values()):.0%} on {most}"
 
 
+def _suspects(job: RunningJob) -> str:
+    """Not a finding: whoever else is busy during the sample may be gone a moment later."""
+    if waiting := contention(rank.activity for rank in job.ranks):
+        return f"other processes use these CPUs too, and a rank waits {waiting:.0%} of its time"
+    return "data loading, storage, the network"
+
+
 def _show(screen: Screen, machine: Machine, job: RunningJob) -> None:
     first = job.ranks[-1].process
     under = f" under {first.mask_launcher}" * (first.mask_launcher not in ("none", first.launcher))
@@ -96,6 +104,4 @@ def _show(screen: Screen, machine: Machine, job: RunningJob) -> None:
         screen.finding(finding)
     if not job.findings:
         screen.line()
-        screen.paragraph(
-            "Placement is fine; look elsewhere: data loading, storage, the network.", "bold green"
-        )
+        screen.paragraph(f"Placement is fine; look elsewhere: {_suspects(job)}.", "bold green")

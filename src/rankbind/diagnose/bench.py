@@ -46,6 +46,11 @@ class Comparison(Record):
     def measurable(self) -> bool:
         return self.low > 0 or self.high < 0
 
+    @property
+    def is_rough(self) -> bool:
+        """Binding typically gains 1 to 10%, which a wider interval cannot show."""
+        return self.high - self.low > 0.1 * abs(self.launched)
+
 
 def variants(
     command: Sequence[str], rankbind: Sequence[str], flags: Mapping[str, str]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..base.cpulist import format_list
 from ..base.text import count, shown
@@ -182,3 +182,9 @@ def memory_limit(node: Node, total: dict[int, int], available: dict[int, int]) -
             )
             return Finding("memory-limit", evidence, fix)
     return None
+
+
+def contention(activities: Iterable[Activity]) -> float:
+    """The largest share of time that a busy rank waits for a CPU, or 0 if that is small."""
+    worst = max((activity.waiting for activity in activities if activity.runnable > 0.5), default=0)
+    return worst if worst >= 0.25 else 0.0

@@ -66,9 +66,9 @@ def _disagreements(placed: Placed, arguments: dict[str, Any]) -> str:
         "num_nodes": os.environ.get("PL_TRAINER_NUM_NODES"),
         "devices": os.environ.get("PL_TRAINER_DEVICES"),
     }
-    is_fabric = hasattr(arguments["self"], "_connector")
+    unstated = nodes == 1 and owner != "Trainer"  # no other class takes our value as its default
     found = []
-    if me.num_nodes and nodes != me.num_nodes and not (is_fabric and nodes == 1):
+    if me.num_nodes and nodes != me.num_nodes and not unstated:
         source = "PL_TRAINER_NUM_NODES" if str(nodes) == defaults["num_nodes"] else owner
         job = f"{count(me.num_nodes, 'node')} ({me.launcher}, GROUP_WORLD_SIZE={me.num_nodes})"
         found.append(f"{source} has num_nodes={nodes}, but the job has {job}")

@@ -56,9 +56,8 @@ def job(rank=1, gpus=0, **facts):
 
 for owner, module in FAMILIES:
     is_trainer = owner.__name__ == "Trainer"
-    with (
-        job() as said
-    ):  # PL_TRAINER_* and LT_* are read, and TORCHELASTIC_RUN_ID picks the detector
+    # PL_TRAINER_* and LT_* are read, and TORCHELASTIC_RUN_ID picks the detector.
+    with job() as said:
         strategy = owner().strategy
         assert strategy.distributed_sampler_kwargs == {"num_replicas": 4, "rank": 1}
         assert type(strategy.cluster_environment).__name__ == "TorchElasticEnvironment"
@@ -72,6 +71,10 @@ for owner, module in FAMILIES:
         else:  # Fabric lets LT_* overrule its arguments
             assert owner(num_nodes=3).strategy.num_nodes == 2
             assert both_values in said()
+    with job(rank=0) as said:
+        subclass = type("Mine", (owner,), {})
+        assert subclass(strategy=module.DDPStrategy()).strategy.num_nodes == 2
+        assert "rankbind:" not in said()
     with job(even=False), pytest.raises(RankbindError, match=f"from {module.__name__}, or launch"):
         owner()
     with job(gpus=1):
