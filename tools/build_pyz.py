@@ -24,6 +24,7 @@ def build(target: Path) -> None:
         compileall.compile_dir(folder, ddir="", quiet=1, legacy=True, invalidation_mode=unchecked)
         target.parent.mkdir(parents=True, exist_ok=True)
         zipapp.create_archive(folder, target, interpreter="/usr/bin/env python3")
+    target.chmod(0o755)  # a container may run it as another user
 
 
 if __name__ == "__main__":
