@@ -2,6 +2,7 @@
 
 import os
 import pty
+import time
 
 import pytest
 
@@ -195,6 +196,10 @@ def test_a_requeued_job(cluster, tmp_path):
         lambda: cluster.sh("login", f"squeue -h -j {job} -o %t").strip() == "PD", "the requeue"
     )
     (tmp_path / "status").unlink(missing_ok=True)
+    # Slurm dates credentials in whole seconds, and kills a job that restarts in the second in
+    # which its last was revoked.
+    revoked_by = int(time.time())
+    local.wait_until(lambda: int(time.time()) > revoked_by + 1, "a later second")
     cluster.sh("login", f"scontrol update job={job} StartTime=now")
     cluster.wait_for_batch(tmp_path)
     check_job(records(tmp_path / "again"), [A, B])
