@@ -21,6 +21,10 @@ class Request(Record):
     variables: Sequence[str]  # names only: values could be secrets, and command lines are public
     cpus: dict[str, int] | None = None  # what a Slurm allocation holds on each host
 
+    @property
+    def total(self) -> int:
+        return sum(self.tasks.values())
+
 
 def command_line(engine: Engine, request: Request) -> list[str]:
     build = {"srun": _srun, "openmpi": _open_mpi, "mpich": _mpich, "intel": _intel}[engine.dialect]
@@ -44,7 +48,7 @@ def _with_counts(request: Request) -> str:
 
 def _srun(request: Request) -> list[str]:
     tasks = request.tasks
-    words = [f"--ntasks={sum(tasks.values())}"]
+    words = [f"--ntasks={request.total}"]
     if per_host := _per_host(request):
         words += [
             f"--nodes={len(tasks)}",
@@ -66,7 +70,7 @@ def _srun(request: Request) -> list[str]:
 
 def _open_mpi(request: Request) -> list[str]:
     per_host = _per_host(request)
-    words = ["-n", str(sum(request.tasks.values())), "--host", _with_counts(request)]
+    words = ["-n", str(request.total), "--host", _with_counts(request)]
     words += ["--map-by", f"ppr:{per_host}:node" if per_host else "slot", "--bind-to", "none"]
     words += ["--wdir", request.directory]
     for name in sorted(request.variables):
@@ -80,7 +84,7 @@ def _mpich(request: Request) -> list[str]:
     hosts = (
         [",".join(request.tasks), "-ppn", str(per_host)] if per_host else [_with_counts(request)]
     )
-    words = ["-n", str(sum(request.tasks.values())), "-hosts", *hosts]
+    words = ["-n", str(request.total), "-hosts", *hosts]
     return [*words, "-genvall", "-wdir", request.directory, "-bind-to", "none", *request.command]
 
 
@@ -89,7 +93,7 @@ def _intel(request: Request) -> list[str]:
     words = ["-genv", "I_MPI_PIN=off", "-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=off"]
     words += ["-genvall", "-gwdir", request.directory]
     if per_host := _per_host(request):
-        words += ["-n", str(sum(request.tasks.values())), "-hosts", ",".join(request.tasks)]
+        words += ["-n", str(request.total), "-hosts", ",".join(request.tasks)]
         return [*words, "-ppn", str(per_host), *request.command]
     for host, count in request.tasks.items():  # its -hosts silently ignores `host:count`
         words += ["-n", str(count), "-host", host, *request.command, ":"]

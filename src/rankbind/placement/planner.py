@@ -46,9 +46,9 @@ def plan(
             note = f", no narrower than NUMA nodes under a quota of {machine.cpu_quota:g} CPUs"
             action = ownership.ACTIONS[owned.verdict] + note
         own = {rank: devices[rank] for rank in ranks}
-        hidden = _hidden_neighbours(topology, pool, seats, unseen_ranks)
-        if owned.verdict in ("asked", "far"):
-            hidden = []
+        hidden: list[Device] = []
+        if owned.verdict not in ("asked", "far"):
+            hidden = _hidden_neighbours(topology, pool, seats, unseen_ranks)
         dealt = policies.apply(topology, pool, own, hidden, policy)
         shrinks = any(2 * len(dealt[rank]) < len(seats[rank].mask) for rank in ranks)
         if owned.verdict == "far" and policy == "exclusive" and shrinks:

@@ -82,10 +82,10 @@ def decode(texts: Sequence[str]) -> list[Seat]:
     # Most ranks send the same texts, so each is parsed once.
     masks = {seat[name] for seat in seats for name in _MASKS}
     cpus = {text: cpulist.parse_list(text) for text in masks}
-    views = {text: _view(text) for text in {seat["devices"] for seat in seats}}
+    views = {words: _view(words) for words in {seat.words("devices") for seat in seats}}
     return [
         Seat(
-            devices=views[seat["devices"]],
+            devices=views[seat.words("devices")],
             intent=seat["intent"],
             **{name: cpus[seat[name]] for name in _MASKS},
         )
@@ -93,8 +93,7 @@ def decode(texts: Sequence[str]) -> list[Seat]:
     ]
 
 
-def _view(text: str) -> tuple[Seen, ...]:
-    words = filter(None, text.split(","))
+def _view(words: Sequence[str]) -> tuple[Seen, ...]:
     return tuple(Seen(index, _device(word), "") for index, word in enumerate(words))
 
 
