@@ -10,6 +10,7 @@ from rankbind import RankbindError
 from rankbind.base.options import Options
 from rankbind.machine import sysfs, visible
 from rankbind.startup import identity, place
+from rankbind.startup.report import node_findings
 from rankbind.startup.start import Start
 from support import machines, sites
 from support.machines import Gpu, regular, uuid
@@ -80,6 +81,22 @@ def test_mixed_nvidia_models_are_not_guessed(tree):
     root = tree(spec)
     assert seen(root) == [None] * 4
     assert seen(root, CUDA_DEVICE_ORDER="PCI_BUS_ID") == [0, 1, 2, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="binding needs Linux")
+def test_an_unknown_order_is_a_finding_until_it_is_settled(tree):
+    spec = four("nvidia")
+    spec.gpus[2].model = "B"
+    root, options = str(tree(spec)), Options(per_node=4, bind="force")
+
+    def evidence(**variables):
+        start = Start(identity.identify(variables, "node01", options), options)
+        return {
+            finding.code: finding.evidence for finding in node_findings(start.settle(False, root))
+        }
+
+    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in evidence()["unknown-locality"]
+    assert evidence(CUDA_DEVICE_ORDER="PCI_BUS_ID") == {}
 
 
 def test_pci_domains_compare_as_numbers(tree):

@@ -83,6 +83,7 @@ def test_memory_stays_in_the_cpuset_and_an_inherited_policy_is_kept(vm):
 
 def test_a_denied_memory_call_is_one_warning_or_with_strict_an_error(vm):
     assert vm["denied"].files["stderr"].count("warning") == 1
+    assert "[bind-failed]" in vm["denied"].files["stderr"]
     assert "Operation not permitted" in vm["denied"].files["stderr"]
     assert vm["strict"].files["status"] == "125"
     assert "0" not in vm["strict"].files
