@@ -91,6 +91,24 @@ def test_torchrun_squeezed_onto_one_core_by_its_launcher(inspect, name, origin):
     assert fixes(inspect([*launcher, *quoted(fix), *torchrun], ranks=2)) == {}
 
 
+def test_two_mpiruns_on_the_same_core(cluster, tmp_path_factory):
+    def beside_each_other(*flags, busy=1):
+        folder = tmp_path_factory.mktemp("ranks")
+        mpirun = MPIS["openmpi4"].command("-np", 1, *flags)
+        jobs = []
+        for started in (1, 2):
+            jobs.append(cluster.start(A, *mpirun, *program("load", folder, "--busy", busy)))
+            ranks = local.wait_for_records(folder, started)
+        result = cluster.run(A, RANKBIND, "inspect", "--json")
+        cluster.run(A, "kill", *(rank["pid"] for rank in ranks))
+        for job in jobs:
+            local.finish(job)
+        return fixes(result)
+
+    assert "shared-cpus" not in beside_each_other(busy=0)
+    assert "shared-cpus" not in beside_each_other(*quoted(beside_each_other()["shared-cpus"]))
+
+
 @pytest.mark.parametrize("launcher", [["srun", "-N3", "-n3"], "openmpi4"], ids=["srun", "openmpi4"])
 def test_one_core(cluster, launcher):
     launcher = MPIS[launcher].on([A, B]) if isinstance(launcher, str) else launcher
@@ -216,16 +234,45 @@ def test_check_says_that_a_job_will_fail(cluster):
     assert "rank 1 of 2 on node02" in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("code", "setting"),
+    [
+        ("cannot-start", "MASTER_ADDR=localhost"),
+        ("stale-variable", "RANK=0"),
+        ("stale-variable", "RANK=1"),
+    ],
+)
+def test_a_left_over_variable_is_unset(cluster, code, setting):
+    srun = [*launcher_on("srun", [A, B]), "env", setting]
+    found = fixes(check(cluster, srun))
+    assert list(found) == [code]
+    assert found[code].startswith("unset ")
+    assert fixes(check(cluster, [*srun, "env", "-u", setting.partition("=")[0]])) == {}
+
+
+@pytest.mark.parametrize(
+    "fault", [["MASTER_PORT=http"], ["RANK=5", "WORLD_SIZE=8", "LOCAL_RANK=0"], ["SLURM_LOCALID=x"]]
+)
+def test_a_fault_that_every_rank_has_is_reported_once(cluster, fault):
+    result = check(cluster, [*launcher_on("srun", [A, A, B, B]), "env", *fault])
+    assert list(fixes(result)) == ["cannot-start"]
+    assert fault[0] in result.stdout
+
+
+def test_a_misspelt_variable_is_corrected(cluster):
+    srun = [*launcher_on("srun", [A, B]), "env"]
+    (meant,) = quoted(fixes(check(cluster, [*srun, "RANKBIND_POLCY=numa"]))["unknown-variable"])
+    assert fixes(check(cluster, [*srun, f"{meant}=numa"])) == {}
+
+
 def test_check_with_a_real_all_reduce(cluster):
     need_modules("torch")
-    srun = launcher_on("srun", [A, B])
-    assert (
-        json.loads(succeeded(check(cluster, srun, "--collective")).stdout)["collective"] == "passed"
-    )
-    result = check(
-        cluster, [*srun, "env", "GLOO_SOCKET_IFNAME=absent0"], "--collective", "--timeout", 20
-    )
-    assert list(fixes(result)) == ["collective-failed"]
+    srun = [*launcher_on("srun", [A, B]), "env", "GLOO_SOCKET_IFNAME=absent0"]
+    found = fixes(check(cluster, srun, "--collective", "--timeout", 20))
+    assert list(found) == ["collective-failed"]
+    cured = [*srun, "env", "-u", *quoted(found["collective-failed"])]
+    result = succeeded(check(cluster, cured, "--collective"))
+    assert json.loads(result.stdout)["collective"] == "passed"
 
 
 def test_check_under_torchrun(cluster):
@@ -244,12 +291,14 @@ def test_cyclic_order_matters_only_to_tensor_parallelism(cluster):
 
 
 def test_agents_that_never_joined_are_a_split_job(cluster):
-    worker = "RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 TORCHELASTIC_RUN_ID=none"
-    agent = ["sh", "-c", f"{worker} {RANKBIND} run true; true"]
-    assert (
-        "[split-job]"
-        in succeeded(cluster.run("login", *launcher_on("srun", [A, B]), *agent)).stderr
-    )
+    need_modules("torch")
+    srun, worker = launcher_on("srun", [A, B]), ["-m", "rankbind", "run", "printenv", "WORLD_SIZE"]
+    split = succeeded(cluster.run("login", *srun, "torchrun", "--standalone", *worker))
+    assert split.stdout.split() == ["1", "1"]
+    fix = split.stderr.partition("[split-job]")[2]
+    joined = succeeded(cluster.run("login", *srun, *quoted(fix), "torchrun", *worker))
+    assert joined.stdout.split() == ["2", "2"]
+    assert "rankbind: warning" not in joined.stderr
 
 
 def test_inspect_shows_no_environment_and_obeys_no_name(cluster, tmp_path):

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import time
 
 import pytest
 
@@ -192,16 +191,7 @@ def test_a_requeued_job(cluster, tmp_path):
     job = cluster.sbatch(tmp_path, ["-N2", "-n2", "--requeue"], f"trap 'exit' TERM; {script}")
     local.wait_for_records(tmp_path, 2)
     cluster.sh("login", f"scontrol requeue {job}")
-    local.wait_until(
-        lambda: cluster.sh("login", f"squeue -h -j {job} -o %t").strip() == "PD", "the requeue"
-    )
-    (tmp_path / "status").unlink(missing_ok=True)
-    # Slurm dates credentials in whole seconds, and kills a job that restarts in the second in
-    # which its last was revoked.
-    revoked_by = int(time.time())
-    local.wait_until(lambda: int(time.time()) > revoked_by + 1, "a later second")
-    cluster.sh("login", f"scontrol update job={job} StartTime=now")
-    cluster.wait_for_batch(tmp_path)
+    cluster.finish_requeued(job, tmp_path)
     check_job(records(tmp_path / "again"), [A, B])
 
 

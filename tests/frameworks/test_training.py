@@ -78,11 +78,21 @@ def _lightning():
 
 @pytest.mark.usefixtures("_lightning")
 class TestLightning:
-    def test_srun_with_only_a_task_count_keeps_auto_requeue(self, cluster, tmp_path):
+    def test_srun_with_only_a_task_count(self, cluster, tmp_path):
         succeeded(
             cluster.run("login", "srun", "-N2", "-n2", RANKBIND, "run", *example(TRAINER, tmp_path))
         )
-        assert all(rank["requeues"] for rank in check_training(tmp_path, 2))
+        check_training(tmp_path, 2)
+
+    def test_a_preempted_job_requeues_itself_and_resumes(self, cluster, tmp_path):
+        (tmp_path / "again").mkdir()
+        script = shell("srun", RANKBIND, "run", *program("preempted", tmp_path))
+        job = cluster.sbatch(tmp_path, ["-N2", "-n2", "--requeue"], script)
+        local.wait_for_records(tmp_path, 2)
+        cluster.sh("login", f"scancel --signal=USR1 {job}")
+        cluster.finish_requeued(job, tmp_path)
+        ranks = records(tmp_path / "again")
+        assert [(rank["epochs"], rank["world_size"]) for rank in ranks] == [([1, 2], 2)] * 2
 
     def test_mpirun_inside_sbatch(self, cluster, tmp_path):
         command = [*MPIS["openmpi5"].command("-n", 4), RANKBIND, "run", *example(TRAINER, tmp_path)]

@@ -3,6 +3,7 @@
 import os
 import shlex
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -132,6 +133,19 @@ class Cluster:
         output = (folder / "output").read_text()
         assert (folder / "status").read_text() == "0\n", output
         return output
+
+    def finish_requeued(self, job, folder):
+        """Run a requeued job again, without Slurm's two minutes of delay."""
+        local.wait_until(
+            lambda: self.sh("login", f"squeue -h -j {job} -o %t").strip() == "PD", "the requeue"
+        )
+        (folder / "status").unlink(missing_ok=True)
+        # Slurm dates credentials in whole seconds, and kills a job that restarts in the second in
+        # which its last was revoked.
+        revoked_by = int(time.time())
+        local.wait_until(lambda: int(time.time()) > revoked_by + 1, "a later second")
+        self.sh("login", f"scontrol update job={job} StartTime=now")
+        return self.wait_for_batch(folder)
 
     def leftovers(self):
         found = []

@@ -56,6 +56,13 @@ check_bound_to_cores() {
     mpiexec.mpich -n 4 rankbind run rankbind check --json >fixed.report
 }
 
+mixed_models() {
+    by_hand=$(rankbind plan --as hydra)
+    sed -i '/^Model/s/$/ Ti/' /proc/driver/nvidia/gpus/0000:23:00.0/information
+    mpiexec.mpich -n 4 rankbind check --json >fault.report
+    mpiexec.mpich -n 4 $by_hand rankbind check --json >fixed.report
+}
+
 nearly_full_node() {
     set -- $(grep MemTotal /sys/devices/system/node/node3/meminfo)
     inspect fault 1 $one_rank numactl -N 3 --membind 3 $load --megabytes $(($4 * 81 / 102400))
@@ -97,3 +104,4 @@ scenario shared two_ranks_on_one_gpu
 scenario full nearly_full_node
 scenario checked check_bound_to_cores
 scenario squeezed squeezed_by_mpirun
+scenario mixed mixed_models # last, as it changes the driver's files

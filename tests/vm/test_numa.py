@@ -85,6 +85,7 @@ def test_a_denied_memory_call_is_one_warning_or_with_strict_an_error(vm):
     assert vm["denied"].files["stderr"].count("warning") == 1
     assert "[bind-failed]" in vm["denied"].files["stderr"]
     assert "Operation not permitted" in vm["denied"].files["stderr"]
+    assert "warning" not in vm["cpuset"].files["stderr"]  # where the same call is allowed
     assert vm["strict"].files["status"] == "125"
     assert "0" not in vm["strict"].files
 
@@ -103,9 +104,10 @@ def findings(result, report):
         ("shared", {"shared-device": "RANKBIND_DEVICE_INDEX"}),
         ("squeezed", {"shared-cpus": "`--bind-to none`"}),
         ("full", {"memory-limit": "`--preferred`"}),
+        ("mixed", {"unknown-locality": "the launcher's own flags"}),
     ],
 )
-def test_inspect_finds_the_fault_and_its_fix_cures_it(vm, name, fixes):
+def test_a_fault_is_found_and_its_fix_cures_it(vm, name, fixes):
     found = findings(vm[name], "fault")
     assert set(found) == set(fixes)
     assert all(fixes[code] in found[code] for code in fixes)

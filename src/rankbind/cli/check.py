@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 
+from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import count
 from ..diagnose.check import LAUNCHED, PLACED, Report, check
 from ..findings.catalogue import exit_status
 from .screen import Screen, finding_json
 
+_RANK_ZEROS_HEAD_START = 2.0  # seconds
 _VERDICTS = {
     0: "The job will start, and sits well.",
     1: "The job will start, with warnings.",
@@ -19,7 +22,12 @@ _VERDICTS = {
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
-    report = check(options)
+    try:
+        report = check(options)
+    except RankbindError as error:
+        if not isinstance(error, UsageError):
+            time.sleep(_RANK_ZEROS_HEAD_START)  # mpirun ends all ranks at the first failure
+        raise
     if report is None:
         return 0  # a failing status here would make the launcher cut off rank 0's report
     status = exit_status(finding for finding, _ in report.findings)

@@ -17,6 +17,7 @@ from ..base.text import count
 from ..findings import catalogue, rules
 from ..findings.catalogue import Finding
 from ..launchers.claim import Claim
+from ..launchers.resolve import seems_first
 from ..meeting.meet import Meeting, Outcome
 from ..placement.model import Seat
 from ..startup import identity, place, report, seats
@@ -49,6 +50,8 @@ def check(options: Options) -> Report | None:
     except RankbindError as error:
         if start and (start.claim.rank or start.claim.node_rank):
             raise
+        if not start and not seems_first(os.environ, identity.this_host()):
+            raise
         finding = Finding("cannot-start", error.message, error.fix or "see the message")
         return Report([(finding, [LAUNCHED, PLACED])])
     finally:
@@ -62,6 +65,7 @@ def _check(start: Start) -> Report | None:
     own: dict[str, Any] = {"host": start.claim.own_name or start.claim.hostname, "findings": []}
     if start.options.collective:
         own["collective"] = collective.all_reduce(start)
+        own["collective_fix"] = collective.fix(start.claim.environ)
     if layout.local_rank == 0:
         own |= _describe_node(start, outcome)
     doubts = [*report.doubts(start)] if layout.first_rank <= 1 else []
@@ -163,7 +167,8 @@ def _merge(job: dict[str, Any], messages: list[dict[str, Any]]) -> Report:
             found[when].append(Finding(code, evidence, fix, host))
         common = [Finding(*finding) for finding in message["job_findings"]]
         if message.get("collective") not in (None, collective.PASSED, collective.NO_TORCH):
-            common.append(Finding("collective-failed", message["collective"], collective.FIX, host))
+            evidence, fix = message["collective"], message["collective_fix"]
+            common.append(Finding("collective-failed", evidence, fix, host))
         for findings in found.values():
             findings += common
         if "rows" in message:

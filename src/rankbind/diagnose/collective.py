@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Mapping
 from importlib.util import find_spec
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
@@ -13,7 +14,6 @@ from ..startup import place
 from ..startup.start import Start
 
 PASSED, NO_TORCH = "passed", "skipped, as torch is not installed"
-FIX = "name the network with --interface, and look at the firewall and at NCCL_DEBUG=INFO"
 _PROGRAM = """
 import datetime, sys, torch, rankbind.torch
 me = rankbind.torch.init_process_group(timeout=datetime.timedelta(seconds=float(sys.argv[1])))
@@ -24,6 +24,15 @@ if total.item() != me.world_size * (me.world_size + 1) // 2:
     sys.exit(f"the sum is {total.item()}")
 """
 _IMPORT_ALLOWANCE = 60.0
+
+
+def fix(environ: Mapping[str, str]) -> str:
+    advice = "name the network with --interface, and look at the firewall and at NCCL_DEBUG=INFO"
+    # The user's own choice of interface would outrank --interface.
+    chosen = [
+        f"`{name}`" for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name in environ
+    ]
+    return f"correct or unset {' and '.join(chosen)}; then {advice}" if chosen else advice
 
 
 def all_reduce(start: Start) -> str:

@@ -101,18 +101,24 @@ def inspect(pids: Sequence[int], interval: float) -> tuple[Machine, list[Running
     watches = [[_Watch(process) for process in ranks] for ranks in survey.jobs()]
     if watches:
         time.sleep(interval)
-    jobs = []
+    sampled = []
     for job in watches:
         mains = {watch.process.pid for watch in job}
         finished = (
             watch.finish(machine, survey.workers(watch.process.pid, mains)) for watch in job
         )
         if ranks := list(filter(None, finished)):
-            jobs.append(RunningJob(ranks, _findings(machine, ranks, job)))
+            sampled.append((ranks, job))
+    jobs = []
+    for ranks, job in sampled:
+        others = [rank.observed for other, _ in sampled if other is not ranks for rank in other]
+        jobs.append(RunningJob(ranks, _findings(machine, ranks, job, others)))
     return machine, jobs
 
 
-def _findings(machine: Machine, ranks: list[RunningRank], watches: list[_Watch]) -> list[Finding]:
+def _findings(
+    machine: Machine, ranks: list[RunningRank], watches: list[_Watch], others: list[Observed]
+) -> list[Finding]:
     first = ranks[-1].process
     views = (visible.view(machine, rank.process.environ, None, live=False) for rank in ranks)
     seen = {entry.device for view in views for entry in view.devices if entry.device}
@@ -128,6 +134,7 @@ def _findings(machine: Machine, ranks: list[RunningRank], watches: list[_Watch])
     findings = [*rules.examine(node), *running.examine(node)]
     worst = max(watches, key=_Watch.throttled_share)
     more = [
+        running.crowded_by_other_jobs(node, others),
         running.throttled(node, worst.quota[0], worst.throttled_share()) if worst.quota else None,
         running.memory_limit(node, *sampling.numa_memory(machine)),
         None if first.identity else rules.forgot_srun(first.environ),

@@ -20,6 +20,12 @@ def more_cpus(launcher: str, cores_per_task: int) -> str:
     }.get(launcher, "remove the taskset, numactl or cpuset that narrows the job")
 
 
+def apart_from_other_jobs(launcher: str) -> str:
+    if launcher in ("openmpi", "mpich", "intel-mpi", "mvapich"):  # each job begins at core 0
+        return f"{more_cpus(launcher, 1)}, in each job"
+    return "start the jobs on different CPUs"
+
+
 def consecutive_ranks(launcher: str) -> str:
     return {
         "slurm": "add `--distribution=block` to srun",

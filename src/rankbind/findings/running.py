@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..base.cpulist import format_list
 from ..base.text import count, shown
@@ -151,6 +151,30 @@ def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Fi
         )
 
 
+def crowded_by_other_jobs(node: Node, others: Sequence[Observed]) -> Finding | None:
+    """`others` are the ranks of this host's other jobs."""
+    topology = Topology(node.machine)
+    rivals = [rank for rank in others if rank.activity and _is_busy(rank.activity)]
+    everyone = node._replace(ranks=(*node.ranks, *rivals))
+    used = frozenset().union(*map(usable_cpus, everyone.ranks))
+    idle = len(node.machine.cores) - len(topology.cores(used))
+    crowded = []
+    for rank, alone, together in zip(
+        node.ranks, cpu_shares(node), cpu_shares(everyone), strict=False
+    ):
+        cpus = usable_cpus(rank)
+        if together < len(cpus) / max(1, len(topology.cores(cpus))) <= alone:  # a core's worth
+            crowded.append(rank)
+    if not crowded or not idle:
+        return None
+    cpus = frozenset().union(*map(usable_cpus, crowded))
+    evidence = (
+        f"{who(crowded)} and another job share CPU{'s' * (len(cpus) > 1)} {format_list(cpus)}, "
+        f"while the jobs leave {count(idle, 'core')} of the node unused"
+    )
+    return Finding("shared-cpus", evidence, fixes.apart_from_other_jobs(node.launcher))
+
+
 def throttled(node: Node, quota: float, share_of_periods: float) -> Finding | None:
     if share_of_periods < 0.25:
         return None
@@ -186,5 +210,9 @@ def memory_limit(node: Node, total: dict[int, int], available: dict[int, int]) -
 
 def contention(activities: Iterable[Activity]) -> float:
     """The largest share of time that a busy rank waits for a CPU, or 0 if that is small."""
-    worst = max((activity.waiting for activity in activities if activity.runnable > 0.5), default=0)
+    worst = max((activity.waiting for activity in activities if _is_busy(activity)), default=0)
     return worst if worst >= 0.25 else 0.0
+
+
+def _is_busy(activity: Activity) -> bool:
+    return activity.runnable > 0.5

@@ -78,12 +78,37 @@ def resolve(
     return claim
 
 
+def seems_first(environ: Mapping[str, str], hostname: str) -> bool:
+    """Whether this is rank 0 or node 0, from as much as can be read where `resolve` fails."""
+    *agents, by_hand = _WORKER_STARTERS
+    for name, module, markers in (*agents, *_RANK_STARTERS, *_ANY_PMI, *_PLATFORMS, by_hand):
+        claim = Claim(name, "rank", environ, hostname)
+        try:
+            if not _is_marked(markers, environ) or not _fill(claim, module):
+                continue
+        except RankbindError:
+            pass  # what it had read by then stands
+        if claim.rank is not None:
+            return claim.rank == 0
+        if claim.node_rank is not None:
+            return not claim.node_rank and not claim.local_rank
+    return True
+
+
+def _is_marked(markers: str, environ: Mapping[str, str]) -> bool:
+    return any(marker in environ for marker in markers.split())
+
+
+def _fill(claim: Claim, module: str) -> bool:
+    return bool(__import__(module, globals(), level=1).read(claim))
+
+
 def _read(entry: tuple[str, str, str], environ: Mapping[str, str], hostname: str) -> Claim | None:
     name, module, markers = entry
-    if not any(marker in environ for marker in markers.split()):
+    if not _is_marked(markers, environ):
         return None
     claim = Claim(name, "node" if entry in _PLATFORMS else "rank", environ, hostname)
-    return claim if __import__(module, globals(), level=1).read(claim) else None
+    return claim if _fill(claim, module) else None
 
 
 def _first(

@@ -81,7 +81,9 @@ def node_findings(start: Start) -> list[Finding]:
 
 
 def _locality_matters(plan: Plan) -> bool:
-    return len(plan.rows) > 1 and any(row.devices and not homes(row.devices) for row in plan.rows)
+    if plan.deliberate or len(plan.rows) == 1:
+        return False
+    return any(row.devices and not homes(row.devices) for row in plan.rows)
 
 
 def as_planned(start: Start) -> Node | None:
