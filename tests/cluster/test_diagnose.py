@@ -301,6 +301,16 @@ def test_agents_that_never_joined_are_a_split_job(cluster):
     assert "rankbind: warning" not in joined.stderr
 
 
+@pytest.mark.parametrize(
+    ("hosts", "flags", "warnings"), [([A, B], [], 1), ([A, B], ["--meet", "off"], 0), ([A], [], 0)]
+)
+def test_standalone_agents_whose_workers_lack_the_prefix(cluster, tmp_path, hosts, flags, warnings):
+    agent = tmp_path / "torchrun"  # only its name and flags matter here
+    agent.symlink_to("/usr/bin/true")
+    command = [*launcher_on("srun", hosts), RANKBIND, "run", *flags, agent, "--standalone", "x.py"]
+    assert succeeded(cluster.run("login", *command)).stderr.count("[split-job]") == warnings
+
+
 def test_inspect_shows_no_environment_and_obeys_no_name(cluster, tmp_path):
     name = tmp_path / "\x1b[2J[red]"
     name.symlink_to("/usr/bin/sleep")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _DOUBT_FIXES = {
     "stale-variable": "unset it",
-    "split-job": "put `rankbind run` before the agent and drop --standalone, or start it once",
+    "split-job": "drop --standalone and have `rankbind run` before the agent, or start it once",
 }
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from ..base.options import Options
+    from ..launchers.claim import Claim
 
 
 def run(words: Sequence[str], options: Options) -> int:
@@ -26,6 +27,8 @@ def run(words: Sequence[str], options: Options) -> int:
     if _is_placed(options, agent):
         command.become(path, arguments)
     claim = identity.identify(os.environ, identity.this_host(), options, os.getpid(), bool(agent))
+    if agent and "standalone" in agent.given and options.meet != "off":
+        _doubt_copies(claim)
     start = Start(claim, options, agent=bool(agent))
     try:
         start.settle(meet=not (agent and agent.has_own_rendezvous(os.environ)))
@@ -49,6 +52,14 @@ def run(words: Sequence[str], options: Options) -> int:
     if status < 0 and not starts_ranks:
         die_of(-status)
     return shell_status
+
+
+def _doubt_copies(claim: Claim) -> None:
+    """The workers of a standalone agent need not use rankbind, so the first node must speak."""
+    field = "world_size" if claim.role == "rank" else "num_nodes"
+    if (getattr(claim, field) or 1) > 1 and not (claim.rank or claim.node_rank):
+        evidence = f"torchrun --standalone knows of one node only, but {claim.cite(field)}"
+        claim.doubts.append(("split-job", evidence))
 
 
 def _is_placed(options: Options, agent: agents.Agent | None) -> bool:
