@@ -78,11 +78,11 @@ def _lightning():
 
 @pytest.mark.usefixtures("_lightning")
 class TestLightning:
-    def test_srun_with_only_a_task_count(self, cluster, tmp_path):
+    def test_srun_with_only_a_task_count_keeps_auto_requeue(self, cluster, tmp_path):
         succeeded(
             cluster.run("login", "srun", "-N2", "-n2", RANKBIND, "run", *example(TRAINER, tmp_path))
         )
-        check_training(tmp_path, 2)
+        assert all(rank["requeues"] for rank in check_training(tmp_path, 2))
 
     def test_a_preempted_job_requeues_itself_and_resumes(self, cluster, tmp_path):
         (tmp_path / "again").mkdir()

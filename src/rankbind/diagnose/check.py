@@ -48,15 +48,20 @@ def check(options: Options) -> Report | None:
     except UsageError:
         raise
     except RankbindError as error:
-        if start and (start.claim.rank or start.claim.node_rank):
-            raise
-        if not start and not seems_first(os.environ, identity.this_host()):
+        if not _reports(start):
             raise
         finding = Finding("cannot-start", error.message, error.fix or "see the message")
         return Report([(finding, [LAUNCHED, PLACED])])
     finally:
         if start:
             start.close()
+
+
+def _reports(start: Start | None) -> bool:
+    """Whether a failure is this process's to report. `start` is None if detection failed."""
+    if start is None:
+        return seems_first(os.environ, identity.this_host())
+    return not (start.claim.rank or start.claim.node_rank)
 
 
 def _check(start: Start) -> Report | None:

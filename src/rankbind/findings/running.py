@@ -153,8 +153,10 @@ def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Fi
 
 def crowded_by_other_jobs(node: Node, others: Sequence[Observed]) -> Finding | None:
     """`others` are the ranks of this host's other jobs."""
-    topology = Topology(node.machine)
     rivals = [rank for rank in others if rank.activity and _is_busy(rank.activity)]
+    if not rivals:
+        return None
+    topology = Topology(node.machine)
     everyone = node._replace(ranks=(*node.ranks, *rivals))
     used = frozenset().union(*map(usable_cpus, everyone.ranks))
     idle = len(node.machine.cores) - len(topology.cores(used))

@@ -59,6 +59,11 @@ class Claim:
         self.sources: dict[str, str] = {}
         self.doubts: list[tuple[str, str]] = []  # (finding's code, evidence)
 
+    @property
+    def size_field(self) -> str:
+        """The field that counts the processes that the launcher started: ranks, or one a node."""
+        return "world_size" if self.role == "rank" else "num_nodes"
+
     def number(self, variable: str, low: int = 0, high: int = MAX_RANKS) -> int:
         text = self.need(variable)
         number = whole_number(text)

@@ -56,7 +56,7 @@ def run(words: Sequence[str], options: Options) -> int:
 
 def _doubt_copies(claim: Claim) -> None:
     """The workers of a standalone agent need not use rankbind, so the first node must speak."""
-    field = "world_size" if claim.role == "rank" else "num_nodes"
+    field = claim.size_field
     if (getattr(claim, field) or 1) > 1 and not (claim.rank or claim.node_rank):
         evidence = f"torchrun --standalone knows of one node only, but {claim.cite(field)}"
         claim.doubts.append(("split-job", evidence))

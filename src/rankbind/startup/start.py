@@ -68,7 +68,7 @@ class Start:
             self._look_around(root)
         if self.is_node:
             self.count = self._count_ranks()
-        members = claim.world_size if claim.role == "rank" else claim.num_nodes
+        members = getattr(claim, claim.size_field)
         waits = meet and self.options.meet != "off"
         if not claim.settled and (waits or (meet and members == 1)):
             self._meet()
