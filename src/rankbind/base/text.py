@@ -17,7 +17,16 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def masked(text: str) -> str:
+    """Without secrets. The filter loads late, as most ranks never say anything."""
+    from .secrets import mask
+
+    return mask(text, os.environ)
+
+
 def clip(text: str, limit: int = 120) -> str:
+    if len(text) > limit:
+        text = masked(text)  # half a secret would no longer be recognised
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -55,6 +64,6 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 def say(message: str) -> None:
     """One line on stderr in one write, so that ranks do not interleave."""
     try:
-        os.write(2, f"rankbind: {printable(message)}\n".encode())
+        os.write(2, f"rankbind: {printable(masked(message))}\n".encode())
     except OSError:
         pass  # a closed stderr must not stop the job

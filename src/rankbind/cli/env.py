@@ -11,7 +11,8 @@ from .. import flags as option_table
 from ..base.cpulist import format_list
 from ..base.errors import UsageError
 from ..base.options import Options
-from ..base.text import printable
+from ..base.secrets import HIDDEN
+from ..base.text import masked, printable
 from ..frameworks import exports
 from ..launchers.job import VALUES, Job
 from ..process.rank import unplaced
@@ -21,7 +22,9 @@ from ..startup import identity
 def _setting(options: Options, field: str) -> object:
     value = getattr(options, field)
     if field == "token":
-        return "(hidden)"
+        return HIDDEN
+    if isinstance(value, str):
+        return masked(value)
     if field == "show_ranks":
         return ",".join(f"{span[0]}-{span[-1]}" for span in value)
     if isinstance(value, range):

@@ -12,7 +12,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from ..base.text import printable
+from ..base.text import masked, printable
 from ..findings.catalogue import Finding
 
 _STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
@@ -29,7 +29,10 @@ class Screen:
         self.width = min(self._columns, 100)
 
     def line(self, text: str = "", style: str = "") -> None:
-        text = printable(text)
+        self._print(printable(masked(text)), style)
+
+    def _print(self, text: str, style: str) -> None:
+        """Text is masked before it is wrapped, which could cut a secret in two."""
         if style and self._has_colour:
             codes = ";".join(_STYLES[word] for word in style.split())
             text = f"\x1b[{codes}m{text}\x1b[0m"
@@ -39,12 +42,12 @@ class Screen:
     def paragraph(self, text: str, style: str = "", indent: str = "") -> None:
         """Flags stay in one piece, so that they can be copied."""
         wrapper = textwrap.TextWrapper(self.width, indent, indent, break_on_hyphens=False)
-        for line in wrapper.wrap(printable(text)):
-            self.line(line, style)
+        for line in wrapper.wrap(printable(masked(text))):
+            self._print(line, style)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """The widest columns are folded until the table fits."""
-        body = [[printable(str(cell)) or "-" for cell in row] for row in rows]
+        body = [[printable(masked(str(cell))) or "-" for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(headings, *body, strict=True)]
         room = max(self._columns - len(_GAP) * (len(widths) - 1), len(widths))
         while sum(widths) > room:
@@ -62,7 +65,7 @@ class Screen:
         )
         for parts in zip_longest(*folded, fillvalue=""):
             padded = (part.ljust(width) for part, width in zip(parts, widths, strict=True))
-            self.line(_GAP.join(padded).rstrip(), style)
+            self._print(_GAP.join(padded).rstrip(), style)
 
     def finding(self, finding: Finding, when: str = "") -> None:
         self.line()
@@ -74,5 +77,9 @@ class Screen:
 
 def finding_json(finding: Finding) -> dict[str, object]:
     return {
-        name: getattr(finding, name) for name in ("code", "severity", "message", "fix", "hosts")
+        "code": finding.code,
+        "severity": finding.severity,
+        "message": masked(finding.message),
+        "fix": masked(finding.fix),
+        "hosts": finding.hosts,
     }

@@ -10,22 +10,30 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from importlib import metadata
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .. import __version__
+from ..base import secrets
 from ..base.errors import RankbindError
 from ..base.options import Options
 from ..base.text import printable
-from ..diagnose import secrets
 from ..diagnose.check_report import Report
+from ..launchers import rows
 from ..machine import snapshot
 from ..machine.load import load
+from ..machine.vendors import MASKS
+from ..process import inherited
 from . import check, env
 
 _PACKAGES = (
     "torch", "lightning", "pytorch-lightning", "accelerate", "transformers", "deepspeed", "jax",
     "mpi4py", "py-spy",
 )  # fmt: skip
+# Only these variables are shown: a list of what to leave out would miss the next service's key.
+_NAMES = {*MASKS, *rows.of_all("markers"), *rows.of_all("step"), "CUDA_DEVICE_ORDER", "PYTHON_EXEC"}
+_NAMES |= {"MASTER_ADDR", "MASTER_PORT", "LOCAL_WORLD_SIZE", "LOADEDMODULES"}
+_PREFIXES = ("RANKBIND_", "NCCL_", "TORCH_NCCL_", "GLOO_", "OMP_", "GOMP_", "KMP_", "PET_")
+_STRUCTURED = ("CLUSTER_SPEC", "PET_RDZV_CONF", "RANKBIND_ENGINE_ARGS")  # these may hold anything
 
 T = TypeVar("T")
 
@@ -34,37 +42,55 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     report = check.gather(options)
     if report is None:
         return 0
-    hidden = secrets.values(os.environ, options.token)
+    environ = {**os.environ, "token": options.token}  # which may have come by its flag
     # The snapshot holds no variable, and must stay readable whatever a secret looks like.
     if options.json:
-        ticket = secrets.scrub(_as_json(report, options), hidden)
+        ticket = _as_json(report, options, environ)
         print(json.dumps({**ticket, "snapshot": _or_error(lambda: json.loads(_snapshot()))}))
     else:
-        print(secrets.scrub(_as_text(report, options), hidden))
+        print(_as_text(report, options, environ))
         print(f"\n## rankbind snapshot\n{_or_error(_snapshot)}")
     return 0
 
 
-def _as_json(report: Report, options: Options) -> dict[str, object]:
+def _as_json(report: Report, options: Options, environ: Mapping[str, str]) -> dict[str, object]:
     return {
         "versions": _versions(),
-        "env": _or_error(lambda: env.as_json(options)),
-        "variables": secrets.relevant(os.environ),
-        **check.as_json(report),
+        "env": _masked(_or_error(lambda: env.as_json(options)), environ),
+        "variables": _variables(environ),
+        **_masked(check.as_json(report), environ),
     }
 
 
-def _as_text(report: Report, options: Options) -> str:
+def _as_text(report: Report, options: Options, environ: Mapping[str, str]) -> str:
     with redirect_stdout(io.StringIO()) as checked:
         check.show(report)
-    variables = secrets.relevant(os.environ)
+    variables = _variables(environ)
     sections = {
         "Versions": "\n".join(f"{name:<17} {text}" for name, text in _versions().items()),
-        "rankbind env": _or_error(lambda: env.as_text(options)),
+        "rankbind env": secrets.mask(_or_error(lambda: env.as_text(options)), environ),
         "Variables": "\n".join(printable(f"{name}={text}") for name, text in variables.items()),
-        "rankbind check": checked.getvalue().rstrip(),
+        "rankbind check": secrets.mask(checked.getvalue().rstrip(), environ),
     }
     return "\n\n".join(f"## {title}\n{text or 'none'}" for title, text in sections.items())
+
+
+def _variables(environ: Mapping[str, str]) -> dict[str, str]:
+    names = sorted(name for name in environ if name in _NAMES or name.startswith(_PREFIXES))
+    return {
+        name: secrets.HIDDEN if name in _STRUCTURED else secrets.mask_variable(name, environ)
+        for name in names
+        if name != inherited.VARIABLE
+    }
+
+
+def _masked(data: Any, environ: Mapping[str, str]) -> Any:
+    """The texts within what will become JSON."""
+    if isinstance(data, dict):
+        return {key: _masked(value, environ) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_masked(item, environ) for item in data]
+    return secrets.mask(data, environ) if isinstance(data, str) else data
 
 
 def _or_error(section: Callable[[], T]) -> T | str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..base.errors import UsageError
 from ..base.records import Record
-from ..base.text import clip
+from ..base.text import clip, masked
 from .executing import Command, Execution, execute
 
 LAUNCHED, BOUND = "as launched", "bound"
@@ -64,7 +64,7 @@ def measure(
         # Each goes first in turn, so that a warm cache or a drifting machine favours neither.
         for variant in (BOUND, LAUNCHED) if pair % 2 else (LAUNCHED, BOUND):
             value, failure = _value(execute(Command(commands[variant])), metric)
-            runs.append(Run(variant, pair, value, failure))
+            runs.append(Run(variant, pair, value, masked(failure)))
             progress()
         if pair == 0 and all(run.failure for run in runs):
             break

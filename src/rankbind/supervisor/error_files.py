@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base import files
-from ..base.text import clip
+from ..base.text import clip, masked
 
 VARIABLE = "TORCHELASTIC_ERROR_FILE"
 
@@ -31,6 +31,6 @@ def summary(path: str | None) -> str:
     try:
         message = json.loads(text)["message"]
         message = message if isinstance(message, str) else message["message"]
-        return clip(message.strip().partition("\n")[0], 200)
+        return clip(masked(message).strip().partition("\n")[0], 200)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return ""  # the rank was killed while writing it, or it is another program's
