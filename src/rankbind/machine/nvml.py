@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _LIBRARIES = ("libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1")
 _TEXT_BYTES = 96
+_FUNCTION_NOT_FOUND = 13
 
 
 class Gpu(Record):
@@ -33,10 +34,10 @@ class _PciInfo(ctypes.Structure):
     )
 
 
-class _Session:
+class Session:
     """If the library is absent or does not start, every call fails."""
 
-    def __enter__(self) -> _Session:
+    def open(self) -> Session:
         self._library = None
         for name in _LIBRARIES:
             try:
@@ -48,12 +49,25 @@ class _Session:
             self._library = None
         return self
 
+    __enter__ = open
+
     def __exit__(self, *error: object) -> None:
         self.call("Shutdown")
 
-    def call(self, name: str, *arguments: object) -> bool:
+    @property
+    def is_open(self) -> bool:
+        return self._library is not None
+
+    def has(self, name: str) -> bool:
+        return hasattr(self._library, f"nvml{name}")
+
+    def status(self, name: str, *arguments: object) -> int:
+        """0 is success."""
         function = getattr(self._library, f"nvml{name}", None)
-        return function is not None and function(*arguments) == 0
+        return _FUNCTION_NOT_FOUND if function is None else int(function(*arguments))
+
+    def call(self, name: str, *arguments: object) -> bool:
+        return self.status(name, *arguments) == 0
 
     def handle(self, name: str, key: object) -> ctypes.c_void_p | None:
         handle = ctypes.c_void_p()
@@ -78,7 +92,7 @@ class _Session:
 def gpus() -> list[Gpu]:
     """Those that this process may use, whatever CUDA_VISIBLE_DEVICES says."""
     found = []
-    with _Session() as nvml:
+    with Session() as nvml:
         for index in range(nvml.number("DeviceGetCount_v2") or 0):
             handle = nvml.handle("DeviceGetHandleByIndex_v2", index)
             if handle is not None:  # the count includes GPUs that are not permitted
@@ -95,7 +109,7 @@ def gpus() -> list[Gpu]:
 def addresses(uuids: Iterable[str]) -> dict[str, str]:
     """The PCI address of each GPU, or of each MIG instance's parent; empty if unknown."""
     found = {}
-    with _Session() as nvml:
+    with Session() as nvml:
         for uuid in uuids:
             handle = nvml.handle("DeviceGetHandleByUUID", uuid.encode("ascii", "replace"))
             if handle is not None and uuid.startswith("MIG-"):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
-
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -41,10 +38,3 @@ class Channel:
 
     def outlive(self) -> None:
         """Arrange for `close` when this very process is the program."""
-
-
-def helper_command(module: str, *arguments: str) -> list[str]:
-    """Run `main` of one of our modules in a new interpreter, from a folder or a zip alike."""
-    root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
-    return [sys.executable, "-I", "-S", "-c", code, root, *arguments]

@@ -15,8 +15,9 @@ import sys
 
 from ..base import procfs
 from ..base.errors import RankbindError
+from ..base.helpers import helper_command
 from ..base.text import clip, shown, whole_number
-from .channel import Channel, helper_command
+from .channel import Channel
 from .deadline import Deadline
 from .sockets import Socket
 

@@ -10,8 +10,9 @@ import sys
 
 from ..base import codec
 from ..base.errors import RankbindError
+from ..base.helpers import helper_command
 from ..base.records import Record
-from .channel import Channel, helper_command
+from .channel import Channel
 from .deadline import Deadline
 from .mpi import is_running
 

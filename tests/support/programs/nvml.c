@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { OK, UNINITIALIZED, INVALID, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6, NO_DRIVER = 9 };
+enum { TIMEOUT = 10 };
 typedef struct {
     char legacy[16];
     unsigned domain, bus, device, id, subsystem;
@@ -13,7 +15,7 @@ typedef struct {
 } Pci;
 
 /* Handles are above 4 GB, as real ones are, so that a truncated pointer is noticed. */
-static const uintptr_t GPU = 1ul << 40, MIG = 1ul << 41;
+static const uintptr_t GPU = 1ul << 40, MIG = 1ul << 41, EVENTS = 1ul << 42;
 static unsigned buses[16], count, started;
 
 int nvmlInit_v2(void) {
@@ -71,3 +73,107 @@ int nvmlDeviceGetName(uintptr_t gpu, char *out, unsigned size) {
 }
 
 int nvmlDeviceGetMinorNumber(uintptr_t gpu, unsigned *out) { return NOT_SUPPORTED; }
+
+/* Health. Faults are lines of "BUS KIND NUMBER" in the file that STAND_IN_FAULTS names, which may
+   grow at any time. tests/support/sick_gpus.py writes them. */
+
+typedef struct {
+    uintptr_t gpu;
+    unsigned long long type, xid;
+    unsigned gpu_instance, compute_instance;
+} Event;
+
+static long first_event[256]; /* by bus: 0, or 1 + the lines that there were at registering */
+static long events_read;
+
+/* Reads the line with this index. Returns 0 if there is none. */
+static int line_at(long index, unsigned *bus, char kind[16], unsigned long long *number) {
+    const char *path = getenv("STAND_IN_FAULTS");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    int found = file != NULL;
+    while (found && index-- >= 0) found = fscanf(file, "%x %15s %llu", bus, kind, number) == 3;
+    if (file) fclose(file);
+    return found;
+}
+
+/* The number on the GPU's last line of this kind, or 0. */
+static unsigned long long latest(uintptr_t gpu, const char *wanted) {
+    unsigned bus;
+    char kind[16];
+    unsigned long long number, result = 0;
+    for (long index = 0; line_at(index, &bus, kind, &number); index++)
+        if (bus == (gpu & 0xff) && !strcmp(kind, wanted)) result = number;
+    return result;
+}
+
+static int status(uintptr_t gpu) {
+    if (!(gpu & GPU)) return INVALID;
+    if (latest(gpu, "crash")) abort();
+    while (latest(gpu, "hang")) usleep(10000);
+    return latest(gpu, "status");
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *out) {
+    unsigned bus = strtoul(strchr(address, ':') + 1, NULL, 16);
+    *out = GPU | bus;
+    for (unsigned index = 0; index < count; index++)
+        if (buses[index] == bus) return status(*out);
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetIndex(uintptr_t gpu, unsigned *out) {
+    for (*out = 0; buses[*out] != (gpu & 0xff);) ++*out;
+    return status(gpu);
+}
+
+int nvmlDeviceGetTotalEccErrors(uintptr_t gpu, int type, int counter, unsigned long long *out) {
+    *out = latest(gpu, type == 1 && counter == 0 ? "ecc" : "other-ecc");
+    return status(gpu);
+}
+
+int nvmlDeviceGetRemappedRows(uintptr_t gpu, unsigned *corrected, unsigned *uncorrected,
+                              unsigned *pending, unsigned *failed) {
+    *corrected = *uncorrected = *pending = latest(gpu, "remapped");
+    *failed = latest(gpu, "remap-failed");
+    return status(gpu);
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(uintptr_t gpu, unsigned long long *out) {
+    *out = latest(gpu, "clocks");
+    return status(gpu);
+}
+
+int nvmlEventSetCreate(uintptr_t *out) {
+    *out = EVENTS;
+    return OK;
+}
+
+int nvmlDeviceRegisterEvents(uintptr_t gpu, unsigned long long types, uintptr_t set) {
+    if (types != 8 || set != EVENTS) return INVALID;
+    unsigned bus;
+    char kind[16];
+    unsigned long long number;
+    long lines = 0;
+    while (line_at(lines, &bus, kind, &number)) lines++;
+    first_event[gpu & 0xff] = 1 + lines;
+    /* Tells the test that the baseline is taken. */
+    FILE *file = getenv("STAND_IN_FAULTS") ? fopen(getenv("STAND_IN_FAULTS"), "a") : NULL;
+    if (file) {
+        fprintf(file, "%02x registered %d\n", (unsigned)(gpu & 0xff), getpid());
+        fclose(file);
+    }
+    return latest(gpu, "no-events") ? NOT_SUPPORTED : OK;
+}
+
+int nvmlEventSetWait_v2(uintptr_t set, Event *out, unsigned milliseconds) {
+    if (set != EVENTS) return INVALID;
+    unsigned bus;
+    char kind[16];
+    while (line_at(events_read, &bus, kind, &out->xid)) {
+        events_read++;
+        out->gpu = GPU | bus;
+        out->type = 8;
+        if (!strcmp(kind, "xid") && first_event[bus] && events_read >= first_event[bus]) return OK;
+    }
+    return TIMEOUT;
+}

@@ -1,0 +1,76 @@
+"""The child of `health.Monitor`. It takes a baseline, and compares with it on request."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+import sys
+
+from ..base import files, procfs
+from ..base.records import TYPE_CHECKING
+from .health import ASKING, DONE, FAULT
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+
+class _Port:
+    """An InfiniBand or RoCE port."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder, self._name = folder, f"InfiniBand port {name}"
+        self._was_active, self._downs = self._is_active(), self._times_down()
+
+    def _is_active(self) -> bool:
+        return (files.read(f"{self._folder}/state") or "").endswith("ACTIVE")
+
+    def _times_down(self) -> int | None:
+        text = files.read(f"{self._folder}/counters/link_downed") or ""
+        return int(text) if text.isdigit() else None
+
+    def check(self) -> Iterator[tuple[str, str]]:
+        if not self._was_active:
+            return  # it has no cable, and the job never used it
+        yield ASKING, self._name
+        downs = self._times_down()
+        if not self._is_active():
+            yield FAULT, f"{self._name} went down"
+        elif downs is not None and self._downs is not None and downs > self._downs:
+            yield FAULT, f"{self._name} went down, and is up again"
+
+
+def _ports(root: str, adapters: list[str]) -> Iterator[_Port]:
+    for adapter in adapters:
+        folder = f"{root}/sys/class/infiniband/{adapter}/ports"
+        for port in files.names(folder):
+            yield _Port(f"{folder}/{port}", f"{adapter}/{port}")
+
+
+def _exit_with_the_parent() -> None:
+    """In a thread of its own, since the main one may be stuck in a driver."""
+    poll = select.poll()
+    poll.register(0, select.POLLHUP)
+    poll.poll()
+    os._exit(0)
+
+
+def main() -> None:
+    root, listed, *adapters = sys.argv[1:]
+    for descriptor in procfs.descriptors():
+        if descriptor > 2:  # launchers wait for their pipes and sockets to close
+            os.closerange(descriptor, descriptor + 1)
+    _thread.start_new_thread(_exit_with_the_parent, ())
+    # Ports come first, so that a GPU that blocks does not hide them.
+    checks = [port.check for port in _ports(root, adapters)]
+    if listed:
+        from .nvidia_health import Gpus
+
+        pairs = (entry.partition("=") for entry in listed.split(","))
+        checks.append(Gpus({address: int(order) for order, _, address in pairs}).check)
+    for request in sys.stdin:
+        number = request.strip()
+        for check in checks:
+            for kind, text in check():
+                os.write(1, f"{number} {kind} {text}\n".encode())
+        os.write(1, f"{number} {DONE}\n".encode())

@@ -1,0 +1,177 @@
+"""The health of a job's GPUs and InfiniBand ports, against stand-ins for NVML and sysfs."""
+
+import os
+import signal
+import sys
+from subprocess import PIPE
+
+import pytest
+
+from rankbind.machine.health import Health, Monitor
+from rankbind.machine.model import Device
+from support import local, machines
+from support.sick_gpus import SickGpus
+
+PATIENCE = 120
+GPU1 = "GPU 1 (0000:20:00.0)"
+PORT = "sys/class/infiniband/mlx5_0/ports/1"
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    gpus = SickGpus(tmp_path, count=3)
+    for name, value in gpus.variables.items():
+        monkeypatch.setenv(name, value)
+    return gpus
+
+
+@pytest.fixture
+def start(gpus):
+    """Starts a monitor of the first two GPUs, which has its baseline on return."""
+    monitors = []
+
+    def started(nics=()):
+        devices = [Device("nvidia", pci, (), n) for n, pci in enumerate(gpus.addresses[:2])]
+        monitors.append(Monitor(devices * 2, nics, str(gpus.root)))
+        monitors[-1].start()
+        monitors[-1].check(PATIENCE)
+        return monitors[-1]
+
+    yield started
+    for monitor in monitors:
+        monitor.close()
+
+
+@pytest.mark.parametrize(
+    ("injected", "fault"),
+    [
+        ([("xid", 79), ("status", 15)], "reports Xid 79: it has fallen off the bus"),
+        ([("xid", 13), ("xid", 140), ("xid", 140)], "reports Xid 140"),
+        ([("status", 15)], "is lost"),
+        ([("status", 16)], "needs a reset"),
+        ([("ecc", 2)], "has 2 new uncorrected ECC errors"),
+        ([("remap-failed", 1)], "could not remap a faulty row of memory"),
+    ],
+)
+def test_a_fault_names_its_gpu_at_every_check(gpus, start, injected, fault):
+    monitor = start()
+    assert monitor.check(PATIENCE) == Health()
+    for kind, number in injected:
+        gpus.inject(1, kind, number)
+    assert monitor.check(PATIENCE) == monitor.check(PATIENCE) == Health((f"{GPU1} {fault}",))
+
+
+def test_neither_the_past_nor_the_program_nor_another_jobs_gpu_is_a_fault(gpus, start):
+    for kind, number in ("xid", 48), ("ecc", 5), ("remap-failed", 1):
+        gpus.inject(1, kind, number)
+    monitor = start()
+    for kind, number in ("xid", 13), ("xid", 31), ("xid", 43), ("other-ecc", 9), ("remapped", 1):
+        gpus.inject(0, kind, number)
+    gpus.inject(2, "xid", 79)
+    assert monitor.check(PATIENCE) == Health()
+
+
+def test_a_gpu_that_was_lost_from_the_start_is_a_fault(gpus, start):
+    gpus.inject(1, "status", 15)
+    assert start().check(PATIENCE).faults == (f"{GPU1} is lost",)
+
+
+def test_heat_throttles_but_the_power_cap_is_normal(gpus, start):
+    monitor = start()
+    gpus.inject(0, "clocks", 0x4 | 0x1)
+    gpus.inject(1, "clocks", 0x40)
+    assert monitor.check(PATIENCE) == Health(throttled=(gpus.addresses[1],))
+
+
+def test_a_gpu_that_blocks_costs_only_the_timeout_and_its_late_answer_is_dropped(gpus, start):
+    monitor = start()
+    gpus.inject(0, "ecc", 1)
+    gpus.inject(1, "hang")
+
+    def gets_as_far_as_it():
+        health = monitor.check(0.5)
+        gpus.inject(1, "hang", 0)
+        assert len(monitor.check(PATIENCE).faults) == 1
+        gpus.inject(1, "hang")
+        return GPU1 in health.unchecked and health
+
+    assert local.wait_until(gets_as_far_as_it, "a check to reach the GPU") == Health(
+        ("GPU 0 (0000:10:00.0) has 1 new uncorrected ECC error",),
+        unchecked=f"{GPU1} gave no answer within 0.5 s",
+    )
+
+
+def test_what_cannot_be_checked_is_said(gpus, start, monkeypatch):
+    gpus.inject(0, "no-events")
+    gpus.inject(1, "status", 4)
+    monitor = start()
+    assert monitor.check(PATIENCE) == Health(
+        unchecked=f"NVML does not report Xids here; NVML gives no access to {GPU1}"
+    )
+    gpus.inject(0, "crash")
+    for _ in range(2):
+        assert monitor.check(PATIENCE) == Health(unchecked="the process that asks has ended")
+    monkeypatch.delenv("STAND_IN_GPUS")
+    assert start().check(PATIENCE) == Health(unchecked="NVML is not installed, or does not start")
+
+
+@pytest.mark.parametrize(
+    ("devices", "unchecked"),
+    [
+        ([], ""),
+        ([Device("amd", "0000:10:00.0", ())], "rankbind cannot ask amd devices about their health"),
+        ([Device("nvidia", "", ())] * 2, "the GPUs' addresses are unknown"),
+    ],
+)
+def test_with_nothing_to_ask_there_is_no_child(devices, unchecked):
+    monitor = Monitor(devices, ["eth0"])
+    monitor.start()
+    assert (monitor.pid, monitor.check(0)) == (None, Health(unchecked=unchecked))
+
+
+def test_a_port_that_went_down(gpus, start):
+    machines.put(gpus.root, f"{PORT}/state", "4: ACTIVE")
+    machines.put(gpus.root, f"{PORT}/counters/link_downed", 3)
+    machines.put(gpus.root, f"{PORT[:-1]}2/state", "1: DOWN")
+    monitor = start(["mlx5_0"])
+    assert monitor.check(PATIENCE) == Health()
+    machines.put(gpus.root, f"{PORT}/state", "1: DOWN")
+    machines.put(gpus.root, f"{PORT}/counters/link_downed", 4)
+    assert monitor.check(PATIENCE).faults == ("InfiniBand port mlx5_0/1 went down",)
+    machines.put(gpus.root, f"{PORT}/state", "4: ACTIVE")
+    assert monitor.check(PATIENCE).faults[0].endswith("went down, and is up again")
+
+
+def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
+    before = set(os.listdir("/proc/self/fd"))
+    monitor = start()
+    pid = monitor.pid
+    for number in signal.SIGTERM, signal.SIGUSR1, signal.SIGINT:
+        os.kill(pid, number)
+    assert monitor.check(PATIENCE) == Health()
+    gpus.inject(0, "hang")
+    monitor.check(0.05)
+    monitor.close()
+    local.wait_until(lambda: not local.is_alive(pid), "the child to end")
+    assert set(os.listdir("/proc/self/fd")) <= before
+    assert monitor.check(0).unchecked == "the devices are not being monitored"
+
+
+def test_a_blocked_child_ends_with_a_parent_that_is_killed(gpus):
+    code = """
+from rankbind.machine.health import Monitor
+from rankbind.machine.load import load
+monitor = Monitor(load(None).devices)
+monitor.start()
+input()
+print(monitor.pid, monitor.check(0.2).unchecked, flush=True)
+input()"""
+    parent = local.start(*gpus.prefix(), sys.executable, "-c", code, env=gpus.variables, stdin=PIPE)
+    with local.running(parent):
+        gpus.wait_for_baseline(2)
+        gpus.inject(0, "hang")
+        print(file=parent.stdin, flush=True)
+        pid, unchecked = parent.stdout.readline().split(" ", 1)
+        assert "no answer" in unchecked
+        parent.kill()
+    local.wait_until(lambda: not local.is_alive(pid), "the child to end")
