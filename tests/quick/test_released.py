@@ -10,7 +10,7 @@ from rankbind.findings.catalogue import CONSEQUENCES
 from support import local
 from support.local import program, rankbind, records, succeeded
 from support.needs import PROJECT
-from support.released import RELEASES, assert_name_holds, cases, needs_lightning
+from support.released import FOLDER, RELEASES, assert_name_holds, cases, needs_lightning
 
 ANY = "*"  # a value that depends on the machine or on the run
 
@@ -79,6 +79,16 @@ def test_inspects_json(name, case, tmp_path):
         local.wait_for_records(tmp_path, 1)
         result = rankbind("inspect", "--json", "--interval", 0.05, probe.pid)
     assert_holds(json.loads(result.stdout), case["output"])
+
+
+@cases("reports")
+def test_report_files(name, case, tmp_path):
+    path = tmp_path / "report.json"
+    rankbind("run", "--report", path, *case["flags"], sys.executable, "-c", case["code"])
+    released = json.loads((FOLDER / case["file"]).read_text())
+    for finding in released["findings"]:  # its wording may improve, and its host is this one
+        finding.update(message=ANY, fix=ANY, hosts=ANY)
+    assert_holds(json.loads(path.read_text()), released)
 
 
 @cases("statuses")

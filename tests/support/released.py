@@ -9,7 +9,8 @@ import pytest
 
 from support.needs import PROJECT
 
-RELEASES = [json.loads(path.read_text()) for path in sorted(PROJECT.glob("tests/data/released/*"))]
+FOLDER = PROJECT / "tests/data/released"
+RELEASES = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("*[0-9].json"))]
 
 
 def cases(section, where=lambda name: True):
@@ -18,7 +19,7 @@ def cases(section, where=lambda name: True):
         [
             pytest.param(name, case, id=f"{release['version']} {name}")
             for release in RELEASES
-            for name, case in release[section].items()
+            for name, case in release.get(section, {}).items()
             if where(name)
         ],
     )
