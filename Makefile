@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint dist
+.PHONY: demo test test-gpu lint dist
 
 demo: $(VENV)/ready ## Train the example on two bound ranks
 	$(BIN)/rankbind run --per-node 2 --device cpu $(BIN)/python examples/ddp.py
@@ -10,6 +10,9 @@ demo: $(VENV)/ready ## Train the example on two bound ranks
 # Tests mostly wait for launchers, so three workers suit even two cores.
 test: $(VENV)/ready ## Tests that lack root, a launcher or a framework skip, and say why
 	$(BIN)/pytest -q -n 3 --dist loadgroup $(TESTS)
+
+test-gpu: ## On one GPU or more, with the torch that PYTHON has. It installs nothing
+	$(PYTHON) tools/test_gpu.py $(TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/pip install -q -e '.[lint]'

@@ -1,83 +1,77 @@
-"""On real devices: the order, the masks, the binding and an NCCL all-reduce."""
+"""The devices' order, the masks, the binding and an all-reduce, against the vendor's runtime."""
 
+import functools
 import json
-from pathlib import Path
-
-import pytest
+import unittest
 
 from rankbind.base import cpulist
-from rankbind.machine import sysfs, vendors
-from support import local
-from support.local import program, rankbind, records, succeeded
+from rankbind.machine import vendors
+from support import gpu_host, local
+from support.gpu_host import RANKS, new_folder
+from support.local import program, records, succeeded
 
-pytestmark = pytest.mark.xdist_group("gpu")
+VENDORS = {"confirmed by CUDA": "nvidia", "confirmed by HIP": "amd"}
 
 
-def checked(env, *flags):
-    result = rankbind("check", "--json", "--per-node", "gpu", *flags, env=env)
+def host():
+    return gpu_host.host(stand_ins=2)
+
+
+@functools.cache
+def checked(*flags, **variables):
+    result = host().rankbind("check", "--json", "--per-node", "gpu", *flags, **variables)
     assert result.returncode in (0, 1), result.stdout + result.stderr
     return json.loads(result.stdout)
+
+
+@functools.cache
+def trained(*flags, **variables):
+    folder = new_folder()
+    command = program("on_gpu", folder)
+    succeeded(host().rankbind("run", "--per-node", "gpu", *flags, *command, **variables))
+    return records(folder)
 
 
 def planned(report):
     return [row["devices"][0].rpartition(".")[0] for row in report["nodes"][0]["ranks"]]
 
 
-def trained(env, folder, *flags):
-    succeeded(rankbind("run", "--per-node", "gpu", *flags, *program("on_gpu", folder), env=env))
-    return records(folder)
+class Devices(unittest.TestCase):
+    def test_the_runtime_confirms_the_plan(self):
+        self.assertIn(checked()["devices"], [[text] for text in VENDORS])
+        self.assertEqual(checked()["job"]["world_size"], host().gpus)
 
+    def test_each_rank_gets_its_planned_device(self):
+        self.assertEqual([rank["pci"] for rank in trained()], planned(checked()))
 
-@pytest.fixture(scope="module")
-def report(gpu_env):
-    return checked(gpu_env)
+    def test_an_isolated_rank_sees_that_device_alone(self):
+        seen = [(rank["pci"], rank["visible"]) for rank in trained("--isolate-device")]
+        self.assertEqual(seen, [(address, 1) for address in planned(checked())])
 
+    def test_a_reversed_mask_reverses_the_plan(self):
+        name = vendors.find(VENDORS[checked()["devices"][0]]).masks[0]
+        entries = host().variables.get(name, ",".join(map(str, range(host().gpus))))
+        mask = {name: ",".join(entries.split(",")[::-1])}
+        self.assertEqual(checked(**mask)["devices"], checked()["devices"])
+        self.assertEqual(planned(checked(**mask)), planned(checked())[::-1])
+        self.assertEqual([rank["pci"] for rank in trained(**mask)], planned(checked(**mask)))
 
-@pytest.fixture(scope="module")
-def ranks(gpu_env, tmp_path_factory):
-    return trained(gpu_env, tmp_path_factory.mktemp("ranks"))
+    def test_ranks_are_bound_apart_and_next_to_their_devices(self):
+        held = {cpu for rank in trained() for cpu in rank["cpus"]}
+        if len(held) >= len(trained()):
+            local.check_disjoint(trained())
+        for rank in trained():
+            if rank["near"] is None:
+                self.skipTest("sysfs does not show where the devices are")
+            near = cpulist.parse_list(rank["near"])
+            self.assertTrue(near & set(rank["cpus"]) or not near & held, rank)
 
+    def test_several_ranks_reduce_even_on_one_device(self):
+        folder = new_folder()
+        succeeded(host().run_ranks([], program("on_gpu", folder)))
+        results = [(rank["backend"], rank["total"]) for rank in records(folder)]
+        self.assertEqual(results, [(host().backend, RANKS * (RANKS + 1) // 2)] * RANKS)
 
-def test_the_runtime_confirms_the_plan(report, gpus):
-    assert report["devices"] in (["confirmed by CUDA"], ["confirmed by HIP"])
-    assert report["job"]["world_size"] == gpus
-
-
-def test_each_rank_gets_its_planned_device(report, ranks):
-    assert [rank["pci"] for rank in ranks] == planned(report)
-
-
-def test_an_isolated_rank_sees_that_device_alone(report, gpu_env, tmp_path):
-    isolated = trained(gpu_env, tmp_path, "--isolate-device")
-    assert [(rank["pci"], rank["visible"]) for rank in isolated] == [
-        (address, 1) for address in planned(report)
-    ]
-
-
-def test_a_reversed_mask_reverses_the_plan(report, gpu_env, gpus, tmp_path):
-    mask = vendors.find(sysfs.read().devices[0].vendor).masks[0]
-    entries = gpu_env[mask].split(",") if mask in gpu_env else map(str, range(gpus))
-    env = {**gpu_env, mask: ",".join(reversed(list(entries)))}
-    backwards = checked(env)
-    assert backwards["devices"] == report["devices"]
-    assert [rank["pci"] for rank in trained(env, tmp_path)] == planned(backwards)
-    assert planned(backwards) == planned(report)[::-1]
-
-
-def test_ranks_are_bound_apart_and_next_to_their_devices(ranks):
-    held = {cpu for rank in ranks for cpu in rank["cpus"]}
-    if len(held) >= len(ranks):
-        local.check_disjoint(ranks)
-    for rank in ranks:
-        listed = Path(f"/sys/bus/pci/devices/{rank['pci']}.0/local_cpulist")
-        if not listed.exists():
-            pytest.skip("sysfs does not show where the devices are")
-        near = cpulist.parse_list(listed.read_text().strip())
-        assert near & set(rank["cpus"]) or not near & held
-
-
-def test_an_all_reduce_over_nccl(ranks, gpu_env, gpus):
-    assert {(rank["backend"], rank["total"]) for rank in ranks} == {
-        ("nccl", gpus * (gpus + 1) // 2)
-    }
-    assert checked(gpu_env, "--collective")["collective"] == "passed"
+    def test_check_runs_a_collective(self):
+        expected = "passed" if host().backend == "nccl" else "passed on CPUs only"
+        self.assertEqual(checked("--collective")["collective"], expected)

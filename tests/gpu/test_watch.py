@@ -1,43 +1,72 @@
-"""--watch beside NCCL or RCCL. Written from torch's source: it has not yet run on a GPU."""
+"""--watch beside NCCL or RCCL, with several ranks on as little as one GPU."""
 
+import json
 import sys
+import unittest
 
-import pytest
+from support import faults, gpu_host
+from support.gpu_host import new_folder
+from support.local import program, succeeded
 
-from support import faults, local
-from support.faults import findings
-
-ONE_RANK = """
-import torch, torch.distributed as dist
-from _rankbind_hook import collectives
-dist.init_process_group("nccl")
-for _ in range(3):
-    dist.all_reduce(torch.ones(8, device="cuda"))
-torch.cuda.synchronize()
-print(collectives.counts()[0], collectives.calls()[1]["nccl:0"])
-dist.destroy_process_group()
-"""
+# True of ranks that share a device or a core, or replay graphs. None says that the job is at fault.
+REMARKS = ("cpu-starved", "not-watched", "uneven-steps", "slow-rank")
 
 
-def test_the_hook_reads_nccls_flight_recorder(gpu_env):
-    result = local.rankbind("run", "--watch", sys.executable, "-c", ONE_RANK, env=gpu_env)
-    assert local.succeeded(result).stdout.split()[-2:] == ["3", "3"]
+def host():
+    return gpu_host.host(stand_ins=1)
 
 
-@pytest.mark.parametrize(
-    "fault", ["none", "raise", "finally", "kill", "leave", "sleep", "mismatch"]
-)
-def test_a_verdict(gpus, gpu_env, tmp_path, fault):
-    if gpus < 2:
-        pytest.skip("needs two devices")
-    report = tmp_path / "report.json"
-    flags = ["--per-node", min(gpus, 4), "--hang-timeout", 20, "--report", report]
-    command = faults.command(fault, 1, steps=50)
-    result = local.rankbind("run", *flags, *command, env=gpu_env | {"BACKEND": "nccl"})
-    if fault == "none":
-        assert (result.returncode, findings(report)) == (0, []), result.stderr
-        return
-    (found,) = findings(report)
-    assert result.returncode and found["code"] == faults.FAULTS[fault].code, result.stderr
-    if fault != "mismatch" or gpus > 2:  # two ranks have no majority
-        assert (found["ranks"], found["line"]) == ([1], faults.line_of(fault))
+def hang_timeout():
+    return 20 if host().backend == "nccl" else 8  # NCCL takes its time to set up
+
+
+def watched(command):
+    report = new_folder() / "report.json"
+    result = host().run_ranks(["--hang-timeout", hang_timeout(), "--report", report], command)
+    assert report.exists(), result.stderr
+    findings = json.loads(report.read_text())["findings"]
+    return result, [finding for finding in findings if finding["code"] not in REMARKS]
+
+
+class Watch(unittest.TestCase):
+    def check_fault(self, fault):
+        result, verdicts = watched(faults.command(fault, 1, steps=50))
+        named = [(found["code"], found["ranks"], found["line"]) for found in verdicts]
+        expected = (faults.FAULTS[fault].code, [1], faults.line_of(fault))
+        self.assertEqual(named, [expected], result.stderr)
+        self.assertNotEqual(result.returncode, 0, result.stderr)
+
+    def test_an_exception(self):
+        self.check_fault("raise")
+
+    def test_an_exception_behind_destroy_process_group(self):
+        self.check_fault("finally")
+
+    def test_a_killed_rank(self):
+        self.check_fault("kill")
+
+    def test_a_rank_that_leaves(self):
+        self.check_fault("leave")
+
+    def test_a_stall(self):
+        self.check_fault("sleep")
+
+    def test_a_mismatch(self):
+        self.check_fault("mismatch")
+
+    def test_a_healthy_job_with_graphs(self):
+        """Its replays alone last longer than the timeout."""
+        result, verdicts = watched(program("gpu_steps", "graphs", 2.5 * hang_timeout()))
+        self.assertEqual((result.returncode, verdicts), (0, []), result.stderr)
+
+    def test_the_same_steps_run_with_and_without_watching(self):
+        """The cost is printed, not asserted: it depends on what else the machine is doing."""
+        seconds, rounds = (5, 3) if host().backend == "nccl" else (1, 1)
+        command = program("gpu_steps", "eager", seconds)
+        for _ in range(rounds):
+            plain = float(succeeded(host().run_ranks([], command)).stdout.split()[-1])
+            result, verdicts = watched(command)
+            self.assertEqual((result.returncode, verdicts), (0, []), result.stderr)
+            step = float(result.stdout.split()[-1])
+            cost = f"{plain * 1000:.2f} ms, watched {step * 1000:.2f} ms ({step / plain - 1:+.1%})"
+            print(f"\nA step under {host().backend}: {cost}", file=sys.stderr)

@@ -9,8 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from .needs import PROJECT
-
+PROJECT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
 RANKBIND = str(BIN / "rankbind")
 PROGRAMS = Path(__file__).parent / "programs"

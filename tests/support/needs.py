@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-PROJECT = Path(__file__).resolve().parents[2]
+from .local import PROJECT as PROJECT
 
 
 def need(present, reason):

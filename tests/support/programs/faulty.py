@@ -88,7 +88,7 @@ def main():
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     else:
         if BACKEND == "nccl":
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         if BACKEND == "nccl-like":
             import nccl_like  # noqa: F401
         dist.init_process_group(BACKEND.partition("-")[0])
