@@ -54,6 +54,9 @@ JOB = {
         ("UPLOAD", "correct-horse-battery"),
         ("VAULT", "Tr0ub4dor&3"),
         ("X", "hunter2hunter2"),
+        ("DB_PASSWORD", "/starts-with-a-slash"),
+        ("SERVICE", "dotted.value.1234"),
+        ("ALERTS", "https://hooks.example.org/services/T0/B0/abcd"),
         ("LICENCE", "123e4567-e89b-12d3-a456-426614174000"),
     ],
 )
@@ -84,6 +87,9 @@ def test_a_password_within_a_variable_is_hidden_by_itself_too():
         '{{"api_key": "{}"}}',
         '{{\\"clientSecret\\": \\"{}\\"}}',
         "X-Api-Key: {}",
+        "{{'token': b'{}'}}",
+        "AccountKey={}",
+        "https://host/back?code={}&state=1",
         "Config(user='me', password='{}')",
         "host=db password={} port=5432",
         "Invalid token: {}.",
@@ -97,6 +103,11 @@ def test_a_password_within_a_variable_is_hidden_by_itself_too():
 def test_a_credential_is_known_by_its_place(template):
     expected = template.replace(":x{}", "{}").format("(hidden)")
     assert mask(template.format("s3cret-w0rd"), {}) == expected
+
+
+@pytest.mark.parametrize("before", ["token=", "access_token: ", "Pwd=", "--secret ", "A_KEY="])
+def test_a_clear_name_gives_even_a_plain_word_away(before):
+    assert mask(f"{before}hunter", {}) == f"{before}(hidden)"
 
 
 @pytest.mark.parametrize("login", ["me:p@ss", "me:pa/ss", "me:p%40ss!"])
@@ -154,6 +165,7 @@ def test_a_webhook_keeps_its_host():
         "Qwen2VLForConditionalGeneration, XLMRobertaForSequenceClassification, GPT2LMHeadModel",
         "ScaledDotProductEfficientAttentionBackward0 returned nan; cudaIpcOpenMemHandle failed",
         "cudaDeviceGetByPCIBusId, Seq2SeqMoEModelOutput, Conv2dBiasFollowedByBatchNorm2dPattern",
+        'PASSWORD="" is empty, and /etc/passwd: permission denied; exit code=E_FAIL_12',
         "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64_warpgroupsize1x1x1",
         "GPU-8f6c2d1e-3b4a-4c5d-9e7f-0a1b2c3d4e5f at 0000:4e:00.0 on trainer-7d9f8b6c5-x2k4p",
         "[/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer",

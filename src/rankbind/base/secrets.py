@@ -26,8 +26,9 @@ def _words(text: str) -> tuple[str, ...]:
 
 # What a name may end in. The last group also has everyday meanings, as in "forward pass".
 _PASSWORDS = _words("password passwd passphrase secret apikey accesskey secretkey privatekey")
-_TOKENS = _words("token credential credentials jwt authorization cookie")
+_TOKENS = _words("token cred creds credential credentials jwt authorization cookie")
 _AMBIGUOUS = _words("key pass pwd pw auth sig signature pat")
+_IN_QUERIES = _words("code session sessionid sid")
 _HEADERS = _words("authorization cookie")  # their values have several words
 # Variables that describe a job: by the last word of their name, or by who sets them.
 _DESCRIPTIONS = _words(
@@ -94,7 +95,7 @@ def _secrets_of(environ: Mapping[str, str]) -> list[tuple[str, str, bool]]:
             found += [(line.strip(), f"${name}", True) for line in (value, *value.splitlines())]
         elif value not in described and not _is_harmless(value):
             found.append((value, f"${name}", False))
-        if "@" in value or any(word in value.lower() for word in _PASSWORDS + _TOKENS):
+        if any(word in value.lower() for word in ("@", "pass", "key", *_PASSWORDS, *_TOKENS)):
             # The password within a URL or a list of flags may also be quoted by itself.
             inner = [value[start:end].split(":")[-1] for start, end in _credentials(value)]
             found += [(part, HIDDEN, True) for part in inner if not _is_word(part)]
@@ -131,7 +132,8 @@ def _occurrences(text: str, known: list[tuple[str, str, bool]]) -> Iterator[tupl
 
 def _is_named_secret(name: str, value: str) -> bool:
     is_setting = value.lower() in _SWITCHES or (value.isdigit() and len(value) < 6)
-    if not value or is_setting or _is_path(value):
+    is_password = _last_part(name) in ("pass", "password")
+    if not value or is_setting or (_is_path(value) and not is_password):
         return False
     return any(
         word.endswith((*_PASSWORDS, *_TOKENS, "key", "pass", "pwd")) or word in _AMBIGUOUS
@@ -149,8 +151,12 @@ def _is_harmless(value: str) -> bool:
         return True
     if not value.strip(_DIGITS + " .,:-+ex()[]"):
         return True
-    is_name = not value.strip(_ALPHANUMERIC + "._-/:,[]")
-    return is_name and ("/" in value or "." in value) and not _is_random(value)
+    if value.strip(_ALPHANUMERIC + "._-/:,[]") or _is_random(value):
+        return False
+    if "/" in value:  # a web address with a path may be a webhook, which is its own key
+        is_page = value.startswith("http") and value.count("/") > 3
+        return not is_page and not value.rpartition("/")[2].isdigit()
+    return "." in value and value.rpartition(".")[2].partition(":")[0].isalpha()
 
 
 def _is_word(value: str) -> bool:
@@ -212,43 +218,67 @@ def _named_values(text: str) -> Iterator[Span]:
     """The value in `password=X`, `?sig=X`, `"token": "X"`, `--api-key X` or `Bearer X`."""
     position = 0
     for start, name in _runs(text, "_-"):
-        last = _last_part(name)
-        kind = "apikey" if last == "key" and "".join(_parts(name)).endswith(_PASSWORDS) else last
-        is_clear = kind.endswith(_PASSWORDS + _TOKENS)
-        if start < position or not (is_clear or kind in _AMBIGUOUS or name == "Bearer"):
-            continue
-        after = start + len(name)
-        following = text[after : after + 16]
-        gap = following[: len(following) - len(following.lstrip(" =:,\\" + _QUOTES))]
-        sign = gap.strip(" \\" + _QUOTES)
-        is_flag = name.startswith("--")
-        is_spaced = (is_flag or name == "Bearer") and (gap.strip(_QUOTES) in (" ", ", "))
-        is_file = gap == ": " and text.endswith("/", 0, start)  # `/etc/passwd: no such file`
-        if is_file or (sign not in ("=", ":") and not is_spaced):
-            continue
-        first = after + len(gap)
         in_query = text[start - 1 : start] in ("?", "&")
-        if gap[-1] in _QUOTES:
-            end = _end(text, first, gap[-1] + "\n")
-        elif kind in _HEADERS:
+        if start < position or not (kind := _kind(name, in_query)):
+            continue
+        sign, quote, first = _separator(text, start + len(name))
+        is_spaced = (name.startswith("--") or name == "Bearer") and sign in (" ", ", ")
+        is_file = sign == ": " and text.endswith("/", 0, start)  # `/etc/passwd: no such file`
+        if is_file or not (is_spaced or sign.strip() in ("=", ":")):
+            continue
+        if quote:
+            end = _end(text, first, quote + "\n")
+        elif name.lower().endswith(_HEADERS):
             end = _end(text, first, _QUOTES + "\n")
         else:
             end = _end(text, first, " \t\r\n" + _QUOTES + ("&" if in_query else ""))
-        value = text[first:end].rstrip("\\" if gap[-1] in _QUOTES else ".,;:)]}\\")
+        value = text[first:end].rstrip("\\" if quote else ".,;:)]}\\")
         if not value or value.lower() in _SWITCHES or _is_path(value) or value == HIDDEN[:-1]:
             is_secret = False
         elif is_spaced:  # but not the next flag, or the rest of a sentence about this one
-            is_secret = value[0] != "-" and not (_is_word(value) and len(value) < _SHORTEST)
-        elif is_flag or in_query or kind.endswith(_PASSWORDS):
-            is_secret = True
-        elif kind in _AMBIGUOUS and gap == ": ":
-            is_secret = False
-        else:  # `pad_token=<|endoftext|>` and `key=layer.0.bias` are the field's daily bread
-            is_secret = name.isupper() or not (_is_harmless(value) or value[0] in "<[")
+            is_secret = value[0] != "-" and not (value.isalpha() and len(value) <= 4)
+        else:
+            is_secret = name.startswith("--") or in_query or _is_credential(name, kind, sign, value)
         if is_secret:
             yield first, first + len(value)
         # A harmless value may hold another pair, but a long one is not read again and again.
         position = end if is_secret else end - _MAX_REREAD
+
+
+def _kind(name: str, in_query: bool) -> tuple[str, ...]:
+    """The list that the name's end is in; empty if it suggests no secret."""
+    parts = _parts(name)
+    last = "".join(parts[-1:])
+    if last.endswith(_PASSWORDS) or (last == "key" and "".join(parts).endswith(_PASSWORDS)):
+        return _PASSWORDS
+    if last.endswith(_TOKENS) or name == "Bearer" or (in_query and last in _IN_QUERIES):
+        return _TOKENS
+    return _AMBIGUOUS if last in _AMBIGUOUS or name.endswith("Key") else ()
+
+
+def _separator(text: str, start: int) -> tuple[str, str, int]:
+    """What follows a name and its quote: the sign, the value's quote, and the value's position."""
+    following = text[start : start + 16]
+    rest = following.lstrip("\\" + _QUOTES)
+    value = rest.lstrip(" =:,")
+    sign, position = rest[: len(rest) - len(value)], start + len(following) - len(value)
+    prefix = value[:1] in ("b", "\\")  # bytes, or JSON within JSON
+    quote = value[prefix : prefix + 1]
+    return (
+        (sign, quote, position + prefix + 1) if quote and quote in _QUOTES else (sign, "", position)
+    )
+
+
+def _is_credential(name: str, kind: tuple[str, ...], sign: str, value: str) -> bool:
+    """`pad_token=<pad>`, `key=layer.0.bias` and `forward pass: ...` are the field's daily bread."""
+    is_prose = sign == ": " and name.isalpha()
+    if kind is _PASSWORDS or (name.isupper() and not is_prose):
+        return True
+    if value[0] in "<[" or (value.isdigit() and len(value) < _SHORTEST):
+        return False
+    if kind is _TOKENS:
+        return not (is_prose and _is_harmless(value))
+    return not is_prose and (_last_part(name) in ("pass", "pwd") or not _is_harmless(value))
 
 
 def _end(text: str, start: int, stops: str) -> int:
@@ -289,6 +319,8 @@ def _is_random(word: str) -> bool:
         return False
     pieces = [piece for _, piece in _runs(word, "")]
     if word.startswith(_ISSUERS) and any(len(p) >= 12 and not _is_prose(p) for p in pieces):
+        return True
+    if any(len(p) >= 32 and not p.isdigit() and not p.strip(_DIGITS + "abcdef") for p in pieces):
         return True
     return _is_scrambled(word) or any(
         len(piece) >= _SHORTEST_RANDOM and _is_choppy(piece) for piece in pieces
