@@ -124,7 +124,7 @@ def test_set_up_and_destruction_wait_for_the_others_without_an_entry():
 
 def test_a_replay_leaves_no_trace_and_a_dump_can_spoil_a_capture():
     body = """
-    total, graph = torch.ones(1), nccl_like.Graph()
+    total, graph = torch.ones(1), torch.cuda.CUDAGraph()
     dist.barrier()
     until(lambda: counts() == [1, -1, 1])
     graph.capture_begin()

@@ -123,7 +123,7 @@ def graphs():
     total = torch.zeros(8)
     for _ in range(30 if STEP is None else 1):
         dist.all_reduce(total)
-        graph = nccl_like.Graph()
+        graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         dist.all_reduce(total)
         time.sleep(0.12)
