@@ -66,6 +66,13 @@ def agents() -> Iterator[Script]:
         cause="standalone",
         before=f'echo "{TORCHRUN} --standalone $SCRIPT" >inner.sh',
     )
+    opaque = f"""python -c 'import os; os.system("{TORCHRUN} --standalone $SCRIPT")'"""
+    yield under_srun("--standalone out of sight", opaque, cause="standalone")
+    exported = 'export CMD="accelerate launch --num_processes 4 $SCRIPT"'
+    yield under_srun("accelerate in a variable", "bash -c '$CMD'", before=exported)
+    yield under_srun("accelerate with no mode", "accelerate launch --num_processes 4 $SCRIPT")
+    named = "rankbind run --per-node 2 bash -c 'mkdir -p logs/torchrun ckpt; $TRAIN'"
+    yield Script("Agents", "a folder named torchrun", named)
     same_rank = f"{TORCHRUN} --nnodes 2 --node_rank 0 --master_addr node01 $SCRIPT"
     yield under_srun("node rank 0 twice", same_rank, "node.rank")
     loopback = f"{TORCHRUN} --nnodes 2 --rdzv_backend c10d --rdzv_endpoint 127.0.1.1:29502 $SCRIPT"
@@ -91,6 +98,8 @@ def containers() -> Iterator[Script]:
         yield Script(family, flag, f"srun rankbind run {image} $TRAIN", 2, ONE_PER_NODE)
     inside = f"srun {shell(*apptainer_exec('--cleanenv'))} {rankbind} run $TRAIN"
     yield Script(family, "the prefix inside --cleanenv", inside, 4, TWO_PER_NODE, "launcher")
+    inside = f"srun {shell(*apptainer_exec('--containall'))} {rankbind} run $TRAIN"
+    yield Script(family, "the prefix inside --containall", inside, 2, ONE_PER_NODE, "launcher")
     job = f"{shell(*MPIS['mpich4'].command('-n', 2), *apptainer_exec('--pid'))} {rankbind} run"
     text = f'job() {{ {job} "$@"; }}\nboth "job $TRAIN" "job $OTHER"'
     yield Script(family, "two Hydra jobs under --pid", text, other_ranks=2)
@@ -116,7 +125,7 @@ def inherited_variables() -> Iterator[Script]:
             until [ -e done ]; do sleep 0.1; done"""
         return Script(family, name, text, ranks)
 
-    yield resubmitted("a rank submits a job", "srun --cpu-bind=none rankbind run $TRAIN", 2)
+    yield resubmitted("a rank submits a job", "srun rankbind run $TRAIN", 2)
     yield resubmitted("that job's own shell", "rankbind run $TRAIN", 1)
     prterun = f"salloc {TWO_PER_NODE} {shell(*PRTERUN.command('-n', 4))} rankbind run $TRAIN"
     yield Script(family, "prterun in salloc", prterun, 4)
@@ -127,6 +136,9 @@ def inherited_variables() -> Iterator[Script]:
     yield Script(family, "a heterogeneous step", f"salloc -N3 -n3 {step}")
     port_mode = f"{shell(*MVAPICH.on(['node01', 'node02']))} -pmi-port rankbind run $TRAIN"
     yield Script(family, "-pmi-port", port_mode, cause="pmi-port|PMI_PORT")
+    for name, command in (("srun", "srun $TRAIN"), ("a script's srun", "bash inner.sh")):
+        text = f'echo "srun $TRAIN" >inner.sh\nsalloc -N3 -n3 rankbind run {command}'
+        yield Script(family, f"the prefix before {name}", text, 3, cause="after the launcher")
     idiom = """python -c 'import os; "RANK" in os.environ and os.environ["LOCAL_RANK"]'"""
     yield Script(family, "nanoGPT alone", f"rankbind run {idiom}\nrankbind run $TRAIN", 1)
 

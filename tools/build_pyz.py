@@ -1,10 +1,12 @@
 """build_pyz.py FILE [PYTHON]: rankbind as one file that any Python 3.10 or later can run.
 
-It needs no other package. Executed by itself it starts PYTHON, or else the `python3` on PATH, in
-isolated mode, so that the user's PYTHONHOME and PYTHONPATH reach only the user's program.
+It needs no other package, and holds PyYAML if this Python has it. Executed by itself it starts
+PYTHON, or else the `python3` on PATH, in isolated mode, so that the user's PYTHONHOME and
+PYTHONPATH reach only the user's program.
 """
 
 import compileall
+import importlib.metadata
 import py_compile
 import shutil
 import sys
@@ -30,9 +32,19 @@ sys.exit(command())
 """
 
 
+def _add_yaml(folder: Path) -> None:
+    """Its pure Python, with its licence."""
+    installed = importlib.metadata.distributions(name="PyYAML")
+    for file in next((package.files for package in installed), None) or ():
+        if (file.parts[0] == "yaml" and file.suffix == ".py") or file.name == "LICENSE":
+            (folder / "yaml").mkdir(exist_ok=True)
+            shutil.copy(file.locate(), folder / "yaml" / file.name)
+
+
 def build(target: Path, python: str = "/usr/bin/env -S python3") -> None:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(PACKAGE, f"{folder}/rankbind", ignore=shutil.ignore_patterns("__pycache__"))
+        _add_yaml(Path(folder))
         # A zip has no cache. This Python finds its bytecode; others fall back to the source.
         unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
         compileall.compile_dir(folder, ddir="", quiet=1, legacy=True, invalidation_mode=unchecked)

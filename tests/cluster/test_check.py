@@ -109,22 +109,23 @@ def test_cyclic_order_matters_only_to_tensor_parallelism(cluster):
 def test_agents_that_never_joined_are_a_split_job(cluster):
     need_modules("torch")
     srun, worker = launcher_on("srun", [A, B]), ["-m", "rankbind", "run", "printenv", "WORLD_SIZE"]
-    split = succeeded(cluster.run("login", *srun, "torchrun", "--standalone", *worker))
-    assert split.stdout.split() == ["1", "1"]
-    fix = split.stderr.partition("[split-job]")[2]
+    split = cluster.run("login", *srun, "torchrun", "--standalone", *worker)
+    assert (split.returncode, split.stdout) == (1, "")
+    fix = split.stderr.partition("[split-job]")[2].partition("\n")[0]
     joined = succeeded(cluster.run("login", *srun, *quoted(fix), "torchrun", *worker))
     assert joined.stdout.split() == ["2", "2"]
     assert "rankbind: warning" not in joined.stderr
 
 
 @pytest.mark.parametrize(
-    ("hosts", "flags", "warnings"), [([A, B], [], 1), ([A, B], ["--meet", "off"], 0), ([A], [], 0)]
+    ("hosts", "flags", "errors"), [([A, B], [], 2), ([A, B], ["--meet", "off"], 0), ([A], [], 0)]
 )
-def test_standalone_agents_whose_workers_lack_the_prefix(cluster, tmp_path, hosts, flags, warnings):
+def test_standalone_agents_whose_workers_lack_the_prefix(cluster, tmp_path, hosts, flags, errors):
     agent = tmp_path / "torchrun"  # only its name and flags matter here
     agent.symlink_to("/usr/bin/true")
     command = [*launcher_on("srun", hosts), RANKBIND, "run", *flags, agent, "--standalone", "x.py"]
-    assert succeeded(cluster.run("login", *command)).stderr.count("[split-job]") == warnings
+    result = cluster.run("login", *command)
+    assert (result.stderr.count("[split-job]"), result.returncode) == (errors, 125 if errors else 0)
 
 
 @pytest.mark.parametrize(

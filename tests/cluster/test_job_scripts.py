@@ -68,7 +68,10 @@ def test_an_agents_address_that_is_not_the_first_nodes_is_named(run, address, wa
 
 
 def test_per_node_reaches_a_torchrun_that_needs_no_meeting(run):
-    assert run("--per-node", 2, "torchrun", "--standalone", "x.py")[0] == [" of , 2 each, "] * 2
+    assert (
+        run("--per-node=2", "--meet=off", "torchrun", "--standalone", "x.py")[0]
+        == [" of , 2 each, "] * 2
+    )
 
 
 def test_deepspeeds_host_file_passes_a_wrapper_that_closes_descriptors(run, tmp_path):

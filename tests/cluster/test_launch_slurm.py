@@ -5,7 +5,15 @@ import shlex
 import pytest
 
 from support.cluster import shell
-from support.local import RANKBIND, check_disjoint, check_job, program, records, succeeded
+from support.local import (
+    RANKBIND,
+    check_disjoint,
+    check_job,
+    program,
+    records,
+    succeeded,
+    wait_until,
+)
 
 A, B = "node01", "node02"
 pytestmark = pytest.mark.xdist_group("launch-slurm")
@@ -70,6 +78,19 @@ def test_a_signal_to_launch_acts_as_on_srun(cluster, tmp_path, name, status):
     result = cluster.run("login", "salloc", "-N2", "bash", "-c", script)
     assert result.returncode == status, result.stderr
     assert result.stdout.count("got it") == (2 if name == "USR1" else 0)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_signal_to_the_job_reaches_each_rank_once(cluster, tmp_path, nodes):
+    rank = f"""trap 'echo got it; touch {tmp_path}/got$RANK' USR1; touch {tmp_path}/up$RANK
+        until [ -e {tmp_path}/end ]; do sleep 0.1; done 2>/dev/null"""
+    launch = shell(RANKBIND, "launch", "--per-node", 2, "sh", "-c", rank)
+    job = cluster.sbatch(tmp_path, [f"-N{nodes}"], launch)
+    wait_until(lambda: len(list(tmp_path.glob("up*"))) == 2 * nodes, "the ranks to start")
+    cluster.sh("login", f"scancel --signal=USR1 {job}")
+    wait_until(lambda: len(list(tmp_path.glob("got*"))) == 2 * nodes, "the signal")
+    (tmp_path / "end").touch()
+    assert cluster.wait_for_batch(tmp_path).count("got it") == 2 * nodes
 
 
 def test_standard_input_reaches_the_chosen_rank(cluster):

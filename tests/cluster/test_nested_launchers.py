@@ -41,9 +41,9 @@ def test_the_script_of_a_job_that_a_rank_submitted_is_alone(cluster, tmp_path, s
     launcher = MPIS[submitter].on([A, B]) if isinstance(submitter, str) else submitter
     steps = tmp_path / "steps"
     steps.mkdir()
-    script = (
-        f"{shell(RANKBIND, 'env', '--json')} && {shell('srun', '--cpu-bind=none', *probe(steps))}"
-    )
+    # These submitters have no prefix to remove the variable, which srun would take as a flag.
+    step = shell("env", "-u", "SLURM_CPU_BIND", "srun", *probe(steps))
+    script = f"{shell(RANKBIND, 'env', '--json')} && {step}"
     script = f"({script}); echo $? > {tmp_path}/s; mv {tmp_path}/s {tmp_path}/status"
     submit = shell(
         "sbatch", "-N2", "--ntasks-per-node=1", "-o", tmp_path / "output", "--wrap", script
@@ -131,10 +131,19 @@ def test_a_container_that_cleans_several_tasks_variables_away_is_an_error(cluste
     assert "has started 2 processes on node01, but no launcher's variables" in result.stderr
 
 
+@pytest.mark.parametrize("name", ["srun", "openmpi5", "mpich4"])
 @pytest.mark.parametrize("flag", ["--cleanenv", "--containall"])
-def test_a_container_that_hides_how_many_tasks_there_are_is_warned_of(cluster, tmp_path, flag):
+def test_a_container_that_hides_how_many_tasks_there_are_is_an_error(cluster, tmp_path, name, flag):
     inside = [*apptainer_exec(flag), *probe(tmp_path)]
-    assert "[hidden-launcher]" in succeeded(cluster.run("login", "srun", "-n1", *inside)).stderr
+    result = cluster.run("login", *launcher_on(name, [A, B]), *inside)
+    assert (bool(result.returncode), records(tmp_path)) == (True, [])
+    assert "put `rankbind run` in front of the container's command" in result.stderr
+
+
+def test_a_container_that_hides_its_caller_runs_where_no_launcher_shows(cluster, tmp_path):
+    script = shell(*apptainer_exec("--containall"), *probe(tmp_path))
+    assert "[hidden-launcher]" in cluster.batch(tmp_path, ["-n1"], script)
+    assert [rank["env"]["WORLD_SIZE"] for rank in records(tmp_path)] == ["1"]
 
 
 def test_a_clean_container_in_a_batch_script_is_simply_alone(cluster, tmp_path):

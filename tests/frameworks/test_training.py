@@ -84,10 +84,15 @@ class TestLightning:
         )
         assert all(rank["requeues"] for rank in check_training(tmp_path, 2))
 
-    def test_a_preempted_job_requeues_itself_and_resumes(self, cluster, tmp_path):
+    @pytest.mark.parametrize(
+        ("tasks", "flags"), [("-N2 -n2", []), ("-N1 -n1 -c2", ["--nproc-per-node", 2])]
+    )
+    def test_a_preempted_job_requeues_itself_and_resumes(self, cluster, tmp_path, tasks, flags):
         (tmp_path / "again").mkdir()
-        script = shell("srun", RANKBIND, "run", *program("preempted", tmp_path))
-        job = cluster.sbatch(tmp_path, ["-N2", "-n2", "--requeue"], script)
+        script = shell(
+            "srun", *tasks.split(), RANKBIND, "run", *flags, *program("preempted", tmp_path)
+        )
+        job = cluster.sbatch(tmp_path, [*tasks.split(), "--requeue"], script)
         local.wait_for_records(tmp_path, 2)
         cluster.sh("login", f"scancel --signal=USR1 {job}")
         cluster.finish_requeued(job, tmp_path)

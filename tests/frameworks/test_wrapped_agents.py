@@ -66,13 +66,43 @@ def test_a_hidden_agent_makes_one_world_and_its_workers_are_placed_anew(cluster,
     assert len({rank["env"]["RANKBIND_RUN_ID"] for rank in ranks}) == 1
 
 
-@pytest.mark.parametrize("wrapper", ["script", "opaque"])
-def test_a_hidden_standalone_does_not_hang_and_is_explained(cluster, tmp_path, wrapper):
-    agent = [TORCHRUN[0], "--standalone", "--rdzv-conf=last_call_timeout=1", "--no-python"]
-    agent += [RANKBIND, "run", "true"] if wrapper == "opaque" else ["true"]
-    (tmp_path / "job.sh").write_text(shell(*agent))
-    command = ["bash", tmp_path / "job.sh"] if wrapper == "script" else python_wrapper(*agent)
-    assert "[split-job]" in succeeded(one_per_node(cluster, *command)).stderr
+@pytest.mark.parametrize("wrapper", ["script", "branch", "opaque", "in process"])
+def test_a_hidden_standalone_is_an_error(cluster, tmp_path, wrapper):
+    flags = ["--standalone", "--rdzv-conf=last_call_timeout=1", "--no-python", "sleep", "200"]
+    agent = shell(TORCHRUN[0], *flags)
+    (tmp_path / "job.sh").write_text(agent if wrapper == "script" else f"[ -d / ] && {agent}")
+    code = f"from torch.distributed import run; run.main({flags})"
+    commands = {"opaque": python_wrapper(TORCHRUN[0], *flags), "in process": ["python", "-c", code]}
+    result = one_per_node(cluster, *commands.get(wrapper, ["bash", tmp_path / "job.sh"]))
+    assert result.returncode
+    assert "error: [split-job]" in result.stderr
+
+
+def test_a_job_that_has_formed_may_start_an_agent_of_its_own(cluster):
+    code = """import os, torch.distributed as dist
+dist.init_process_group("gloo")
+if dist.get_rank() == 0:
+    assert os.system("torchrun --standalone --nnodes=1 --no-python true") == 0
+dist.barrier()"""
+    assert "split-job" not in succeeded(one_per_node(cluster, sys.executable, "-c", code)).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["accelerate", "launch", "--num_processes", 2, "count.py"],
+        ["accelerate", "launch", "--cpu", "count.py"],
+        ["bash", "-c", "$CMD"],
+    ],
+    ids=["no mode", "cpu mode", "exported"],
+)
+def test_accelerate_on_cpus_makes_one_job(cluster, tmp_path, command):
+    need_modules("accelerate")
+    code = "import accelerate; a = accelerate.Accelerator(); a.wait_for_everyone()\n"
+    (tmp_path / "count.py").write_text(f"{code}print(a.process_index, 'of', a.num_processes)")
+    env = {"CMD": "accelerate launch count.py"}
+    result = succeeded(one_per_node(cluster, *command, env=env, cwd=tmp_path))
+    assert {"0 of 2", "1 of 2"} <= set(result.stdout.splitlines())
 
 
 @pytest.mark.parametrize(

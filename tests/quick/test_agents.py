@@ -8,9 +8,8 @@ import pytest
 from rankbind import RankbindError
 from rankbind.base.options import Options
 from rankbind.frameworks.agents import checks, recognise
-from rankbind.startup import command_line
-from rankbind.startup.model import Command
-from rankbind.startup.warnings import about_job
+from rankbind.startup import command_line, splits
+from support import local
 from support.machines import Gpu, regular
 from support.steps import decided
 
@@ -31,7 +30,18 @@ WRAPPERS_OWN = {"RANKBIND_DEVICE_INDEX", "OMP_NUM_THREADS", "LOCAL_SIZE", "PL_TR
         ("env A=1 B=2 torchrun x", "torchrun"),
         ("uv run --python python3.12 torchrun x", "torchrun"),
         ("apptainer exec --nv -B /a:/b /images/flux.sif torchrun x", "torchrun"),
-        ("./select_gpu torchrun x", "torchrun"),
+        ("timeout -s TERM 1h nice -n5 stdbuf -oL numactl -N 0 torchrun x", "torchrun"),
+        ("""bash -c 'exec "$@"' - accelerate launch x""", "accelerate"),
+        ("""bash -c 'L="torchrun --nnodes 2"; eval "$L x"'""", "torchrun"),
+        ("bash -c 'go() { deepspeed $1; }; go x.py'", "deepspeed"),
+        ("bash -c 'case $A in a) torchrun x;; esac'", "torchrun"),
+        ("cp -r deepspeed t.py s0", None),
+        ("uv run --unheard-of deepspeed python x.py", None),
+        ("bash -c 'mkdir -p logs/torchrun ckpt; python t.py'", None),
+        ("bash -c 'go() { torchrun x; }; ls > torchrun x; A=(torchrun x)'", None),
+        ("bash -c 'case $A in\n torchrun | ds) ls;;\n (deepspeed) ls;; esac'", None),
+        ("bash -c '[[ -n $A && torchrun == $A ]]; command -v torchrun; torchrun --help'", None),
+        ("bash -c 'if false; then torchrun x; fi; python x'", None),
         ("conda run -n deepspeed accelerate launch x", "accelerate"),
         ("nsys profile -o out deepspeed train.py", "deepspeed"),
         ("ds train.py", "deepspeed"),
@@ -81,10 +91,13 @@ def told(tree, tmp_path, monkeypatch):
             **(SECOND_TASK if nodes > 1 else {}),
             **(environ or {}),
         }
+        environ = {name: value for name, value in environ.items() if value is not None}
         chosen = Options(**options)
         command = command_line.read(shlex.split(line), chosen, environ)
         seen, decision = decided(root, environ, chosen, command, nodes - 1, nodes)
-        spec.warnings = [finding.code for finding in about_job(seen, decision.specs[0], chosen)]
+        me = decision.specs[0].placed.me
+        splits.refuse(seen, me, chosen)
+        spec.is_checked_later = splits.may_hide_agent(seen, me, chosen)
         return decision.specs[0]
 
     return spec
@@ -121,17 +134,18 @@ def test_the_users_own_world_size_stays_for_that_shell(told):
 
 
 @pytest.mark.parametrize(
-    ("line", "options"),
+    ("line", "options", "is_checked_later"),
     [
-        ("llamafactory-cli train x", {"agent": True}),
-        ("bash -c 'torchrun $FLAGS x'", {}),
-        ("bash -c 'torchrun --standalone prepare.py && torchrun x'", {}),
+        ("llamafactory-cli train x", {"agent": True}, True),
+        ("bash -c 'torchrun $FLAGS x'", {}, True),
+        ("bash -c 'torchrun --standalone prepare.py && torchrun x'", {}, False),
     ],
 )
-def test_a_torchrun_that_may_stand_alone_gets_a_range_and_no_warning(told, line, options):
+def test_a_torchrun_that_may_stand_alone_gets_a_range(told, line, options, is_checked_later):
     spec = told(line, **options)
-    assert (pet(spec), told.warnings) == (["1:2", "1", "node01", "23456"], [])
+    assert pet(spec) == ["1:2", "1", "node01", "23456"]
     assert WRAPPERS_OWN.isdisjoint(spec.variables)
+    assert told.is_checked_later == is_checked_later
 
 
 @pytest.mark.parametrize(
@@ -144,49 +158,69 @@ def test_a_torchrun_that_may_stand_alone_gets_a_range_and_no_warning(told, line,
         "deepspeed --num_nodes 1 x.py",
     ],
 )
-def test_an_agent_that_is_meant_for_one_node_gets_no_node_rank_to_hang_on(told, line):
-    spec = told(line)
+def test_an_agent_for_one_node_is_refused_unless_the_copies_are_independent(told, line):
+    with pytest.raises(RankbindError, match=r"\[split-job\].*slurm started 2 copies"):
+        told(line)
+    spec = told(line, meet="off")
     assert (pet(spec), spec.argv) == ([None] * 4, tuple(line.split()))
-    assert told.warnings == ["split-job"]
 
 
 def test_torchrun_may_stand_alone_by_its_variable(told):
-    assert pet(told("torchrun x", environ={"PET_STANDALONE": "1"})) == [None] * 4
-    assert told.warnings == ["split-job"]
+    with pytest.raises(RankbindError, match="torchrun with PET_STANDALONE knows of one node"):
+        told("torchrun x", environ={"PET_STANDALONE": "1"})
 
 
 def test_a_lone_torchrun_of_several_nodes_keeps_its_own_port(told):
     assert pet(told("torchrun --nnodes 2 --node_rank 1 --master_addr a x", nodes=1)) == [None] * 4
 
 
+@pytest.fixture
+def told_script(told, tmp_path):
+    def spec(script):
+        (tmp_path / "job.sh").write_text(script)
+        (tmp_path / "inner.sh").write_text("torchrun \\\n  --standalone x")
+        return told(f"bash {tmp_path}/job.sh")
+
+    return spec
+
+
 @pytest.mark.parametrize(
-    ("script", "nnodes", "warns"),
+    ("script", "nnodes"),
     [
-        ("torchrun x", "2", False),
-        ('LAUNCHER="python -m torch.distributed.run --standalone"\n$LAUNCHER x', None, True),
-        (". $(dirname $0)/inner.sh", None, True),
-        ("if [ $N = 1 ]; then torchrun --standalone x; else torchrun x; fi", "1:2", False),
-        ("# torchrun --standalone x\npython x", "1:2", False),
-        ("accelerate launch x", "2", True),
-        ("accelerate launch --config_file $FILE --machine_rank $N x", "2", False),
-        ("accelerate launch $FLAGS x", "1:2", False),
-        pytest.param("echo $((1<<n))\n" * 15000 + "torchrun x", "2", False, id="shifts"),
-        ("torchrun --nnodes=1 x", None, True),
-        ("torchrun --rdzv-backend c10d --rdzv-endpoint localhost:29400 x", None, True),
-        ('FLAGS=(--standalone)\ntorchrun "${FLAGS[@]}" x', "1:2", False),
-        ("if [ $ONE ]; then torchrun --standalone x; else python x; fi", None, False),
-        ("# see inner.sh\necho inner.sh\npython x && sbatch inner.sh", "1:2", False),
-        ("cat <<'END'\ntorchrun --standalone x\nEND\npython x\n\0\xff'", "1:2", False),
+        ("torchrun x", "2"),
+        ("if [ $N = 1 ]; then torchrun --standalone x; else torchrun x; fi", "1:2"),
+        ("# torchrun --standalone x\npython x", "1:2"),
+        ("accelerate launch --config_file $FILE --machine_rank $N x", "2"),
+        ("accelerate launch $FLAGS x", "1:2"),
+        pytest.param("echo $((1<<n))\n" * 1500 + "torchrun x", "2", id="shifts"),
+        pytest.param("echo " + "$(" * 5000, "1:2", id="too deep"),
+        ("again() { again; again; }; again", "1:2"),
+        ('FLAGS=(\n--standalone # it\'s\n)\ntorchrun "${FLAGS[@]}" x', "1:2"),
+        ("if [ $ONE ]; then torchrun --standalone x; else python x; fi", None),
+        ("torchrun --standalone prepare.py\npython train.py", None),
+        ("# see inner.sh\necho inner.sh\npython x && sbatch inner.sh", "1:2"),
+        ("cat <<'END'\ntorchrun --standalone x\nEND\npython x\n\0\xff'", "1:2"),
     ],
 )
-def test_a_script_stays_a_rank_and_what_it_may_start_is_told_too(
-    told, tmp_path, script, nnodes, warns
-):
-    (tmp_path / "job.sh").write_text(script)
-    (tmp_path / "inner.sh").write_text("torchrun \\\n  --standalone x")
-    spec = told(f"bash {tmp_path}/job.sh")
+def test_a_script_stays_a_rank_and_what_it_may_start_is_told_too(told_script, script, nnodes):
+    spec = told_script(script)
     assert (spec.variables["RANK"], pet(spec)[0]) == ("1", nnodes)
-    assert ("split-job" in told.warnings) == warns
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'LAUNCHER="python -m torch.distributed.run --standalone"\n$LAUNCHER x',
+        ". $(dirname $0)/inner.sh",
+        "python prepare.py\r\naccelerate launch x\r\n",
+        "main() {\n  deepspeed x.py 2>&1 | tee log\n}\nmain",
+        "torchrun --nnodes=1 x",
+        "torchrun --rdzv-backend c10d --rdzv-endpoint localhost:29400 x",
+    ],
+)
+def test_a_script_whose_agent_stays_on_its_node_is_refused(told_script, script):
+    with pytest.raises(RankbindError, match=r"\[split-job\].*slurm started 2 copies"):
+        told_script(script)
 
 
 def test_a_script_is_read_behind_the_shells_flags_whatever_its_name(told, tmp_path):
@@ -197,15 +231,16 @@ def test_a_script_is_read_behind_the_shells_flags_whatever_its_name(told, tmp_pa
 
 def test_a_text_that_may_run_python_instead_of_its_agent_stays_a_rank(told):
     spec = told("bash -c 'if [ -z $RANK ]; then torchrun x; else python x; fi'")
-    assert (spec.variables["LOCAL_RANK"], pet(spec)[0], told.warnings) == ("0", "2", [])
+    assert (spec.variables["LOCAL_RANK"], pet(spec)[0]) == ("0", "2")
+    assert told.is_checked_later
 
 
 def test_per_node_before_a_script_with_an_agent_needs_the_users_word(told, tmp_path):
     (tmp_path / "job.sh").write_text("torchrun x")
-    told(f"bash {tmp_path}/job.sh", per_node=2)
-    assert told.warnings == ["split-job"]
+    with pytest.raises(RankbindError, match=r"--per-node starts it 2 times.*add --agent"):
+        told(f"bash {tmp_path}/job.sh", per_node=2)
     spec = told(f"bash {tmp_path}/job.sh", per_node=2, agent=True)
-    assert (spec.variables["PET_NPROC_PER_NODE"], pet(spec)[0], told.warnings) == ("2", "2", [])
+    assert (spec.variables["PET_NPROC_PER_NODE"], pet(spec)[0]) == ("2", "2")
 
 
 def test_each_agent_in_a_shells_text_is_told(told):
@@ -236,21 +271,87 @@ def test_flags_are_put_into_a_shells_text(told):
     assert text.endswith(" --multi_gpu x > log")
 
 
+@pytest.mark.parametrize("text", ["$CMD", 'cd /; eval "${CMD}"', "bash -c '$CMD'; $CMD"])
+def test_an_agent_in_an_exported_variable_is_told_there(told, text):
+    spec = told(shlex.join(["bash", "-c", text]), environ={"CMD": "accelerate launch x --lr 1"})
+    assert spec.argv[2] == text
+    assert spec.variables["CMD"].count("--machine_rank=1") == 1
+    assert spec.variables["CMD"].endswith(" --multi_gpu x --lr 1")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"accelerate" "launch" x',
+        'L="accelerate launch"; $L x',
+        """L='accelerate launch'; ALL="$L x"; bash -c "$ALL" """,
+        """bash -c "cd /; accelerate 'launch' x" """,
+        'go() { "$@"; }; go accelerate launch x',
+    ],
+)
+def test_a_real_shell_hands_our_flags_to_the_agent(told, tmp_path, text):
+    argv = told(shlex.join(["bash", "-c", text])).argv
+    (tmp_path / "bash").unlink()
+    (tmp_path / "accelerate").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+    got = local.run(*argv, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}).stdout.splitlines()
+    assert (got[0], got[-2:], "--machine_rank=1" in got) == ("launch", ["--multi_gpu", "x"], True)
+
+
+def test_a_wrapper_script_that_runs_its_arguments_is_seen_through(told, tmp_path):
+    (tmp_path / "select_gpu").write_text('#!/bin/bash\nexport A=1\nexec "$@"')
+    (tmp_path / "select_gpu").chmod(0o755)
+    argv = told(f"{tmp_path}/select_gpu accelerate launch x").argv
+    assert (argv[1:3], "--machine_rank=1" in argv) == (("accelerate", "launch"), True)
+
+
 @pytest.mark.parametrize("variable", ["HF_HOME", "XDG_CACHE_HOME"])
 def test_accelerates_default_configuration_keeps_its_mode_and_its_count_a_node(
-    tree, tmp_path, variable
+    told, tmp_path, variable
 ):
-    home = tmp_path / ("huggingface" if variable == "XDG_CACHE_HOME" else "")
+    home = tmp_path / "cache" / ("huggingface" if variable == "XDG_CACHE_HOME" else "")
     (home / "accelerate").mkdir(parents=True)
     (home / "accelerate/default_config.yaml").write_text(
         "distributed_type: FSDP\nnum_machines: 1\nnum_processes: 3\n"
     )
-    environ, words = SECOND_TASK | {variable: str(tmp_path)}, ("accelerate", "launch", "x")
-    shown = recognise.all_in_command(words, environ)
-    command = Command("", words, shown[0]._replace(all_shown=shown))
-    argv = decided(tree(regular(1, 1, 2)), environ, Options(), command, 1, 2)[1].specs[0].argv
+    argv = told(
+        "accelerate launch x", environ={"HF_HOME": None, variable: f"{tmp_path}/cache"}
+    ).argv
     assert "--multi_gpu" not in argv
     assert "--num_processes=6" in argv
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.yaml", "num_processes: 3\nfsdp_config:\n  num_processes: 9\n"),
+        ("c.yaml", "\ufeff---\r\n{num_machines: 1, num_processes: '3'}  # a node\r\n"),
+        ("c.yaml", "gpus: &gpus 3\nnum_processes: *gpus"),
+        ("c.json", '{\t"num_processes": 3, "main_process_ip": null}'),
+    ],
+)
+def test_accelerates_configuration_as_people_write_it(told, tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert "--num_processes=6" in told(f"accelerate launch --config_file {tmp_path / name} x").argv
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a: [", "is malformed"), ("- a", "holds no"), ("distributed_type: NO", "would train alone")],
+)
+def test_a_configuration_that_cannot_work_is_named(told, tmp_path, text, cause):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(RankbindError, match=cause):
+        told(f"accelerate launch --config_file {tmp_path}/c.yaml x")
+
+
+def test_without_pyyaml_only_a_count_that_is_needed_is_asked_for(told, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    (tmp_path / "c.yaml").write_text("num_processes: 3")
+    line = f"accelerate launch --config_file {tmp_path}/c.yaml x"
+    assert "--main_process_port=23456" in told(line, nodes=1).argv
+    assert "--num_processes=6" in told(line, per_node=3).argv
+    with pytest.raises(RankbindError, match="PyYAML is not installed"):
+        told(line)
 
 
 def test_deepspeed_keeps_the_jobs_gpus(told):

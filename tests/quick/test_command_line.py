@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from rankbind.frameworks.containers import cleans_environment
+from rankbind.frameworks.programs import started
 from support import local
 from support.local import rankbind, refused, succeeded
 
@@ -49,17 +50,66 @@ def test_a_script_that_reads_local_rank_once_rank_is_set_runs_alone(tmp_path, co
     assert succeeded(rankbind("run", *command, cwd=tmp_path)).stdout == "0\n"
 
 
+READ = 'os.environ["LOCAL_RANK"]'
+HELPER = f"import os\ndef setup():\n    return {READ}\n"
+
+
+def local_rank_of(folder, source, *command):
+    (folder / "helper.py").write_text(HELPER)
+    (folder / "other.py").write_text(f"import os\nif __name__ == '__main__':\n    {READ}")
+    (folder / "idiom.py").write_text(IDIOM)
+    (folder / "lightning.py").write_text("Trainer = None")
+    (folder / "lightning_utilities.py").touch()
+    (folder / "a.py").write_text(f"import os\n{source}\nprint(os.environ.get('LOCAL_RANK'))")
+    return succeeded(rankbind("run", *(command or ["a.py"]), cwd=folder)).stdout.strip()
+
+
 @pytest.mark.parametrize(
     "source",
     [
-        "if False:\n    import lightning\n    os.environ['LOCAL_RANK']",
-        "if 'LOCAL_RANK' in os.environ: os.environ['LOCAL_RANK']",
-        "if False: os.environ['LOCAL_RANK'] = '0'",
+        f'if "RANK" in os.environ: {READ}',
+        'int(os.getenv("LOCAL_RANK"))',
+        "import helper\nhelper.setup()",
+        "from helper import (\n    setup as start,\n)\nstart()",
+        f"class Job:\n    def __init__(self): {READ}\nJob()",
+        f'# if "LOCAL_RANK" in os.environ\n"""\nimport lightning\n"""\n{READ}',
+        f"import lightning_utilities\n{READ}",
     ],
 )
-def test_one_that_takes_it_as_a_sign_of_started_ranks_gets_none(tmp_path, source):
-    (tmp_path / "a.py").write_text(f"import os\n{source}\nprint(os.getenv('LOCAL_' + 'RANK'))")
-    assert succeeded(rankbind("run", tmp_path / "a.py")).stdout == "None\n"
+def test_code_that_would_fail_without_local_rank_gets_it(tmp_path, source):
+    assert local_rank_of(tmp_path, source) == "0"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "",
+        f"# {READ}",
+        f"'{READ}'",
+        "import helper, other",
+        "'import idiom'  # import idiom",
+        f"import lightning\nif lightning.Trainer: {READ}",
+        f"if 'LOCAL_RANK' in os.environ: {READ}",
+        f"os.getenv('LOCAL_RANK') and {READ}",
+        f"try: {READ}\nexcept (KeyError, ValueError): pass",
+        f"def f():\n    if 'LOCAL_RANK' not in os.environ: return\n    {READ}\nf()",
+        f"def worker():\n    {READ} = '1'\n    {READ}\nworker",
+        "int(os.environ.get('LOCAL_RANK', -1))",
+    ],
+)
+def test_code_that_mentions_it_or_copes_without_gets_none(tmp_path, source):
+    assert local_rank_of(tmp_path, source) == "None"
+
+
+@pytest.mark.parametrize(
+    "command", [["a.py", "--like", "idiom.py"], ["sh", "-c", "cp idiom.py kept.py; python a.py"]]
+)
+def test_a_file_that_is_named_but_not_run_changes_nothing(tmp_path, command):
+    assert local_rank_of(tmp_path, "", *command) == "None"
+
+
+def test_a_script_under_a_profiler_is_read_too(tmp_path):
+    assert local_rank_of(tmp_path, READ, "-m", "cProfile", "-o", "out", "a.py") == "0"
 
 
 def test_a_script_on_a_pipe_is_not_read_before_the_shell_gets_it():
@@ -79,8 +129,8 @@ def test_a_script_on_a_pipe_is_not_read_before_the_shell_gets_it():
     ],
 )
 def test_containers_that_would_drop_our_variables(line, cleans):
-    assert cleans_environment(line.split(), [], {}) == cleans
-    assert cleans_environment(["bash"], [f"cd /; {line}"], {}) == cleans
+    assert cleans_environment(started(line.split(), {}), {}) == cleans
+    assert cleans_environment(started(["bash", "-c", f"cd /; {line}"], {}), {}) == cleans
 
 
 @pytest.mark.parametrize(
@@ -94,4 +144,5 @@ def test_containers_that_would_drop_our_variables(line, cleans):
     ],
 )
 def test_a_scripts_variables_are_filled_in_to_tell(script, cleans):
-    assert cleans_environment(["bash"], [script], {"EXPORTED": "/a.sif"}) == cleans
+    environ = {"EXPORTED": "/a.sif"}
+    assert cleans_environment(started(["bash", "-c", script], environ), environ) == cleans

@@ -230,3 +230,11 @@ def test_a_pbs_script_is_alone_and_pbsdsh_cannot_number_copies_on_one_host(tmp_p
 )  # fmt: skip
 def test_an_indexed_job_derives_only_a_pods_name(hostname, hosts_file, expected):
     assert first_pod(hostname, 1, hosts_file) == expected
+
+
+def test_a_plain_tpu_vm_of_a_slice_must_be_told_its_place():
+    with pytest.raises(RankbindError, match="--node-rank 3 --master-addr t1v-n-0a1b2c3d-w-0"):
+        detect({}, "t1v-n-0a1b2c3d-w-3")
+    told = {"RANKBIND_NNODES": "4", "RANKBIND_NODE_RANK": "3"}
+    assert detect(told, "t1v-n-0a1b2c3d-w-3").node_rank == 3
+    assert detect({}, "t1v-n-0a1b2c3d-w-0").role == "alone"

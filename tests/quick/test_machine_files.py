@@ -47,9 +47,8 @@ def test_a_snapshot_identifies_nothing(tree):
     assert "0a1b2c" not in text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(plan, tmp_path, encoding):
-    (tmp_path / "node").write_bytes(STORED.read_text().replace("\n", "\r\n").encode(encoding))
+def test_files_saved_on_windows(plan, tmp_path):
+    (tmp_path / "node").write_bytes(STORED.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert plan(tmp_path / "node") == plan(STORED)
 
 

@@ -145,10 +145,16 @@ def test_limits_are_stated(parse, text):
         "<NULL>",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_host_files_as_people_write_them(text, encoding, tmp_path):
-    (tmp_path / "hosts").write_bytes(text.encode(encoding))
+def test_host_files_as_people_write_them(text, tmp_path):
+    (tmp_path / "hosts").write_bytes(text.encode())
     assert list(hostfile.read(str(tmp_path / "hosts")).items()) == [("node01", 2), ("node02", 2)]
+
+
+@pytest.mark.parametrize(("encoding", "byte"), [("utf-16", "0xff"), ("cp1252", "0xfc")])
+def test_a_file_in_another_encoding_is_named(encoding, byte, tmp_path):
+    (tmp_path / "hosts").write_bytes("node01  # Zürich\n".encode(encoding))
+    with pytest.raises(RankbindError, match=f"hosts is not UTF-8 text: it holds the byte {byte}"):
+        hostfile.read(str(tmp_path / "hosts"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """As the ranks' parent: stdin, failures, time to save, and what is left at the end."""
 
+import ctypes
 import os
 import pty
 import signal
@@ -9,7 +10,9 @@ import pytest
 
 from support import local, obedient
 from support.local import RANKBIND, program, rankbind, records, succeeded
-from support.needs import need_two_cores
+from support.needs import need, need_two_cores
+
+PTRACE_SEIZE = 0x4206
 
 
 @pytest.mark.parametrize("flags", [[], ["--per-node", 2]])
@@ -31,6 +34,26 @@ def test_rank_0_can_read_a_terminal():
     os.close(controller)
     os.close(terminal)
     assert succeeded(result).stdout == "typed\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ptrace")
+@pytest.mark.parametrize("flags", [[], ["--watch"]])
+def test_a_rank_that_outlives_sigkill_is_named_and_left(tmp_path, flags):
+    """A traced process cannot be reaped by its parent until the tracer has let it go."""
+    script = f"""echo $$ >{tmp_path}/new$RANK; mv {tmp_path}/new$RANK {tmp_path}/pid$RANK
+        trap '' TERM; until [ $RANK = 0 -a -e {tmp_path}/go ]; do sleep 0.1; done; exit 7"""
+    options = ["--per-node=2", "--shutdown-timeout=0", *flags]
+    job = local.start(RANKBIND, "run", *options, "sh", "-c", script)
+    local.wait_until((tmp_path / "pid1").exists, "rank 1")
+    pid = int((tmp_path / "pid1").read_text())
+    is_traced = ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) == 0
+    (tmp_path / "go").touch()
+    result = local.finish(job)
+    need(is_traced, "may not trace its own descendants")
+    os.waitpid(pid, 0)
+    assert result.returncode == 7
+    assert f"gave up on rank 1 on {os.uname().nodename} (pid {pid}" in result.stderr
+    assert "10 s after SIGKILL" in result.stderr
 
 
 def family(folder, count):

@@ -64,16 +64,17 @@ def table(text: str | None, separator: str = ":") -> dict[str, str]:
 
 
 def read_user_text(path: str, megabytes: int) -> str:
-    """A text file as any editor or shell may have saved it, with `\\n` line ends."""
+    """A UTF-8 file, with `\\n` line ends."""
     try:
-        with open(path, "rb") as file:
-            data = file.read((megabytes << 20) + 1)
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read((megabytes << 20) + 1)
+    except UnicodeDecodeError as error:
+        raise RankbindError(
+            f"{path} is not UTF-8 text: it holds the byte {error.object[error.start]:#04x}",
+            "save it as UTF-8, not as UTF-16 or in a Windows code page",
+        ) from None
     except (OSError, ValueError) as error:
         raise RankbindError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if len(data) > megabytes << 20:
+    if len(text) > megabytes << 20:
         raise RankbindError(f"{path} is larger than the limit of {megabytes} MB")
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        text = data.decode("utf-16", "replace")
-    else:
-        text = data.decode("utf-8", "replace")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return text

@@ -254,9 +254,11 @@ def unknown_variables(variables: Mapping[str, str]) -> list[Finding]:
     return findings
 
 
-def forgot_srun(variables: Mapping[str, str]) -> Finding | None:
-    """For a process that runs alone."""
-    if "SLURM_PROCID" not in variables or "SLURM_STEP_ID" in variables:
+def forgot_srun(variables: Mapping[str, str], is_no_task: bool = False) -> Finding | None:
+    """For a process that runs alone. `is_no_task`: it is known to be in no step of srun's."""
+    # The script of a job that a task has submitted inherits that task's step.
+    is_resubmitted = is_no_task and variables.get("ENVIRONMENT") == "BATCH"
+    if "SLURM_PROCID" not in variables or ("SLURM_STEP_ID" in variables and not is_resubmitted):
         return None  # not a batch script
     for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES"):
         if (whole_number(variables.get(name, "")) or 0) > 1:

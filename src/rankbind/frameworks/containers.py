@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 
 from ..base.records import TYPE_CHECKING
-from . import shell
+from .words import is_python
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+
+    from .programs import Program
 
 PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
 _PROGRAMS = ("apptainer", "singularity")
@@ -20,21 +22,15 @@ def is_named(words: Sequence[str]) -> bool:
     return any(program in word for word in words for program in _PROGRAMS)
 
 
-def cleans_environment(
-    words: Sequence[str], texts: Sequence[str], environ: Mapping[str, str]
-) -> bool:
-    """Whether a command, or one of the shell texts that it runs, starts such a container.
+def cleans_environment(programs: Sequence[Program], environ: Mapping[str, str]) -> bool:
+    """Whether one of these is such a container, or runs in one.
 
     Other containers get no prefixed variables, which would override what a script sets later.
     """
     settings = [f"{name}_{flag}".upper() for name in _PROGRAMS for flag in _CLEANING]
     if any(name in environ for name in settings):
         return True
-    inner = [command for text in texts for command, _ in shell.commands(text)]
-    if not inner:
-        return _cleans(words)
-    values = {**environ, **shell.assignments(inner)}
-    return _cleans(words) or any(_cleans(shell.filled_in(command, values)) for command in inner)
+    return any(_cleans((*program.wrappers, *program.words)) for program in programs)
 
 
 def _cleans(words: Sequence[str]) -> bool:
@@ -43,7 +39,7 @@ def _cleans(words: Sequence[str]) -> bool:
     for before, word in zip(words[start:], words[start + 1 :], strict=False):
         if before in _WITH_VALUE:
             continue
-        if shell.is_python(word) or word.endswith((".sif", ".py")):
+        if is_python(word) or word.endswith((".sif", ".py")):
             break
         is_short = word.startswith("-") and word[1:].isalpha()
         if word.removeprefix("--").removesuffix("=true") in _CLEANING or (

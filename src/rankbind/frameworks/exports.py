@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
     Changes = dict[str, str | None]  # None removes the variable
 
-FORCE_CPU = {"PL_TRAINER_ACCELERATOR": "cpu", "LT_ACCELERATOR": "cpu", "DS_ACCELERATOR": "cpu"}
-FORCE_CPU["JAX_PLATFORMS"] = "cpu"
+_FORCE_CPU = {"PL_TRAINER_ACCELERATOR": "cpu", "LT_ACCELERATOR": "cpu", "DS_ACCELERATOR": "cpu"}
+_FORCE_CPU["JAX_PLATFORMS"] = "cpu"
 
 
 def _as_text(values: Mapping[str, object]) -> Changes:
@@ -67,14 +67,25 @@ def devices(me: Rank) -> Changes:
     )
 
 
+def on_cpu(placed: Placed, chose_cpu: bool) -> dict[str, str]:
+    """On CPUs, Accelerate trains alone in every process unless it is told that they are meant."""
+    values = dict(_FORCE_CPU) if chose_cpu else {}
+    in_job = placed.me.role == "node" or _is_joined_rank(placed)
+    if chose_cpu or (in_job and placed.vendor == "cpu"):
+        values["ACCELERATE_USE_CPU"] = "true"
+    return values
+
+
+def _is_joined_rank(placed: Placed) -> bool:
+    me = placed.me
+    return me.role == "rank" and placed.joined and not rows.find(me.launcher).self_started
+
+
 def frameworks(placed: Placed, environ: Mapping[str, str], chose_cpu: bool) -> dict[str, str]:
     """Defaults for Lightning, Accelerate and DeepSpeed. The caller keeps what the user has set."""
     me = placed.me
-    values: dict[str, object] = dict(FORCE_CPU) if chose_cpu else {}
-    in_job = me.role == "rank" and placed.joined and not rows.find(me.launcher).self_started
-    if chose_cpu or (in_job and placed.vendor == "cpu"):
-        values["ACCELERATE_USE_CPU"] = "true"
-    if in_job:
+    values: dict[str, object] = {**on_cpu(placed, chose_cpu)}
+    if _is_joined_rank(placed):
         values |= {"LOCAL_SIZE": me.local_world_size}
         values |= {"CROSS_RANK": me.node_rank, "CROSS_SIZE": me.num_nodes}
         values |= lightning.defaults(placed, environ)

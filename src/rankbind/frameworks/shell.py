@@ -1,123 +1,201 @@
-"""As much of shells' and Python's command lines as it takes to see what they would run."""
+"""As much of the shell's grammar as it takes to tell which words are programs. Pure.
+
+What only a running shell could know, such as `$(date)`, stays in its word with the dollar sign.
+"""
 
 from __future__ import annotations
 
-import os
-
-from ..base import procfs
-from ..base.records import TYPE_CHECKING
+from ..base.records import TYPE_CHECKING, Record
+from .words import Word
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
-# A word, with its quotes and substitutions; a comment; or what ends a command.
-_TOKEN = r"""(?P<word>(?!#)(?:\$\([^()]*\)|"(?:\\.|[^"\\])*"|'[^']*'|\\[^\n]|[^\s;&|()\\])+)"""
-_TOKEN += r"|#[^\n]*|\\\n|(?P<end>[;&|()\n])"
-_HERE_DOCUMENT = r"""(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)"""
-_KEYWORDS = ("if", "then", "else", "elif", "do", "while", "exec", "export", "eval", "{", "!")
+    from .words import Spot
+
+_BRACKETS = {"$(": ")", "${": "}", "=(": ")", "<(": ")", ">(": ")"}
+_OPERATORS = ("<<<", "<<-", "&>>", "<<", ">>", "&&", "||", ";;", ">&", "<&", "&>", ">|", "|&")
+_PUNCTUATION = frozenset("\n;&|()<>")
+_WORD_ENDS = _PUNCTUATION | {" ", "\t", "\r"}
+_QUOTING = frozenset("\\'\"`$")
+_BLOCKS = {"if": "fi", "case": "esac", "{": "}"}
+_KEYWORDS = ("then", "else", "elif", "while", "until", "do", "done", "!")
+_TESTS = ("[", "[[", "test")
 
 
-def is_python(word: str) -> bool:
-    return os.path.basename(word).rstrip("0123456789.t") in ("python", "pypy")
+class Simple(Record):
+    """A simple command as it is written, without its redirections."""
+
+    words: Sequence[Word]
+    is_conditional: bool  # in a branch, so the shell may never get to it
+    function: str  # the one whose body it is in
+    here_document: Word | None
 
 
-def python_target(words: Sequence[str], interpreter: int) -> tuple[int, bool]:
-    """The position of its script or module, 0 if it has neither, and whether it is a module."""
-    position = interpreter + 1
-    while position < len(words) and (word := words[position]).startswith("-"):
-        switches = word[1:].lstrip("bBdEiIOPqsSuvx")
-        if switches == "m" and position + 1 < len(words):
-            return position + 1, True
-        if switches.startswith("m"):
-            return position, True
-        if switches.startswith("c"):
-            return 0, False
-        position += 2 if switches in ("W", "X") else 1
-    return (position if position < len(words) else 0), False
-
-
-def operands(words: Sequence[str]) -> Iterator[tuple[int, bool]]:
-    """For each shell among these words: where its script or text stands, and if it is a text."""
-    for start, word in enumerate(words):
-        if os.path.basename(word) not in procfs.SHELLS:
-            continue
-        is_text = False
-        for position in range(start + 1, len(words)):
-            if words[position].startswith(("-", "+")):
-                is_text |= "c" in words[position] and not words[position].startswith("--")
-            elif not words[position - 1].endswith("o"):  # as in `-o pipefail`
-                yield position, is_text
+def parse(text: Word) -> Iterator[Simple]:
+    blocks: list[tuple[str, str]] = []  # each open block's last word, and its function's name
+    defined = ""  # a function whose body comes next
+    in_pattern = in_test = after_test = False
+    for words, here_document, end in _phrases(text):
+        while words and not in_test:
+            first = words[0].text
+            if blocks and first == blocks[-1][0]:
+                blocks.pop()
+                in_pattern = False
+            elif in_pattern:
                 break
+            elif first in _BLOCKS:
+                blocks.append((_BLOCKS[first], defined))
+                defined, in_pattern = "", first == "case"
+            elif first == "function" and words[1:]:
+                defined = words.pop(1).text
+            elif first not in _KEYWORDS:
+                break
+            del words[0]
+        texts = [word.text for word in words]
+        if in_pattern:
+            in_pattern = end != ")"
+            continue
+        if in_test or texts[:1] == ["[["]:
+            in_test = "]]" not in texts
+            texts = ["[["]
+        elif end == "(" and len(words) == 1 and texts[0] != "time":
+            defined = texts[0]
+        elif words:
+            function = next((name for _, name in reversed(blocks) if name), "")
+            in_branch = after_test or any(last != "}" for last, _ in blocks)
+            yield Simple(words, in_branch, function, here_document)
+        if end == "||" or (end == "&&" and texts and texts[0] in _TESTS):
+            after_test = True
+        elif end in ("\n", ";", "&") and texts:
+            after_test = False
+        in_pattern = end == ";;"
 
 
-def text_position(words: Sequence[str]) -> int | None:
-    """Of the text that a shell among these words is to run, as in `bash -lc TEXT`."""
-    return next((position for position, is_text in operands(words) if is_text), None)
+def _phrases(text: Word) -> Iterator[tuple[list[Word], Word | None, str]]:
+    """The words up to each control operator, their here-document, and that operator."""
+    source = text.text + "\n"
+    words: list[Word] = []
+    here_document = None
+    redirection = ""
+    position = next_line = 0  # the next line of code begins after this line's here-documents
+    while position < len(source):
+        char = source[position]
+        if char in " \t\r" or source.startswith("\\\n", position):
+            position += 2 if char == "\\" else 1
+        elif char == "#":
+            position = source.index("\n", position)
+        elif char in _PUNCTUATION and source[position : position + 2] not in _BRACKETS:
+            operator = next((op for op in _OPERATORS if source.startswith(op, position)), char)
+            position += len(operator)
+            if "<" in operator or ">" in operator:
+                redirection = operator
+                continue
+            yield words, here_document, operator
+            words, here_document, redirection = [], None, ""
+            if operator == "\n":
+                position = max(position, next_line)
+        else:
+            start = position
+            while position < len(source) and (
+                position == start or source[position] not in _WORD_ENDS
+            ):
+                position = _after(source, position)
+            word = text.part(start, position)
+            if redirection in ("<<", "<<-"):
+                first = max(next_line, source.find("\n", position) + 1)
+                last, next_line = _document_end(source, first, word.text.strip("\\'\""))
+                here_document = text.part(first, last)
+            is_descriptor = word.text.isdigit() and source.startswith(("<", ">"), position)
+            if not redirection and not is_descriptor:
+                words.append(word)
+            redirection = ""
 
 
-def assignments(simple_commands: Sequence[Sequence[str]]) -> dict[str, str]:
-    """All that a text ever assigns to each name, since we cannot know which branch runs."""
-    values: dict[str, str] = {}
-    for words in simple_commands:
-        for word in words:
-            name, _, value = word.partition("=")
-            if name.removesuffix("+").isidentifier() and value:
-                name = name.removesuffix("+")
-                values[name] = f"{values[name]} {value}" if name in values else value
-    return values
+def _document_end(source: str, start: int, delimiter: str) -> tuple[int, int]:
+    """Where the delimiter's line begins and ends. Without one, `<<` was a shift of bits."""
+    position = start
+    while end := source.find("\n", position) + 1:
+        if source[position:end].strip("\t\r\n") == delimiter:
+            return position, end
+        position = end
+    return start, start
 
 
-def filled_in(words: Sequence[str], values: Mapping[str, str]) -> list[str]:
-    """With plain variables replaced. Unknown ones stay."""
-    import re
-
-    def value_of(match: re.Match[str]) -> str:
-        return values.get(match[1] or match[2], match[0])
-
-    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value_of, " ".join(words)).split()
-
-
-def has_branches(text: str) -> bool:
-    return not {"else", "elif", "esac"}.isdisjoint(text.replace(";", " ").split())
-
-
-def _without_here_documents(text: str) -> str:
-    """Blanks take the place of those that no shell will run, so all positions stay."""
-    import re
-
-    lines = text.split("\n")
-    possible_ends = {line.lstrip("\t") for line in lines}
-    end = ""
-    for number, line in enumerate(lines):
-        if end:
-            lines[number] = " " * len(line)
-            end = "" if line.lstrip("\t") == end else end
-        elif (start := re.search(_HERE_DOCUMENT, line)) and start[1] in possible_ends:
-            names = [os.path.basename(word) for word in line.split()]
-            if not names[0].startswith("#") and not any(name in procfs.SHELLS for name in names):
-                end = start[1]
-    return "\n".join(lines)
+def _after(source: str, position: int) -> int:
+    """The position after one character, or after all that it quotes or opens."""
+    char, pair = source[position], source[position : position + 2]
+    if char == "\\":
+        return position + 2
+    if char in "'`":
+        return source.find(char, position + 1) + 1 or len(source)
+    if pair in _BRACKETS:
+        closing, position = _BRACKETS[pair], position + 2
+    elif char in '"(':
+        closing, position = '"' if char == '"' else ")", position + 1
+    else:
+        return position + 1
+    while position < len(source) and (char := source[position]) != closing:
+        if closing == '"' and char not in "\\`$":
+            position += 1
+        elif char == "#" and source[position - 1].isspace():
+            position = source.find("\n", position) + 1 or len(source)
+        else:
+            position = _after(source, position)
+    return position + 1
 
 
-def commands(text: str, depth: int = 0) -> Iterator[tuple[list[str], list[int]]]:
-    """Each simple command's words, without their quotes, and where in the text each ends.
+def expand(word: Word, values: Mapping[str, Sequence[Word]], splits: bool = True) -> list[Word]:
+    """Without its quotes, and with the known variables filled in. Only `@` has several values."""
+    source = word.text
+    if _QUOTING.isdisjoint(source):
+        return [word]
+    fields: list[list[tuple[str, Spot | None]]] = [[]]
+    is_quoted = has_quotes = False
+    position = 0
+    while position < len(source):
+        start, char = position, source[position]
+        name, position = _variable(source, position)
+        if name in values:
+            for number, value in enumerate(values[name]):
+                fields += [[]] if number else []
+                for pair in zip(value.text, value.spots, strict=True):
+                    if splits and not is_quoted and pair[0].isspace():
+                        fields.append([])
+                    else:
+                        fields[-1].append(pair)
+            if fields[-1] and name not in "@*":
+                fields[-1][-1] = fields[-1][-1][0], word.spots[position - 1]
+            continue
+        if char == '"':
+            is_quoted, has_quotes = not is_quoted, True
+            continue
+        end = position
+        if char == "\\" and (not is_quoted or source[position : position + 1] in '\\"`$\n'):
+            position += 1
+            start, end = start + 1, position - source.startswith("\n", start + 1)
+        elif char == "'" and not is_quoted:
+            position, has_quotes = _after(source, start), True
+            start, end = start + 1, position - 1
+        elif char in "$`" and not name:
+            position = end = _after(source, start)
+        fields[-1] += zip(source[start:end], word.spots[start:end], strict=True)
+    if fields[-1] and "$@" not in source and "$*" not in source:  # flags go after its last quote
+        fields[-1][-1] = fields[-1][-1][0], word.spots[-1]
+    kept = [field for field in fields if field] or [[]] * (has_quotes and "$@" not in source)
+    return [Word("".join(char for char, _ in field), [spot for _, spot in field]) for field in kept]
 
-    A quoted text of several words may be a command too, as in `LAUNCHER="torchrun ..."`.
-    """
-    import re
 
-    text = _without_here_documents(text)
-    words: list[str] = []
-    ends: list[int] = []
-    for token in re.finditer(_TOKEN, text + "\n", re.DOTALL):
-        if token["end"] and words:
-            yield words, ends
-            words, ends = [], []
-        elif token["word"] and (words or token["word"] not in _KEYWORDS):
-            quoted = re.fullmatch(r"""(?:\w+=)?(["'])(.*\s.*)\1""", token["word"], re.DOTALL)
-            if quoted and depth < 2 and (not words or words[-1].endswith("c")):
-                start = token.start() + quoted.start(2)
-                for inner, inner_ends in commands(quoted[2], depth + 1):
-                    yield inner, [start + end for end in inner_ends]
-            words.append(re.sub(r"""["'\\]""", "", token["word"]))
-            ends.append(token.end())
+def _variable(source: str, position: int) -> tuple[str, int]:
+    """The name in `$NAME` or `${NAME}`, if one stands here, and the position after it."""
+    end = position + 1
+    if source[position] != "$":
+        return "", end
+    if source.startswith("{", end):
+        end = _after(source, position)
+        return source[position + 2 : end - 1], min(end, len(source))
+    if source.startswith((*"@*0123456789",), end):
+        return source[end], end + 1
+    while end < len(source) and (source[end].isalnum() or source[end] == "_"):
+        end += 1
+    return source[position + 1 : end], end

@@ -3,51 +3,80 @@
 from __future__ import annotations
 
 import os
-import re
 
 from ..base import files
 from ..base.records import TYPE_CHECKING
+from .programs import is_file
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
+    from .programs import Program
+
 _MAX_FILES = 200
-_NAME = r"""\s*["']LOCAL_RANK["']\s*"""
-_INSISTS = (
-    rf"environ\[{_NAME}\](?!\s*=[^=])|int\(\s*(?:os\.)?(?:getenv|environ\.get)\({_NAME}\)\s*\)"
-)
-# Lightning takes the variable to mean that its ranks have been started, and so may a script.
-_TAKES_AS_SIGN = rf"{_NAME}(?:not\s+)?in\s|^\s*(?:import|from)\s+(?:pytorch_)?lightning"
-_IMPORT = r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t(]+([\w, ]*)|import[ \t]+([\w., ]+))"
 
 
-def insist_on_local_rank(texts: Sequence[str], paths: Sequence[str]) -> bool:
-    """Whether these programs, with the modules beside them, would fail for want of LOCAL_RANK."""
-    sources = [*texts, *_with_local_imports(paths)]
-    if not any(re.search(_INSISTS, text) for text in sources):
-        return False
-    return not any(re.search(_TAKES_AS_SIGN, text, re.MULTILINE) for text in sources)
+def need_local_rank(programs: Sequence[Program]) -> bool:
+    """Whether their Python would fail for want of it, as with "if RANK is set, read LOCAL_RANK"."""
+    mains = [main for program in programs for main in _mains(program)]
+    if not any(program.python()[1] for program in programs):  # as under an unknown profiler
+        mains = [_read(word) for program in programs for word in _python_files(program.words)]
+    for path, text in mains:
+        # Parsing is slow, so first see whether any of the files has the name at all.
+        if any("LOCAL_RANK" in source for source in _with_neighbours(path, text)):
+            from .local_rank import is_needed
+
+            if is_needed(path, text):
+                return True
+    return False
 
 
-def _with_local_imports(paths: Sequence[str]) -> Iterator[str]:
-    roots = dict.fromkeys([*map(os.path.dirname, paths), ""])
-    queue = list(paths)
+def _mains(program: Program) -> list[tuple[str, str]]:
+    """The paths and texts of what runs as `__main__`."""
+    kind, target, position = program.python()
+    if kind == "-c":
+        return [("", target)]
+    if kind == "-m":  # one that is not the user's may run a script, as cProfile does
+        paths = [*module_files(f"{target}.__main__", "", "")]
+        return [_read(path) for path in paths[-1:] or _python_files(program.words[position:])[:1]]
+    return [_read(path) for path in (target, f"{target}/__main__.py") if target and is_file(path)]
+
+
+def _python_files(words: Sequence[str]) -> list[str]:
+    return [word for word in words if word.endswith(".py") and is_file(word)]
+
+
+def _read(path: str) -> tuple[str, str]:
+    return path, files.read(path) or ""
+
+
+def module_files(module: str, importer: str, main: str) -> Iterator[str]:
+    """The user's own files that importing a module runs: those of its packages, and its own."""
+    name = module.lstrip(".")
+    if dots := len(module) - len(name):
+        roots = [os.path.join(os.path.dirname(importer), *[".."] * (dots - 1))]
+    else:
+        roots = list(dict.fromkeys([os.path.dirname(main), ""]))
+    for stem in roots:
+        for part in name.split("."):
+            stem = os.path.normpath(os.path.join(stem, part))
+            yield from filter(is_file, (f"{stem}.py", f"{stem}/__init__.py"))
+            if not os.path.isdir(stem):
+                break
+
+
+def _with_neighbours(main: str, text: str) -> Iterator[str]:
+    """Its text, and those of all local modules that the words of its import lines could name."""
+    queue = [main]
     for path in queue:
-        text = files.read(path) or ""
-        yield text
-        for module in _imported(text):
-            relative = module.lstrip(".").replace(".", "/")
-            for root in [os.path.dirname(path)] if module.startswith(".") else roots:
-                stem = os.path.join(root, relative)
-                for found in (f"{stem}.py", f"{stem}/__init__.py"):
-                    if len(queue) < _MAX_FILES and found not in queue and os.path.isfile(found):
-                        queue.append(found)
-
-
-def _imported(text: str) -> Iterator[str]:
-    for package, members, modules in re.findall(_IMPORT, text, re.MULTILINE):
-        if package:
-            yield package
-        for name in (members or modules).split(","):
-            if name := name.strip().partition(" ")[0]:
-                yield f"{package}.{name}" if package else name
+        yield (source := text if path == main else _read(path)[1])
+        for line in source.replace(";", "\n").splitlines():
+            if "import " not in line:
+                continue
+            words = line.replace(",", " ").replace("(", " ").split()
+            package = words[1].removesuffix(".") + "." if words[0] == "from" else ""
+            for name in words[words.index("import") + 1 :] if "import" in words else ():
+                found = module_files(package + name, path, main)
+                queue += [new for new in found if new not in queue][: _MAX_FILES - len(queue)]
+            if package and not words[3:]:  # its names follow on other lines
+                queue += [new for new in module_files(package, path, main) if new not in queue]

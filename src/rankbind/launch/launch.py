@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +14,7 @@ from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE, Options
 from ..base.records import Record
 from ..base.text import shown
 from ..frameworks.agents import recognise
-from ..launchers import allocations
+from ..launchers import allocations, ancestry, rows
 from ..launchers.hostfile import Hosts
 from ..meeting.wire import random_word
 from ..process import command
@@ -66,7 +67,7 @@ def prepare(
     counts = _rank_counts(chosen, options)
     notes = [f"the host file's {key}= has no effect" for key in sorted(chosen.unused)]
     only_here = len(counts) == 1 and allocations.position([here], next(iter(counts))) == 0
-    if only_here and not (options.via or options.engine_args):
+    if only_here and not (options.via or options.engine_args or _needs_step(site)):
         (count,) = chosen.slots.values()
         per_node = options.per_node or count or (None if by_node else 1)
         run += ["--launcher=none", *([f"--per-node={per_node}"] if per_node else [])]
@@ -94,6 +95,15 @@ def prepare(
         variables={**invocation.variables, **variables}, notes=[*notes, *invocation.notes]
     )
     return Launch(invocation, secrets, engine.dialect)
+
+
+def _needs_step(site: hosts.Site) -> bool:
+    """Slurm sends a job's signals to its steps, and not to its script or what that starts."""
+    slurm = rows.find("slurm")
+    if site.launcher != slurm.name or not shutil.which("srun"):
+        return False
+    daemon = ancestry.nearest_daemon(os.getpid(), [slurm])
+    return daemon is None or daemon.runs_script
 
 
 def _rank_counts(chosen: Hosts, options: Options) -> dict[str, int]:

@@ -102,12 +102,18 @@ def _nest(claim: Claim, outer: Claim) -> None:
     if not claim.settled and _repeats(claim, outer):
         # One rank may match by chance, so nothing is taken that all ranks must agree on.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
-    elif claim.settled and 1 in (claim.num_nodes, claim.world_size) and (outer.world_size or 0) > 1:
+    elif _has_own_world(claim) and (outer.world_size or 0) > 1:
         evidence = (
             f"{claim.launcher} knows of one node only, but {outer.launcher} started "
             f"{outer.world_size} copies of it ({outer.cite('world_size')})"
         )
         claim.doubts.append(("split-job", evidence))
+
+
+def _has_own_world(claim: Claim) -> bool:
+    """Whether an agent's job ends at this node's edge."""
+    is_agent = claim.settled and not claim.row.pools_nodes
+    return is_agent and 1 in (claim.num_nodes, claim.world_size)
 
 
 def _repeats(claim: Claim, outer: Claim) -> bool:
@@ -127,7 +133,12 @@ def _hold_against_platform(claim: Claim, process: Process, options: Options) -> 
         _spread_evenly(claim)
     on_one_node = claim.num_nodes == 1 or claim.all_ranks_local
     # A scheduler that runs on a platform's nodes starts jobs of any size there.
-    if not on_one_node or options.nnodes or allocations.find(process.environ):
+    if (
+        not on_one_node
+        or options.nnodes
+        or allocations.find(process.environ)
+        or claim.row.pools_nodes
+    ):
         return
     platform = process.first(rows.PLATFORM)
     if not platform or platform.role != "node" or (platform.num_nodes or 1) == 1:

@@ -24,6 +24,8 @@ class Launcher(Record):
     scripts: str = ""  # words in the title of a daemon that runs a job's script, and no ranks
     agents: str = ""  # names of its process above a worker, where that is no daemon
     programs: str = ""  # how the names of all its processes begin; they are no ranks
+    commands: str = ""  # by which a user has it start tasks
+    submitters: str = ""  # and those that run one command in a new allocation
     step: str = ""  # variables that change when it starts another process or another job
     identity: str = ""  # prefixes of variables that a rank's own children must not inherit
     binding: str = ""  # a file that can tell its default binding from a requested one
@@ -36,6 +38,7 @@ class Launcher(Record):
     says_localhost: bool = False  # to node 0 alone, while the others call it by name
     needs_finalize: bool = True  # its PMI server wants one from whoever has spoken to it
     asks_scheduler: bool = False  # its fixes ask for CPUs, and so never take another job's
+    pools_nodes: bool = False  # it is started on every node, and then runs jobs of any size
     requeues: bool = False  # Lightning reads its variables, and then requeues a pre-empted job
     # Fixes, in its dialect.
     more_cpus: str = "remove the taskset, numactl or cpuset that narrows the job"
@@ -58,6 +61,7 @@ _MPICH = Launcher(
     aliases="hydra",
     daemons="hydra_pmi_proxy",
     programs="mpiexec mpirun hydra_",
+    commands="mpiexec mpirun",
     step="PMI_RANK PMI_SIZE PMI_ID",
     identity="MPI_LOCALRANKID MPI_LOCALNRANKS",
     starts_at_core_zero=True,
@@ -71,8 +75,10 @@ LAUNCHERS = (
     Launcher("torchrun", AGENT, "torchrun", "TORCHELASTIC_RUN_ID GROUP_WORLD_SIZE",
              aliases="accelerate", agents="pt_elastic torchrun", holds_port=True),
     Launcher("deepspeed", AGENT, "deepspeed", "CROSS_RANK"),
-    Launcher("ray", AGENT, "ray", "RAY_RAYLET_PID RAY_JOB_ID ACCELERATE_TORCH_DEVICE"),
-    Launcher("horovod", AGENT, "horovod", "HOROVOD_RANK", step="HOROVOD_RANK"),
+    Launcher("ray", AGENT, "ray", "RAY_RAYLET_PID RAY_JOB_ID ACCELERATE_TORCH_DEVICE",
+             pools_nodes=True),
+    Launcher("horovod", AGENT, "horovod", "HOROVOD_RANK", step="HOROVOD_RANK",
+             commands="horovodrun"),
     Launcher("lightning", AGENT, "lightning", "LOCAL_RANK", self_started=True),
     Launcher("manual", AGENT, "manual", "RANK WORLD_SIZE LOCAL_RANK NODE_RANK NNODES",
              by_hand=True),
@@ -81,7 +87,7 @@ LAUNCHERS = (
              aliases="ompi",
              daemons="orted orterun prted prte prterun mpirun mpiexec mpirun.openmpi "
                      "mpiexec.openmpi",
-             programs="mpirun mpiexec orte prte",
+             programs="mpirun mpiexec orte prte", commands="mpirun mpiexec orterun",
              step="OMPI_COMM_WORLD_RANK",
              identity="OMPI_COMM_WORLD_ OMPI_WORLD_ OMPI_UNIVERSE_SIZE OMPI_MCA_ess OMPI_MCA_orte_ "
                       "OMPI_APP_CTX_ OMPI_NUM_APP_CTX OMPI_FIRST_RANKS OMPI_MCA_num_procs "
@@ -91,7 +97,7 @@ LAUNCHERS = (
              consecutive="replace `--map-by node` with `--map-by slot`",
              even_nodes="mpirun --map-by ppr:N:node"),
     Launcher("prrte", TASKS, "prrte", "PRTE_LAUNCHED", aliases="prterun",
-             daemons="prted prte prterun", programs="prte prun",
+             daemons="prted prte prterun", programs="prte prun", commands="prterun prun",
              binding="openmpi_binding", binds_by_default=True, starts_at_core_zero=True,
              more_cpus="add `--bind-to none` to prterun",
              consecutive="replace `--map-by node` with `--map-by slot`",
@@ -102,28 +108,28 @@ LAUNCHERS = (
                     more_cpus="add `-genv I_MPI_PIN=off` to mpiexec"),
     Launcher("mvapich", TASKS, "mvapich",
              "MV2_COMM_WORLD_RANK MVP_COMM_WORLD_RANK MPIRUN_NPROCS",
-             daemons="mpispawn", programs="mpirun_rsh mpispawn",
+             daemons="mpispawn", programs="mpirun_rsh mpispawn", commands="mpirun_rsh ibrun",
              step="MV2_COMM_WORLD_RANK MVP_COMM_WORLD_RANK MPIRUN_ID",
              identity="MV2_COMM_WORLD_ MVP_COMM_WORLD_ MPIRUN_NPROCS", starts_at_core_zero=True,
              more_cpus="set `MV2_ENABLE_AFFINITY=0`"),
-    Launcher("jsrun", TASKS, "jsrun", "JSM_NAMESPACE_RANK", programs="jsrun",
+    Launcher("jsrun", TASKS, "jsrun", "JSM_NAMESPACE_RANK", programs="jsrun", commands="jsrun",
              step="JSM_NAMESPACE_RANK", identity="JSM_NAMESPACE_", binds_by_default=True,
              asks_scheduler=True,
              more_cpus="add `--cpu_per_rs={cores} --bind=rs` to jsrun"),
     Launcher("pals", TASKS, "pals", "PALS_RANKID", programs="pals aprun", step="PALS_APID",
-             identity="PALS_RANKID PALS_LOCAL_", binds_by_default=True,
+             commands="aprun", identity="PALS_RANKID PALS_LOCAL_", binds_by_default=True,
              more_cpus="add `--depth={cores} --cpu-bind=depth` to mpiexec",
              even_nodes="mpiexec --ppn N"),
     Launcher("flux", TASKS, "flux", "FLUX_TASK_RANK", daemons="flux-shell flux-broker-0",
              scripts="flux-broker", programs="flux", step="FLUX_JOB_ID", binds_by_default=True,
-             needs_finalize=False, asks_scheduler=True,
+             commands="flux", needs_finalize=False, asks_scheduler=True,
              more_cpus="add `--cores-per-task={cores}` to flux run",
              consecutive="add `--taskmap=block` to flux run"),
     Launcher("submitit", TASKS, "submitit", "SUBMITIT_LOCAL_GLOBALID",
              step="SUBMITIT_LOCAL_JOB_ID SUBMITIT_LOCAL_GLOBALID"),
     Launcher("slurm", TASKS, "slurm", "SLURM_STEP_ID SLURM_STEPID", aliases="srun",
              daemons="slurmstepd", scripts=".batch .interactive .extern",
-             programs="srun slurmstepd",
+             programs="srun slurmstepd", commands="srun", submitters="salloc sbatch",
              step="SLURM_JOB_ID SLURM_RESTART_COUNT SLURM_STEP_ID SLURM_PROCID",
              binds_by_default=True, asks_scheduler=True, requeues=True,
              more_cpus="add `--cpus-per-task={cores}` to srun",
@@ -153,7 +159,8 @@ LAUNCHERS = (
     Launcher("volcano", PLATFORM, "volcano",
              "VC_TASK_INDEX VK_TASK_INDEX VC_WORKER_HOSTS VC_MASTER_HOSTS", sets_rank=True),
     Launcher("htcondor", PLATFORM, "htcondor", "_CONDOR_PROCNO"),
-    Launcher("pbsdsh", PLATFORM, "pbsdsh", "PBS_NODENUM", step="PBS_JOBID PBS_TASKNUM"),
+    Launcher("pbsdsh", PLATFORM, "pbsdsh", "PBS_NODENUM", step="PBS_JOBID PBS_TASKNUM",
+             commands="pbsdsh"),
     Launcher("indexed-job", PLATFORM, "indexed_job", "JOB_COMPLETION_INDEX", aliases="jobset"),
 )
 # fmt: on

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from ..base import files, procfs
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
@@ -25,11 +27,13 @@ _SURE_ENDINGS = (
 _SURE_NAMES = ("ALPS_APP_PE", "PMI_ID", "MP_CHILD", "MPIRUN_RANK", "MPI_RANK", "GLOBAL_RANK")
 _NOT_LAUNCHERS = ("SLURM_", "RANKBIND_", "PET_", "SKYPILOT_SETUP_")
 _SCRIPTS_OWN = {"LSF_PM_TASKID": 1, "PBS_VNODENUM": 0}  # a job's script is its first task
+_SPECIAL_STEPS = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps lie from here on
 _CONTAINER_INITS = ("appinit", "sinit")
 
 
 def check_alone(alone: Claim, pid: int) -> None:
     """Called before settling for a world of one."""
+    _refuse_tpu_worker(alone.hostname)
     agents = [row._replace(daemons=row.agents) for row in rows.LAUNCHERS if row.agents]
     candidates = [*rows.LAUNCHERS, *agents]
     daemon = ancestry.nearest_daemon(pid, candidates) if pid else None
@@ -80,22 +84,59 @@ def _count_tasks(alone: Claim, daemon: ancestry.Daemon) -> None:
     tasks = len(procfs.children_by_parent().get(daemon.pid, ()))
     if tasks > 1:
         raise _cleaned(f"{daemon.name} has started {tasks} processes on {alone.hostname}")
+    if not os.isatty(0):  # what is typed into a terminal runs once
+        raise _cleaned(f"{daemon.name} started this process, perhaps as one of several")
     evidence = f"{daemon.name} started this process, but none of its variables reached it"
     alone.doubts.append(("hidden-launcher", evidence))
 
 
 def _check_hidden_ancestors(alone: Claim, pid: int) -> None:
-    """In Apptainer's own PID namespace, only a scheduler's cgroup can still show a task."""
+    """In Apptainer's own PID namespace, a launcher shows only in what the container shares."""
     environ = alone.environ
     cleaned = "SINGULARITY_CONTAINER" in environ and environ.keys().isdisjoint(("USER", "LOGNAME"))
-    if not cleaned or procfs.name(1) not in _CONTAINER_INITS:
+    if not cleaned or procfs.name(1) not in _CONTAINER_INITS or os.isatty(0):
         return
-    for folder in (files.read(f"/proc/{pid}/cgroup") or "").replace("\n", "/").split("/"):
-        if folder.startswith("task_") and whole_number(folder.removeprefix("task_")):
-            raise _cleaned(f"this process is in the cgroup {folder}, so it is one of several")
-    if not files.link(f"/proc/{pid}/fd/0").startswith(("/dev/pts/", "/dev/tty")):
-        evidence = "this container hides both its caller's variables and its caller's processes"
-        alone.doubts.append(("hidden-launcher", evidence))
+    if evidence := _slurm_step(pid) or _mpirun_descriptors():
+        raise _cleaned(evidence)
+    evidence = "this container hides both its caller's variables and its caller's processes"
+    alone.doubts.append(("hidden-launcher", evidence))
+
+
+def _slurm_step(pid: int) -> str:
+    """Its cgroup names a process's step. Without cgroups, each step still has a socket."""
+    folders = (files.read(f"/proc/{pid}/cgroup") or "").replace("\n", "/").split("/")
+    if steps := [folder for folder in folders if folder.startswith("step_")]:
+        is_srun = whole_number(steps[0].removeprefix("step_")) is not None
+        return f"this process is in srun's cgroup {steps[0]}" if is_srun else ""
+    for line in (files.read("/proc/net/unix") or "").splitlines():
+        path = line.rpartition(" ")[2]  # SPOOL/NODE_JOB.STEP
+        job, _, step = path.rpartition("_")[2].partition(".")
+        is_step = job.isdigit() and step.isdigit() and int(step) < _SPECIAL_STEPS
+        if is_step and "slurm" in path.lower():
+            return f"srun runs the step {job}.{step} on this host"
+    return ""
+
+
+def _mpirun_descriptors() -> str:
+    if os.isatty(1) and files.link("/proc/self/fd/2").startswith("pipe:"):
+        return "this process has a terminal for its output alone, as Open MPI's ranks do"
+    for descriptor in procfs.descriptors():
+        is_socket = files.link(f"/proc/self/fd/{descriptor}").startswith("socket:")
+        if descriptor > 2 and is_socket and os.get_inheritable(descriptor):
+            return "this process has inherited a socket, as mpiexec's ranks do"
+    return ""
+
+
+def _refuse_tpu_worker(hostname: str) -> None:
+    """A plain TPU VM has no variables. Its name, such as t1v-n-0a1b2c3d-w-3, has its number."""
+    stem, _, number = hostname.partition(".")[0].rpartition("-w-")
+    if stem.startswith("t1v-n-") and whole_number(number):
+        raise RankbindError(
+            f"{hostname} is worker {number} of a TPU slice, but no variable says how many there "
+            "are, so each would train alone",
+            f"pass --nnodes N --node-rank {number} --master-addr {stem}-w-0, and likewise on the "
+            "other workers; or --launcher none if the script finds them by itself",
+        )
 
 
 def _cleaned(evidence: str) -> RankbindError:

@@ -110,7 +110,7 @@ def _find(options: Options) -> Rank:
     if claim.role == "rank":
         return unplaced(claim.job())
     # On a node of several, Lightning is the agent that starts the ranks.
-    agent = Agent({}, Stated(), 0) if claim.role == "node" else None
+    agent = Agent({}, Stated()) if claim.role == "node" else None
     spec = in_program.prepare(claim, options, Command(agent=agent)).decision.specs[0]
     network = {name: spec.variables.get(name) for name in _NETWORK}
     os.environ.update({name: value for name, value in network.items() if value})

@@ -14,6 +14,7 @@ from ..launchers import rows
 from ..process.inherited import earlier_placement
 from ..process.rank import Placed
 from . import devices as gpus
+from . import requeue
 from .strategy import JobStrategy
 
 _HOMES = {
@@ -37,7 +38,7 @@ def examine(trainer_package: str) -> list[object]:
     if not hasattr(strategy, "num_processes"):
         if placed.me.world_size == 1:
             gpus.follow(placed, strategy, indexes, _one_line_fix(owner))
-            return []
+            return requeue.callbacks(trainer_package, placed)
         fix = f"remove num_nodes, devices and strategy from the script, or {_one_line_fix(owner)}"
         if placed.visible_devices == 1 and not placed.virtual_local_rank and not stated:
             fix = f"{_one_line_fix(owner)}, or add --virtual-local-rank to rankbind run"
@@ -54,7 +55,7 @@ def examine(trainer_package: str) -> list[object]:
     gpus.follow(placed, strategy, indexes, _one_line_fix(owner))
     if stated and placed.me.rank == 0:
         say(f"warning: {stated}; training goes on with all {placed.me.world_size} ranks")
-    return []
+    return requeue.callbacks(trainer_package, placed)
 
 
 def _after_colon(text: str) -> str:

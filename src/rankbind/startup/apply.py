@@ -43,8 +43,10 @@ def apply(spec: Spec, options: Options) -> Applied:
                 troubles.append(denied)
     if not spec.argv and (threads := spec.variables.get("OMP_NUM_THREADS")):
         affinity.resize_pools(int(threads))
+    if spec.attachment:
+        spec = _with_attachment(spec)
     export(placed, spec.variables, os.environ, tuple(spec.forward))
-    return Applied(placed, _with_attachment(spec), is_bound, memory.current(), troubles)
+    return Applied(placed, spec.argv, is_bound, memory.current(), troubles)
 
 
 def export(
@@ -69,10 +71,8 @@ def export(
     environ.update({prefix + inherited.VARIABLE: stamp for prefix in ("", *forward)})
 
 
-def _with_attachment(spec: Spec) -> tuple[str, ...]:
+def _with_attachment(spec: Spec) -> Spec:
     """The file is in memory, so nothing is left to remove."""
-    if not spec.attachment:
-        return spec.argv
     from ..frameworks import containers
     from ..frameworks.agents.model import ATTACHMENT
 
@@ -81,4 +81,10 @@ def _with_attachment(spec: Spec) -> tuple[str, ...]:
     # A wrapper such as `conda run` holds it open, but does not hand it on. A container does
     # hand it on, and may hide this process.
     owner = "self" if containers.is_named(spec.argv) else os.getpid()
-    return tuple(word.replace(ATTACHMENT, f"/proc/{owner}/fd/{descriptor}") for word in spec.argv)
+    path = f"/proc/{owner}/fd/{descriptor}"
+    return spec._replace(
+        argv=tuple(word.replace(ATTACHMENT, path) for word in spec.argv),
+        variables={
+            name: text and text.replace(ATTACHMENT, path) for name, text in spec.variables.items()
+        },
+    )

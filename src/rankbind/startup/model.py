@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from ..findings.catalogue import Finding
     from ..frameworks.agents.model import Agent
+    from ..frameworks.programs import Program
     from ..launchers.job import Job
     from ..machine.model import Machine
     from ..placement.model import Plan, Seat
@@ -27,6 +28,7 @@ class Command(Record):
 
     path: str = ""
     words: tuple[str, ...] = ()
+    programs: Sequence[Program] = ()
     agent: Agent | None = None  # on the command line, or by the user's word
     scripted: Sequence[Agent] = ()  # in a script that it runs, which may never get to them
     cleans_environment: bool = False  # it starts a container that would drop our variables

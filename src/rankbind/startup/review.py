@@ -130,7 +130,8 @@ def agents_address(claim: Claim, seen: Observation, layout: Layout) -> Finding |
 
 def suspicion(claim: Claim, endpoint: Endpoint) -> Suspicion | None:
     """Why the others may never come, as far as that is known before they are missed."""
-    if claim.row.by_hand and claim.role == "rank" and (forgotten := forgot_srun(claim.environ)):
+    forgotten = forgot_srun(claim.environ, is_no_task=not claim.outer)
+    if claim.row.by_hand and claim.role == "rank" and forgotten:
         cause = f"{forgotten.evidence}, with {claim.cite('rank')} and {claim.cite('world_size')}"
         fix = "put `srun` before the command, and unset RANK and WORLD_SIZE"
         return Suspicion(cause, fix, is_certain=_nobody_starts_others)

@@ -58,6 +58,14 @@ def become(
     applied = apply(spec, options)
     if announces:
         report.announce(prepared, spec, applied, options)
+    if steps.may_split(prepared.seen):
+        from . import splits
+
+        seen, me = prepared.seen, applied.placed.me
+        if splits.may_start_launcher(seen, me) or splits.may_hide_agent(seen, me, options):
+            from . import split_check
+
+            split_check.start(me)
     if before_exec:
         before_exec()
     command.become(prepared.seen.command.path, applied.argv)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING, Record
+from ..launchers import rows
 from .channels import LauncherChannel
 from .decide import decide
 from .model import AGENT, ALONE, Command, Decision, Observation
@@ -35,15 +36,19 @@ def prepare(
             launcher.complete_claim()
         seen = observe(claim, command, options, launcher.job_fact)
         if seen.mode == ALONE and command.words:
-            from .command_line import needs_local_rank
+            from ..frameworks.sources import need_local_rank
 
-            seen = seen._replace(
-                command=command._replace(needs_local_rank=needs_local_rank(command))
-            )
+            needs = need_local_rank(command.programs)
+            seen = seen._replace(command=command._replace(needs_local_rank=needs))
         seen, meeting = _meet(claim, seen, options, launcher, talks or options.needs_link)
         layout = meeting.layout if meeting and not claim.settled else None
         seen = seen._replace(gloo_interface=_gloo_interface(seen, layout, options))
-        return Prepared(seen, meeting, layout, decide(seen, layout, options), launcher)
+        decision = decide(seen, layout, options)
+        if may_split(seen):
+            from . import splits
+
+            splits.refuse(seen, decision.specs[0].placed.me, options)
+        return Prepared(seen, meeting, layout, decision, launcher)
     except RankbindError:
         # In good order, so that the launcher lets every rank say why it failed.
         if in_program:
@@ -51,6 +56,16 @@ def prepare(
         else:
             launcher.close()
         raise
+
+
+def may_split(seen: Observation) -> bool:
+    """False for the plainest launches, which then load nothing more."""
+    command, job = seen.command, seen.job
+    is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1
+    if seen.doubts or command.agent or command.scripted or (is_one_per_node and not seen.settled):
+        return True
+    names = rows.of_all("commands") + rows.of_all("submitters")
+    return any(program.name.startswith(names) for program in command.programs)
 
 
 def _meet(

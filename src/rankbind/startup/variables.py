@@ -45,12 +45,15 @@ def add(
         changes |= exports.without_mpi_identity(environ)
     if seen.command.words:
         defaults["PYTHONUNBUFFERED"] = "1"  # or a rank that is killed loses its last lines
+    if "SLURM_CPU_BIND_LIST" in environ:
+        # srun reads this as a flag, so a job that a rank submits would ask for this step's CPUs.
+        changes["SLURM_CPU_BIND"] = None
     if placed.run_id:
         changes["RANKBIND_RUN_ID"] = placed.run_id
     if share.threads is not None:
         changes["OMP_NUM_THREADS"] = str(share.threads)
     if seen.mode == AGENT:
-        defaults |= exports.FORCE_CPU if options.device == "cpu" else {}
+        defaults |= exports.on_cpu(placed, options.device == "cpu")
         spec = _for_agent(spec, seen, layout)
         changes |= spec.variables
     else:
@@ -166,7 +169,7 @@ def _for_agent(spec: Spec, seen: Observation, layout: Layout | None) -> Spec:
 
 def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, str]:
     """A shell around the agent may fill in its flags from these. Ours count nodes."""
-    if agent.stated.name and agent.offset is None:
+    if agent.stated.name and not agent.in_shell:
         return {}
     values = dict.fromkeys(("RANK", "NODE_RANK", "GROUP_RANK"), layout.node_rank)
     values |= dict.fromkeys(("WORLD_SIZE", "NNODES", "GROUP_WORLD_SIZE"), layout.num_nodes)

@@ -16,50 +16,17 @@ if TYPE_CHECKING:
     from ..placement.model import Plan
     from .model import Decision, Observation, Spec
 
-_TELLING = ("machine_rank", "node_rank", "$")  # the last stands for flags that a shell fills in
-_SPLIT_FIX = "drop that flag, since rankbind tells the agent where it stands; or start it once"
-
 
 def about_job(seen: Observation, spec: Spec, options: Options) -> list[Finding]:
     """For rank 0 to say."""
     findings = rules.unknown_variables(seen.environ)
-    more = [_split_job(seen, spec) if options.meet != "off" else None]
+    more = []
     if seen.job.role == ALONE and not options.standalone:
-        more.append(rules.forgot_srun(seen.environ))
+        more.append(rules.forgot_srun(seen.environ, is_no_task=not options.launcher))
     if not spec.placed.consecutive:
         words = [*seen.arguments, *seen.modules]
         more.append(rules.cyclic_order(seen.mask_launcher, seen.environ, words))
     return [*findings, *filter(None, more)]
-
-
-def _split_job(seen: Observation, spec: Spec) -> Finding | None:
-    """An agent's workers need not use rankbind, so its first node must speak."""
-    job, command = seen.job, seen.command
-    copies = (job.num_nodes if job.role == "node" else job.world_size) or 1
-    shown = command.agent.all_shown if command.agent else ()
-    agents = shown or command.scripted
-    if seen.mode == NODE and seen.ranks > 1 and agents and not agents[0].is_optional:
-        evidence = f"the script runs {agents[0].stated.name}, and --per-node starts it repeatedly"
-        return Finding("split-job", evidence, "add --agent, so that it starts once on each node")
-    if copies == 1 or not agents or seen.settled or (agents[0].is_optional and not command.agent):
-        return None
-    stated, started = agents[0].stated, f"{job.launcher} started {copies} copies of it"
-    if all(agent.stated.stands_alone for agent in agents):
-        evidence = f"{stated.name} {stated.stands_alone} knows of one node only, but {started}"
-        return Finding("split-job", evidence, _SPLIT_FIX)
-    if all((agent.stated.num_nodes or copies) < copies for agent in agents):
-        evidence = f"{stated.name} is given a node count of {stated.num_nodes}, but {started}"
-        return Finding("split-job", evidence, _SPLIT_FIX)
-    if shown:
-        return None
-    if seen.mode != AGENT and spec.placed.me.num_nodes not in (None, copies):
-        evidence = f"the script runs {stated.name}, and {started}, several on a node"
-        return Finding("split-job", evidence, "launch one per node (srun --ntasks-per-node=1)")
-    unaware = (agent.stated.is_told and agent.flags.keys().isdisjoint(_TELLING) for agent in agents)
-    if all(unaware) and all(agent.stated.needs_flags for agent in agents):
-        evidence = f"the script runs {stated.name} without telling it of other nodes, and {started}"
-        return Finding("split-job", evidence, f"put `rankbind run` right before {stated.name}")
-    return None
 
 
 def about_node(seen: Observation, decision: Decision, options: Options) -> list[Finding]:

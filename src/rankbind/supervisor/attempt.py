@@ -13,7 +13,7 @@ from .charge import Ending
 from .family import Family
 from .processes import send, signal
 from .signals import NOTICES
-from .stopping import Shutdown, describe_leftovers
+from .stopping import DYING_TIME, Shutdown, describe_leftovers
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _LEFTOVER_POLL = 0.25
 _QUIET_WAIT = 2.0  # most helpers end by themselves, just after their rank
-_DYING_TIME = 10.0  # a process that is stuck in a driver outlives even SIGKILL
 
 
 class Attempt:
@@ -38,7 +37,13 @@ class Attempt:
         self.is_stopping = False
         self.family = Family(parent.own_sessions, parent.outsiders)
         self.shutdown = Shutdown(
-            parent.loop, self.family, self._leftovers, parent.timeout, parent.charge.host, self.say
+            parent.loop,
+            self.family,
+            self._leftovers,
+            parent.timeout,
+            parent.charge.host,
+            self.say,
+            self._abandon,
         )
         self._listener = listener
         self._relay: Relay | None = None
@@ -171,6 +176,12 @@ class Attempt:
         self.endings.append(ending)
         self._listener.rank_ended(self, ending)
 
+    def _abandon(self, pid: int) -> None:
+        """It counts as killed, and nothing waits for it any more."""
+        self.parent.helpers.add(pid)
+        self.parent.watchdog.forget(pid)
+        self.child_ended(pid, -signal.SIGKILL)
+
     def _leftovers(self) -> list[int]:
         """After a clean end a daemon may stay, such as ssh's. After a stop nothing may."""
         if not self.parent.tidies:
@@ -192,7 +203,7 @@ class Attempt:
             waited = time.monotonic() - start
             if self.shutdown.has_killed:
                 self.shutdown.kill("they were started during the shutdown")
-                if waited > parent.timeout + _DYING_TIME:
+                if waited > parent.timeout + DYING_TIME:
                     self.say(f"gave up waiting for {describe_leftovers(leftovers)}")
                     break
             elif not parent.is_in_schedulers_grace:
@@ -211,5 +222,5 @@ class Attempt:
         parent = self.parent
         relay.ask_to_catch_up()
         parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)
-        parent.loop.run_until(lambda: relay.has_caught_up, min(parent.timeout, _DYING_TIME))
+        parent.loop.run_until(lambda: relay.has_caught_up, min(parent.timeout, DYING_TIME))
         relay.close()

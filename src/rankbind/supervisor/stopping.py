@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .loop import Loop, Timer
 
 DEFAULT_TIMEOUT = 30.0
+DYING_TIME = 10.0  # a process that is stuck in a driver outlives even SIGKILL
 
 
 class Shutdown:
@@ -26,6 +27,7 @@ class Shutdown:
         timeout: float,
         host: str,
         say: Callable[[str], None],
+        abandon: Callable[[int], None],
     ) -> None:
         self._loop = loop
         self._family = family
@@ -33,6 +35,7 @@ class Shutdown:
         self.timeout = timeout
         self._host = host
         self._say = say
+        self._abandon = abandon
         self._clock: Timer | None = None
         self.has_killed = False
 
@@ -55,7 +58,19 @@ class Shutdown:
         signal_trees([*ranks, *leftovers], signal.SIGKILL)
         if victims and not self.has_killed:
             self._say(f"killed {' and '.join(victims)} on {self._host}: {reason}")
+        if ranks and not self.has_killed:
+            self._loop.call_later(DYING_TIME, self._give_up)
         self.has_killed = True
+
+    def _give_up(self) -> None:
+        for pid, child in list(self._family.running.items()):
+            state = "".join(procfs.stat(pid)[:1]) or "unknown"
+            self._say(
+                f"gave up on {_ranks([child.rank])} on {self._host} (pid {pid}, state {state}): it "
+                f"is still there {DYING_TIME:g} s after SIGKILL, as when a driver or a file system "
+                "hangs. Fix: have the host checked."
+            )
+            self._abandon(pid)
 
 
 def _ranks(numbers: Sequence[int | None]) -> str:

@@ -9,12 +9,15 @@ from ...base.errors import RankbindError
 from ...base.hostlist import is_host_name
 from ...base.records import TYPE_CHECKING
 from ...base.text import whole_number
+from ..programs import is_file
 from .model import Agent, Briefing, Node, Stated
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
 DEFAULTS = Stated("accelerate")
+_UNREAD = "unread"  # the only key of settings that we have no parser for
+_CONFIG_FIX = "correct it, or run `accelerate config` again"
 _MODES = ("multi_gpu", "cpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm")
 SWITCHES = (
     *_MODES, "m", "module", "no_python", "same_network", "debug", "quiet", "q", "downcast_bf16",
@@ -25,7 +28,11 @@ SWITCHES = (
 def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
     flags, settings = agent.flags, _settings(agent.flags, environ)
     address = flags.get("main_process_ip", "")
-    has_address = address or (settings or {}).get("main_process_ip", "null") not in ("null", "")
+    has_address = address or (settings or {}).get("main_process_ip", "null") not in (
+        "null",
+        "~",
+        "",
+    )
     is_told = not (has_address and ("machine_rank" in flags or "rdzv_backend" in flags))
     stated = agent.stated._replace(
         node_rank=None if "rdzv_backend" in flags else whole_number(flags.get("machine_rank", "")),
@@ -35,21 +42,41 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
         == "static",
         needs_even_nodes=is_told and "num_processes" not in flags,
         is_told=is_told,
+        is_unaware=is_told and _is_unaware(flags, settings),
     )
     return agent._replace(stated=stated, settings=settings)
 
 
+def _is_unaware(flags: Mapping[str, str], settings: Mapping[str, str] | None) -> bool:
+    if not flags.keys().isdisjoint(("machine_rank", "num_machines", "cpu", "$")):
+        return False
+    if settings is None:
+        return True
+    return settings.get("num_machines") == "1" and settings.get("distributed_type") != "MULTI_CPU"
+
+
 def _settings(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str] | None:
-    """The plain values of its YAML or JSON file; None if it has none."""
+    """The values of its YAML or JSON file; None if it has none, and empty if we cannot find it."""
     cache = environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.path.expanduser(environ.get("HF_HOME", f"{cache}/huggingface"))
-    text = files.read(flags.get("config_file") or f"{home}/accelerate/default_config.yaml")
-    if text is None:
+    path = flags.get("config_file") or f"{home}/accelerate/default_config.yaml"
+    if not is_file(path):  # a script may write it first, or change its folder
         return {} if "config_file" in flags else None
-    return {
-        key.strip("\"'"): value.partition("#")[0].strip("\"', ")
-        for key, value in files.table(text).items()
-    }
+    import json
+
+    try:
+        import yaml
+    except ImportError:
+        return {_UNREAD: path}
+    text = files.read_user_text(path, megabytes=1)
+    try:  # with the base loader, a bare NO stays a word
+        settings = json.loads(text) if path.endswith(".json") else yaml.load(text, yaml.BaseLoader)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise RankbindError(f"accelerate's {path} is malformed: {cause}", _CONFIG_FIX) from None
+    if not isinstance(settings, dict):
+        raise RankbindError(f"accelerate's {path} holds no `key: value` lines", _CONFIG_FIX)
+    return {key: "null" if value is None else str(value) for key, value in settings.items()}
 
 
 def brief(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
@@ -72,7 +99,17 @@ def brief(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
         flags["num_processes"] = processes
         if processes > 1 and not has_mode and agent.settings is None:
             flags["multi_gpu"] = True  # otherwise each node would run one process alone
-    return Briefing({}, flags)
+    return Briefing(_for_lone_process(agent, node, has_mode), flags)
+
+
+def _for_lone_process(agent: Agent, node: Node, has_mode: bool) -> dict[str, str]:
+    """In its CPU mode it starts one process, and leaves the numbering to an MPI launcher."""
+    mode = "" if has_mode else (agent.settings or {}).get("distributed_type")
+    if node.num_nodes == 1 or ("cpu" not in agent.flags and mode != "MULTI_CPU"):
+        return {}
+    numbers = {"RANK": node.node_rank, "WORLD_SIZE": node.num_nodes}
+    numbers |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+    return {name: str(number) for name, number in numbers.items()}
 
 
 def _processes(agent: Agent, node: Node) -> int | None:
@@ -80,6 +117,11 @@ def _processes(agent: Agent, node: Node) -> int | None:
     if node.count_is_stated or (node.num_nodes > 1 and agent.settings is None):
         return node.ranks_in_all
     settings = agent.settings or {}
+    if _UNREAD in settings and node.num_nodes > 1 and "num_processes" not in agent.flags:
+        raise RankbindError(
+            f"accelerate's {settings[_UNREAD]} counts its processes, but PyYAML is not installed",
+            "pass --per-node N, or pip install pyyaml",
+        )
     processes = whole_number(settings.get("num_processes", ""))
     machines = whole_number(settings.get("num_machines", "")) or 1
     if node.num_nodes == 1 or not processes or machines == node.num_nodes:

@@ -17,13 +17,40 @@ def by_flags(
     """The words with our flags for the agents among them; their variables; their attachment."""
     variables: dict[str, str] = {}
     attachment = ""
-    for agent in reversed(agents):  # so that the positions of the rest stay true
-        if agent.stated.needs_flags and agent.stated.spans(node.num_nodes):
-            briefing = module_of(agent.stated.name).brief(agent, node, environ)
-            words = _with_flags(words, agent, briefing.flags)
-            variables |= briefing.variables
-            attachment = briefing.attachment or attachment
+    told = {agent.spot: agent for agent in agents if agent.spot and agent.stated.needs_flags}
+    # From the back, so that the spots of the rest stay true.
+    for source, offset in sorted(told, key=lambda spot: (_number(spot[0]), spot[1]), reverse=True):
+        agent = told[source, offset]
+        if not agent.stated.spans(node.num_nodes):
+            continue
+        briefing = module_of(agent.stated.name).brief(agent, node, environ)
+        added = _as_words(briefing.flags, agent)
+        if isinstance(source, str):
+            variables[source] = _inserted(variables.get(source, environ[source]), offset, added)
+        elif offset < len(words[source]):
+            words = (*words[:source], _inserted(words[source], offset, added), *words[source + 1 :])
+        else:
+            words = (*words[: source + 1], *added, *words[source + 1 :])
+        variables |= briefing.variables
+        attachment = briefing.attachment or attachment
     return tuple(words), variables, attachment
+
+
+def _number(source: int | str) -> int:
+    return source if isinstance(source, int) else -1
+
+
+def _as_words(flags: Mapping[str, object], agent: Agent) -> list[str]:
+    """Our flags hold only numbers and checked host names, so no shell needs quotes."""
+    return [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in flags.items()
+        if name not in agent.flags
+    ]
+
+
+def _inserted(text: str, offset: int, words: Sequence[str]) -> str:
+    return " ".join([text[:offset], *words]) + text[offset:]
 
 
 def by_variables(shown: Sequence[Agent], scripted: Sequence[Agent], node: Node) -> dict[str, str]:
@@ -39,20 +66,3 @@ def count_of_ranks(shown: Sequence[Agent], ranks: int) -> dict[str, str]:
     if all(agent.stated.needs_flags for agent in shown):
         return {}
     return {"PET_NPROC_PER_NODE": str(ranks)}
-
-
-def _with_flags(words: Sequence[str], agent: Agent, flags: Mapping[str, object]) -> tuple[str, ...]:
-    """Our flags go first, and hold only numbers and checked host names: no shell needs quotes."""
-    added = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in flags.items()
-        if name not in agent.flags
-    ]
-    before, word, after = (
-        words[: agent.position],
-        words[agent.position],
-        words[agent.position + 1 :],
-    )
-    if agent.offset is None:
-        return (*before, word, *added, *after)
-    return (*before, " ".join([word[: agent.offset], *added]) + word[agent.offset :], *after)

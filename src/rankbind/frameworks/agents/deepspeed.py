@@ -35,6 +35,7 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
         address=address if is_host_name(address) else "",
         needs_even_nodes=is_told and flags.keys().isdisjoint(_COUNTS),
         is_told=is_told,
+        is_unaware=is_told and flags.keys().isdisjoint(("node_rank", "$")),
     )
     return agent._replace(stated=stated)
 

@@ -7,6 +7,8 @@ from ...base.records import TYPE_CHECKING, Record
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from ..words import Spot
+
 ATTACHMENT = "/rankbind-attachment"  # in a flag, stands for the path of `Briefing.attachment`
 
 
@@ -23,6 +25,7 @@ class Stated(Record):
     needs_even_nodes: bool = False
     needs_flags: bool = True  # to be told; variables would also reach it inside a script
     is_told: bool = True  # whether it relies on us for the node count
+    is_unaware: bool = False  # of other nodes, unless it gets our flags
 
     def spans(self, num_nodes: int) -> bool:
         """Whether it is meant for all the nodes. If not, our node rank could only make it hang."""
@@ -32,10 +35,11 @@ class Stated(Record):
 class Agent(Record):
     flags: Mapping[str, str]  # spelled with underscores; a switch's value is empty
     stated: Stated
-    position: int  # of the word after which our flags go, or of the shell text that holds it
-    offset: int | None = None  # in that shell text
+    spot: Spot | None = None  # where our flags go; None in a script's file
+    in_shell: bool = False
     settings: Mapping[str, str] | None = None  # of its configuration file
-    is_optional: bool = False  # its script has branches, and may run Python directly instead
+    is_conditional: bool = False
+    is_optional: bool = False  # it is in a branch, and the command may run a rank instead
     all_shown: Sequence[Agent] = ()  # by the command line, in order: a shell's text may run several
 
 

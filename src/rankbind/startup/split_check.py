@@ -1,0 +1,103 @@
+"""A helper process that looks at what a command really starts, where its text could not tell.
+
+It ends the command on a fact that shows a split job, and leaves once the job has formed.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from ..base import files, procfs
+from ..base.records import TYPE_CHECKING
+from ..base.text import say, shown, whole_number
+from ..frameworks.agents import recognise
+from ..frameworks.programs import Program
+from ..process import inherited
+from ..supervisor.processes import catches, fork_helper, is_running, send, signal, signal_trees
+from .splits import apart, split_job, wrong_order
+
+if TYPE_CHECKING:
+    from ..base.errors import RankbindError
+    from ..process.rank import Rank
+
+_NODE_COUNTS = ("GROUP_WORLD_SIZE", "CROSS_SIZE")  # as torchrun and DeepSpeed tell their workers
+_SHORTEST_PAUSE = 0.02
+_LONGEST_PAUSE = 2.0
+_ESTABLISHED = "01"
+
+
+def start(me: Rank) -> None:
+    """Call it in the process that is about to become the command."""
+    command = os.getpid()
+
+    def in_grandchild() -> None:  # so that the command has no child that it did not start
+        if os.fork() == 0:
+            _check(command, me)
+
+    try:
+        os.waitpid(fork_helper(in_grandchild, keep=[2]), 0)
+    except OSError:
+        pass  # the job can run without it
+
+
+def _check(command: int, me: Rank) -> None:
+    try:
+        ends = [os.pidfd_open(command)]
+    except (OSError, AttributeError):
+        ends = []  # before Linux 5.3 we learn of its end after a pause
+    began = time.monotonic()
+    while is_running(command):
+        now = time.monotonic()
+        if me.world_size != 1 and _is_connected(me.master_port or 0):
+            return
+        below = procfs.descendants([command], procfs.children_by_parent())
+        for pid in (command, *below):
+            if error := _split_by(pid, me):
+                say(f"error: {error}")
+                # salloc would report SIGKILL as success, and a handler could do so with SIGTERM.
+                send(
+                    command, signal.SIGKILL if catches(command, signal.SIGTERM) else signal.SIGTERM
+                )
+                signal_trees(below, signal.SIGKILL)
+                return
+        pause = min(max(_SHORTEST_PAUSE, (now - began) / 50), _LONGEST_PAUSE)
+        if select.select(ends, [], [], pause + 20 * (time.monotonic() - now))[0]:
+            return
+
+
+def _is_connected(port: int) -> bool:
+    """To the job's own port, which only a framework that has joined the job does."""
+    tables = (files.read(f"/proc/net/{name}") or "" for name in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    return any(row[2].endswith(f":{port:04X}") and row[3] == _ESTABLISHED for row in rows)
+
+
+def _program(pid: int) -> Program:
+    words = tuple(procfs.command(pid)) or ("",)
+    return Program(words, (None,) * len(words), in_shell=True)
+
+
+def _split_by(pid: int, me: Rank) -> RankbindError | None:
+    environ = procfs.environ(pid) or {}
+    if environ.get(inherited.VARIABLE) != os.environ[inherited.VARIABLE]:
+        return None  # it has a prefix of its own, which has judged it; or it is not the command yet
+    try:
+        os.chdir(f"/proc/{pid}/cwd")  # its arguments may name files
+    except OSError:
+        return None
+    nodes, program = me.num_nodes or 1, _program(pid)
+    if nodes == 1:
+        return wrong_order(program, environ)
+    started = f"{me.launcher} started {nodes} copies of the command"
+    agent = recognise.read(program, environ)
+    if agent and (how := apart(agent, nodes, gets_flags=False)):
+        return split_job(f"{how}, but {started}")
+    for name in _NODE_COUNTS:  # an agent may also run inside another program
+        if 0 < (whole_number(environ.get(name, "")) or 0) < nodes:
+            return split_job(
+                f"an agent has started its workers with {shown(name, environ[name])}, as with "
+                f"--standalone, but {started}"
+            )
+    return None
