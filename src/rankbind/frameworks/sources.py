@@ -22,13 +22,18 @@ def need_local_rank(programs: Sequence[Program]) -> bool:
     if not any(program.python()[1] for program in programs):  # as under an unknown profiler
         mains = [_read(word) for program in programs for word in _python_files(program.words)]
     for path, text in mains:
-        # Parsing is slow, so first see whether any of the files has the name at all.
-        if any("LOCAL_RANK" in source for source in _with_neighbours(path, text)):
+        if any(map(_may_insist, _with_neighbours(path, text))):
             from .local_rank import is_needed
 
             if is_needed(path, text):
                 return True
     return False
+
+
+def _may_insist(source: str) -> bool:
+    """Parsing is slow, so it is only for a text that has the name with no default after it."""
+    tails = source.split("LOCAL_RANK")[1:]
+    return any(tail[:200].lstrip("\"', \t\r\n").startswith(("]", ")")) for tail in tails)
 
 
 def _mains(program: Program) -> list[tuple[str, str]]:

@@ -13,6 +13,8 @@ TASKS = "tasks"  # starts every rank, across hosts
 ANY_PMI = "any PMI"
 PLATFORM = "platform"  # starts one process on each node
 
+OWN_HELPER = "rankbind-helper"  # a process of ours that has a rank's variables, but is no rank
+
 
 class Launcher(Record):
     name: str
@@ -81,7 +83,7 @@ LAUNCHERS = (
              commands="horovodrun"),
     Launcher("lightning", AGENT, "lightning", "LOCAL_RANK", self_started=True),
     Launcher("manual", AGENT, "manual", "RANK WORLD_SIZE LOCAL_RANK NODE_RANK NNODES",
-             by_hand=True),
+             by_hand=True, programs=OWN_HELPER),
     Launcher("azure-ml", module="manual", by_hand=True),
     Launcher("openmpi", TASKS, "openmpi", "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE",
              aliases="ompi",

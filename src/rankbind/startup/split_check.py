@@ -14,6 +14,7 @@ from ..base.records import TYPE_CHECKING
 from ..base.text import say, shown, whole_number
 from ..frameworks.agents import recognise
 from ..frameworks.programs import Program
+from ..launchers import rows
 from ..process import inherited
 from ..supervisor.processes import catches, fork_helper, is_running, send, signal, signal_trees
 from .splits import apart, split_job, wrong_order
@@ -34,6 +35,8 @@ def start(me: Rank) -> None:
 
     def in_grandchild() -> None:  # so that the command has no child that it did not start
         if os.fork() == 0:
+            with open("/proc/self/comm", "w") as name:
+                name.write(rows.OWN_HELPER)
             _check(command, me)
 
     try:
