@@ -95,6 +95,8 @@ _ALL = (
     Option("local-ranks-filter", "LIST", values.local_ranks,
            "only these local ranks reach the console"),
     Option("show-ranks", "LIST", values.ranks, "only these global ranks reach the console"),
+    Option("log-line-prefix-template", "TEXT", str,
+           "what console lines begin with: ${rank}, ${local_rank}, ${role_name}, ${hostname}"),
     Option("shutdown-timeout", "TIME", values.seconds_or_zero,
            "how long ranks have to save before they are killed (default: 30s)"),
     Option("max-restarts", "N", values.number(0, 1_000_000),
@@ -137,7 +139,14 @@ MEETING = ("meet", "timeout", "port-range", "interface", "host-suffix", "token")
 IDENTITY = ("launcher", "nnodes", "node-rank", "master-addr", "master-port")
 RENDEZVOUS = ("standalone", "rdzv-endpoint", "rdzv-id")
 STARTING = ("per-node", "agent", "python", "module", "no-python", "role")
-LOGGING = ("log-dir", "redirects", "tee", "local-ranks-filter", "show-ranks")
+LOGGING = (
+    "log-dir",
+    "redirects",
+    "tee",
+    "local-ranks-filter",
+    "show-ranks",
+    "log-line-prefix-template",
+)
 WATCHING = ("watch", "stall", "hang-timeout", "report")
 SUPERVISING = (*LOGGING, "shutdown-timeout", "max-restarts", *WATCHING)
 INIT = (*PLANNING, *APPLYING, *MEETING, *IDENTITY)

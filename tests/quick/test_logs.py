@@ -193,3 +193,10 @@ def test_many_ranks_fit_a_low_limit_of_open_files_and_get_it_back(tmp_path):
 def test_torchruns_label_template_is_used():
     env = {"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE": "${role_name}$local_rank/${rank}|"}
     assert rankbind("run", *TWO, "--show-ranks", 1, *GREET, env=env).stdout == "default1/1|out 1\n"
+
+
+def test_the_label_flag_beats_torchruns_variable_and_knows_the_host():
+    env = {"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE": "unused"}
+    flags = ["--show-ranks", 1, "--log_line_prefix_template", "${hostname}:$rank $$ $other|"]
+    shown = rankbind("run", *TWO, *flags, *GREET, env=env).stdout
+    assert shown == f"{os.uname().nodename}:1 $ $other|out 1\n"

@@ -28,6 +28,7 @@ def translated(line, **environ):
         ("--standalone --rdzv_endpoint a:1 --master_port 2 --node_rank 3", "standalone=1"),
         ("--nproc_per_node 2 --master_port 0", "per-node=2"),
         ("--run-path --no-python", ""),
+        ("--exit_barrier_timeout 0.5 --log_line '${rank} '", "log-line-prefix-template=${rank} "),
         ("--rdzv_backend c10d --rdzv_endpoint a:1 --node_rank 0", "rdzv-endpoint=a:1"),
         (
             "--rdzv_backend static --rdzv_endpoint a:1 --node_rank 1",
@@ -65,6 +66,8 @@ def test_torchruns_shutdown_variable_counts_only_where_we_replace_it():
         ("--numa-binding sockets", "did you mean socket"),
         ("--logs_specs mine", "--logs_specs=mine: .* plugins"),
         ("--duplicate-stderr-filters Error", "grep"),
+        ("--print_completion zsh", "torchrun's command line.*rankbind completion"),
+        ("--exit-barrier-timeout soon", "expected a time"),
         ("--run-path=1", "takes no value"),
         ("--rdzv x", "unknown option"),
     ],

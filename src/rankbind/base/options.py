@@ -46,6 +46,7 @@ class Options(Record):
     tee: dict[int | None, int] | None = None
     local_ranks_filter: frozenset[int] | None = None
     show_ranks: tuple[range, ...] | None = None
+    log_line_prefix_template: str = ""
     shutdown_timeout: float | None = None
     max_restarts: int = 0
     watch: bool = False

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SAME = (
     "nnodes", "node-rank", "master-addr", "master-port", "standalone", "rdzv-endpoint", "rdzv-id",
     "max-restarts", "module", "no-python", "virtual-local-rank", "shutdown-timeout", "role",
-    "log-dir", "redirects", "tee", "local-ranks-filter",
+    "log-dir", "redirects", "tee", "local-ranks-filter", "log-line-prefix-template",
 )  # fmt: skip
 _SHORT = {"-m": "module", "-r": "redirects", "-t": "tee"}
 _SWITCHES = ("standalone", "module", "no-python", "virtual-local-rank", "run-path", "use-env")
@@ -68,6 +68,19 @@ def _without_effect(text: str) -> dict[str, str]:
     return {}
 
 
+def _exit_barrier(text: str) -> dict[str, str]:
+    """torchrun's agents wait for each other, as one holds the store. Ours is in rank 0 itself."""
+    values.seconds_or_zero(text)
+    return {}
+
+
+def _completion(text: str) -> dict[str, str]:
+    raise RankbindError(
+        "that script would complete torchrun's command line, not rankbind's",
+        "run `rankbind completion bash`, or zsh or fish",
+    )
+
+
 def _only(default: str, reason: str, fix: str = _KEEP_TORCHRUN) -> Callable[[str], dict[str, str]]:
     def translate(text: str) -> dict[str, str]:
         if text != default:
@@ -89,6 +102,8 @@ _TRANSLATED: dict[str, Callable[[str], dict[str, str]]] = {
     "monitor-interval": _without_effect,
     "start-method": _without_effect,
     "signals-to-handle": _without_effect,
+    "exit-barrier-timeout": _exit_barrier,
+    "print-completion": _completion,
     "event-log-handler": _only("null", "rankbind does not send torchrun's events"),
     "logs-specs": _only("default", "rankbind does not load torchrun's log plugins"),
     "duplicate-stdout-filters": _NO_FILTERS,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import resource
+from string import Template
 
 from ..base.errors import UsageError
 from ..base.records import TYPE_CHECKING
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _STREAMS = {1: "stdout", 2: "stderr"}
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _LABEL = "[rank${rank}]: "
+_TORCHRUNS_LABEL = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
 
 
 def is_shown(child: Child, options: Options) -> bool:
@@ -38,18 +40,12 @@ def _chosen(streams: Mapping[int | None, int] | None, child: Child) -> int:
     return streams.get(child.local_rank, streams.get(None, 0)) if streams else 0
 
 
-def _label(child: Child, options: Options) -> bytes:
+def _label(child: Child, host: str, options: Options) -> bytes:
     if child.rank is None:
         return b""  # an agent's workers are not ours to number
-    text = os.environ.get("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE") or _LABEL
-    role = options.role or "default"
-    for name, value in {
-        "rank": child.rank,
-        "local_rank": child.local_rank,
-        "role_name": role,
-    }.items():
-        text = text.replace(f"${{{name}}}", str(value)).replace(f"${name}", str(value))
-    return os.fsencode(text)
+    text = options.log_line_prefix_template or os.environ.get(_TORCHRUNS_LABEL) or _LABEL
+    macros = {"rank": child.rank, "local_rank": child.local_rank, "hostname": host}
+    return os.fsencode(Template(text).safe_substitute(macros, role_name=options.role or "default"))
 
 
 class Logs:
@@ -106,7 +102,7 @@ class Logs:
     def _routes(self, child: Child, attempt: int) -> list[Route]:
         files = self._create_files(child, attempt)
         is_visible = is_shown(child, self._options)
-        label = _label(child, self._options)
+        label = _label(child, self._charge.host, self._options)
         routes = []
         for stream in _STREAMS:
             file, path = files.get(stream, (None, ""))
