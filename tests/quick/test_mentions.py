@@ -104,5 +104,5 @@ def test_two_ranks_run_a_text_that_names_an_agent(tmp_path, before):
 @pytest.mark.parametrize("name", ["jsrun", "aprun", "mpirun_rsh", "horovodrun", "mpiexec.hydra"])
 def test_the_prefix_before_a_launcher_is_shown_the_right_order(tmp_path, name):
     (tmp_path / name).symlink_to("/usr/bin/true")
-    result = rankbind("run", f"./{name}", "-n", 3, "python", "t.py", cwd=tmp_path)
-    refused(result, 125, f"`./{name} -n 3 rankbind run python t.py`")
+    result = rankbind("run", f"./{name}", "-n", 3, "python", "t.py", "rankbind", cwd=tmp_path)
+    refused(result, 125, f"`./{name} -n 3 rankbind run python t.py ...`")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import pairwise
 
 from ..base import files, procfs
 from ..base.errors import RankbindError
@@ -36,6 +37,7 @@ _AGENT_WORDS = (
     "accelerate",
     "deepspeed",
 )
+_USUAL_PROGRAMS = (*procfs.SHELLS, *_PREFIXES, *_AGENT_WORDS)
 
 
 def split_job(evidence: str, fix: str = AGENT_FIX) -> RankbindError:
@@ -58,10 +60,8 @@ def refuse(seen: Observation, me: Rank, options: Options) -> None:
 
 
 def _launchers(started: Sequence[Program]) -> list[Program]:
-    """None where another prefix follows, which gives the launcher's tasks their true identity."""
     names = (*rows.of_all("commands"), *_SUBMITTERS)
-    found = [program for program in started if _launcher_name(program) in names]
-    return [] if not found or any(map(_has_prefix, started)) else found
+    return [program for program in started if _launcher_name(program) in names]
 
 
 def _launcher_name(program: Program) -> str:
@@ -69,9 +69,11 @@ def _launcher_name(program: Program) -> str:
     return stem if ending in _BUILDS else program.name
 
 
-def _has_prefix(program: Program) -> bool:
-    words = (word for text in program.words for word in text.split())
-    return any(os.path.basename(word) in _PREFIXES for word in words)
+def _has_prefix(task: Program) -> bool:
+    """It then finds its true identity, also as an agent's worker or behind any wrapper."""
+    names = [os.path.basename(word) for word in task.words]
+    is_run = any(name in _PREFIXES and after == "run" for name, after in pairwise(names))
+    return is_run or task.name in _PREFIXES or os.path.basename(task.python()[1]) in _PREFIXES
 
 
 def wrong_order(program: Program, environ: Mapping[str, str]) -> RankbindError | None:
@@ -83,7 +85,8 @@ def wrong_order(program: Program, environ: Mapping[str, str]) -> RankbindError |
     own, command = program.words[:start], program.words[start:]
     tasks = programs.started(command, environ) if command else []
     is_single = any(flag in f"{' '.join(own)} " for flag in _ONE_TASK) and ":" not in command
-    if is_single or any(map(_has_prefix, (program, *tasks))):
+    starts_nothing = all(word.startswith("-") for word in program.words[1:])
+    if is_single or starts_nothing or any(map(_has_prefix, (program, *tasks))):
         return None
     if name in _SUBMITTERS:  # these run their command once
         return next(filter(None, (wrong_order(task, environ) for task in tasks)), None)
@@ -101,7 +104,7 @@ def _task_position(words: Sequence[str], environ: Mapping[str, str]) -> int:
     """That of the first program among a launcher's arguments. A flag's value may look like one."""
     for position, word in enumerate(words[1:], 1):
         may_be_value = words[position - 1].startswith("-") and "=" not in words[position - 1]
-        is_usual = is_python(word) or os.path.basename(word) in (*procfs.SHELLS, *_AGENT_WORDS)
+        is_usual = is_python(word) or os.path.basename(word) in _USUAL_PROGRAMS
         if is_usual or word.endswith(".sh"):
             return position
         if programs.executable(word, environ) and ("/" in word or not may_be_value):
