@@ -5,8 +5,7 @@ others, eight to a node. It runs in the test cluster, as TCPStore looks up names
 """
 
 import resource
-import selectors
-import socket
+import select
 import statistics
 import subprocess
 import sys
@@ -18,11 +17,13 @@ from common import cluster, table
 from rankbind.machine.model import Device, Seen
 from rankbind.meeting import wire
 from rankbind.meeting.model import Member
+from rankbind.meeting.sockets import Socket
 from rankbind.placement.model import Seat
 from rankbind.startup.planning import payload_of
 from support import local
 
 SIZES = (100, 1000, 10000)
+BURST = 64  # ranks that call before any is attended to, as real ones do not take turns
 DEVICES = [Device("nvidia", f"0000:{n + 1}0:00.0", (n // 4,), n) for n in range(8)]
 CPUS = frozenset(range(128))
 SEAT = payload_of(Seat(CPUS, CPUS, tuple(Seen(d.order, d, "") for d in DEVICES)))
@@ -45,30 +46,31 @@ def roll_call(size: int, port: int) -> tuple[float, float]:
     local.wait_for_listener(port)
     token = wire.digest("", "", "", str(port))
     start = time.perf_counter()
-    selector, heard = selectors.DefaultSelector(), {}
+    poll, sockets, heard = select.epoll(), {}, {}
 
     def serve(timeout: float) -> None:
-        for key, _ in selector.select(timeout):
-            sock, rank = key.fileobj, key.data
+        for descriptor, _ in poll.poll(timeout):
+            sock, rank = sockets[descriptor]
             heard[rank] += (data := sock.recv(1 << 16))
             assert data
-            if heard[rank].count(b"\n") == 3:
-                layout = wire.read_answer(heard[rank].splitlines()[2])
+            *lines, _ = heard[rank].split(b"\n")
+            if len(lines) == 3:
+                layout = wire.read_answer(lines[2])
                 assert (layout.first_rank, layout.world_size) == (rank, size)
-                selector.unregister(sock)
                 sock.close()
                 del heard[rank]
-            elif nonce := wire.nonce_of(heard[rank], token):
+            elif len(lines) == 1 and (nonce := wire.nonce_of(heard[rank], token)):
                 node = f"n{(rank - 1) // 8}"
                 me = Member(rank, size, node, node, SEAT, name=node, port=port, via="127.0.0.1")
                 sock.sendall(wire.hello(token, nonce, me, 600))
 
     for rank in range(1, size):
-        sock = socket.socket()
+        sock = Socket()
         sock.connect(("127.0.0.1", port))
-        selector.register(sock, selectors.EVENT_READ, rank)
-        heard[rank] = b""
-        serve(0)
+        sockets[sock.fileno()], heard[rank] = (sock, rank), b""
+        poll.register(sock, select.EPOLLIN)
+        if rank % BURST == 0:
+            serve(0)
     while heard:
         serve(60)
     return time.perf_counter() - start, peak_megabytes(server)

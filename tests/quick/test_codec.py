@@ -73,8 +73,9 @@ def test_roll_call_messages_carry_any_text(host, payload):
     line = wire.hello("token", "nonce", member, 1.5)
     assert line.count(b"\n") == 1
     assert wire.read_hello(line[:-1], "token", "nonce") == (member, 1.5)
-    layout = Layout(0, 2, 0, 0, 1, master_addr=host, payloads=(payload, host))
-    assert wire.read_answer(wire.answer(layout)) == layout
+    layout = Layout(0, 2, 0, 0, 1, master_addr=host, payloads=(payload, host, payload))
+    heard = list(map(wire.read_answer, wire.answers(layout, [0, 4, 5])))
+    assert (heard[0], heard[2]) == (layout, layout._replace(first_rank=5, local_rank=2))
 
 
 @settings(max_examples=300)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rankbind import RankbindError
-from rankbind.meeting import layout
+from rankbind.meeting import layout, ports
 from rankbind.meeting.model import Member
 from support import local
 from support.local import RANKBIND, finish, free_port, hand_set, program, records, succeeded
@@ -146,15 +146,22 @@ def members(hosts, local_ranks=None):
 
 def test_nodes_are_numbered_by_their_lowest_rank():
     everyone = members("cabca")
-    views = layout.lay_out(everyone, layout.group_by_node(everyone))
-    assert [(views[n].node_rank, views[n].local_rank) for n in range(5)] == [
-        (0, 0),
-        (1, 0),
-        (2, 0),
-        (0, 1),
-        (1, 1),
-    ]
+    nodes = layout.group_by_node(everyone)
+    assert [[member.number for member in node] for node in nodes] == [[0, 3], [1, 4], [2]]
+    views = layout.lay_out(nodes)
+    assert [view.node_rank for view in views] == [0, 1, 2]
     assert (views[0].even, views[0].consecutive, views[0].num_nodes) == (False, False, 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the timers' names are Linux's")
+def test_a_members_connection_notices_a_dead_host():
+    listener = ports.listen([local.free_port()], loopback=True)
+    with socket.create_connection(("127.0.0.1", listener.port)), listener.sock.accept() as accepted:
+        assert accepted.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 5
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 20_000
+    listener.close()
 
 
 def test_local_ranks_group_containers_that_have_their_own_names():

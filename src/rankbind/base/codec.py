@@ -33,25 +33,30 @@ class _Grammar:
 _scan = _json.make_scanner(_Grammar())  # type: ignore[arg-type]
 _quoted = _json.encode_basestring_ascii
 _UNION: Any = type(int | None)
+_REQUIRED = object()
 _types: dict[tuple[str, str], Any] = {}  # by module and annotation
+_field_types: dict[type, dict[str, Any]] = {}
 
 
 def encode(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
     if isinstance(value, str):
         return _quoted(value)
+    if hasattr(value, "_fields"):
+        defaults = value._field_defaults
+        fields = [
+            f'"{name}":{encode(item)}'
+            for name, item in zip(value._fields, value, strict=True)
+            if item != defaults.get(name, _REQUIRED)
+        ]
+        return "{" + ",".join(fields) + "}"
     if value is None:
         return "null"
     if isinstance(value, int | float):
         return str(value).lower()
     if isinstance(value, frozenset):
         return _quoted(cpulist.format_list(value))
-    if hasattr(value, "_fields"):
-        defaults = value._field_defaults
-        value = {
-            name: item
-            for name, item in value._asdict().items()
-            if name not in defaults or item != defaults[name]
-        }
     if isinstance(value, dict):
         pairs = (f"{_quoted(str(key))}:{encode(item)}" for key, item in value.items())
         return "{" + ",".join(pairs) + "}"
@@ -75,6 +80,8 @@ def decode(kind: type[T], text: str | bytes) -> T:
 def _build(kind: Any, value: Any) -> Any:
     if type(value) is kind:
         return value
+    if type(value) is dict and hasattr(kind, "_fields"):
+        return _record(kind, value)
     if kind is float and type(value) is int:
         return float(value)
     if isinstance(kind, _UNION):  # such as `int | None` or `Device | None`
@@ -85,14 +92,30 @@ def _build(kind: Any, value: Any) -> Any:
     if container is tuple and type(value) is list and kind.__args__[-1] is not ...:
         return tuple(_build(*pair) for pair in zip(kind.__args__, value, strict=True))
     if container in (tuple, list) and type(value) is list:
-        return container(_build(kind.__args__[0], item) for item in value)
+        return container(_each(kind.__args__[0], value))
     if container is dict and type(value) is dict:
         key_kind, item_kind = kind.__args__
         return {key_kind(key): _build(item_kind, item) for key, item in value.items()}
-    if hasattr(kind, "_fields") and type(value) is dict:
-        known = (name for name in value if name in kind._fields)
-        return kind(**{name: _build(_type_of(kind, name), value[name]) for name in known})
     raise TypeError(kind)
+
+
+def _each(kind: Any, items: list[Any]) -> list[Any]:
+    return [item if type(item) is kind else _build(kind, item) for item in items]
+
+
+def _record(record: Any, given: dict[str, Any]) -> Any:
+    """Rank 0 builds one for each member of the job, so a field that is right costs no call."""
+    types = _field_types.setdefault(record, {})
+    fields = dict(record._field_defaults)
+    for name, item in given.items():
+        if name not in types:
+            if name not in record._fields:
+                continue
+            types[name] = _type_of(record, name)
+        fields[name] = item if type(item) is types[name] else _build(types[name], item)
+    if len(fields) < len(record._fields):
+        raise TypeError(record)
+    return record(*map(fields.__getitem__, record._fields))
 
 
 def _type_of(record: type, field: str) -> Any:

@@ -4,8 +4,6 @@ Thousands of ranks import us at once. `typing` or `dataclasses` alone would doub
 start-up time, and `namedtuple` compiles code for every class.
 """
 
-from operator import itemgetter
-
 __all__ = ["TYPE_CHECKING", "Record"]
 
 TYPE_CHECKING = False
@@ -13,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NamedTuple as Record
 else:
+    from _collections import _tuplegetter  # as namedtuple's fields, which need no Python call
 
     class _RecordType(type):
         def __new__(cls, name, bases, namespace):
@@ -20,7 +19,7 @@ else:
             record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
             record._field_defaults = {key: namespace[key] for key in fields if key in namespace}
             for position, field in enumerate(fields):
-                setattr(record, field, property(itemgetter(position)))
+                setattr(record, field, _tuplegetter(position, None))
             return record
 
     class Record(tuple, metaclass=_RecordType):
@@ -28,9 +27,12 @@ else:
             if named or len(values) != len(cls._fields):
                 rest = cls._fields[len(values) :]
                 known = cls._field_defaults | named
-                if not rest or named.keys() - rest or rest - known.keys():
+                try:
+                    values += tuple([known[field] for field in rest])
+                except KeyError:
+                    rest = ()
+                if not rest or named.keys() - rest:
                     raise TypeError(f"{cls.__name__} has the fields {', '.join(cls._fields)}")
-                values += tuple(map(known.__getitem__, rest))
             return tuple.__new__(cls, values)
 
         @classmethod

@@ -103,7 +103,6 @@ class Acceptor:
             self._poller.add(sock, caller)
             try:
                 sock.setblocking(False)
-                sock.keep_alive()
                 sock.send(wire.greeting(self._token, caller.nonce))
             except OSError:
                 self._drop(caller)
@@ -119,8 +118,8 @@ class Acceptor:
                 if self._unproven_bytes > _MAX_UNPROVEN_BYTES:
                     raise RankbindError("too much unfinished talk")
                 return False
-            sender = caller.addresses()[0]
-            hello = wire.read_hello(caller.heard[:-1], self._token, caller.nonce, sender)
+            line = caller.heard[:-1]
+            hello = wire.read_hello(line, self._token, caller.nonce, lambda: caller.addresses()[0])
             if not self.admits(hello.member):
                 raise RankbindError("probably another job's")
             caller.sock.send(wire.ACCEPTED)

@@ -56,31 +56,38 @@ def _is_whole(node: list[Member]) -> bool:
     return not _contradicts_launcher(node) and all(member.local_size for member in node)
 
 
-def lay_out(members: Sequence[Member], nodes: list[list[Member]]) -> dict[int | None, Layout]:
-    """Each member's layout, by its number, still without addresses and payloads."""
-    first_ranks = {}
-    world_size = 0
+def first_ranks(members: Sequence[Member]) -> dict[int | None, int]:
+    """By each member's number."""
+    firsts = {}
+    count = 0
     for member in members:
-        first_ranks[member.number] = world_size
-        world_size += member.ranks
-    even = len({sum(member.ranks for member in node) for node in nodes}) == 1
+        firsts[member.number] = count
+        count += member.ranks
+    return firsts
+
+
+def lay_out(nodes: list[list[Member]]) -> list[Layout]:
+    """What each node's members learn alike, still without addresses."""
+    counts = [sum(member.ranks for member in node) for node in nodes]
     in_order = (member.number for node in nodes for member in node)
-    consecutive = all(number == position for position, number in enumerate(in_order))
+    job = Layout(
+        first_rank=0,
+        world_size=sum(counts),
+        local_rank=0,
+        node_rank=0,
+        num_nodes=len(nodes),
+        even=len(set(counts)) == 1,
+        consecutive=all(number == position for position, number in enumerate(in_order)),
+    )
     speakers = _speakers(nodes)
-    return {
-        member.number: Layout(
-            first_rank=first_ranks[member.number],
-            world_size=world_size,
-            local_rank=local_rank,
+    return [
+        job._replace(
             node_rank=node_rank,
-            num_nodes=len(nodes),
-            even=even,
-            consecutive=consecutive,
             speaks_for=speakers.get(node_rank, ""),
+            payloads=tuple(member.payload for member in node),
         )
         for node_rank, node in enumerate(nodes)
-        for local_rank, member in enumerate(node)
-    }
+    ]
 
 
 def _speakers(nodes: list[list[Member]]) -> dict[int, str]:

@@ -92,6 +92,7 @@ def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> Liste
         if lock:
             lock.bind(f"\0rankbind-port-{port}")
         sock = _bound(port, loopback, reuse)
+        sock.keep_alive()  # the connections that it accepts inherit this
         sock.listen(65535)
     except OSError:
         for opened in filter(None, (lock, sock)):

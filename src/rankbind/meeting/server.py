@@ -151,10 +151,14 @@ class Server:
             listener.close()
         reservation = own.into_reservation()  # before any rank can start its framework
         members = self._roll.in_order()
-        layouts = self._layouts(members, nodes)
-        for number, caller in self._callers.items():
-            caller.send(wire.answer(layouts[number]))
-        mine = layouts[self._me.number or 0]
+        first_ranks = layout.first_ranks(members)
+        for node, shared in zip(nodes, self._layouts(members, nodes), strict=True):
+            firsts = [first_ranks[member.number] for member in node]
+            for local_rank, line in enumerate(wire.answers(shared, firsts)):
+                if caller := self._callers.get(node[local_rank].number or 0):
+                    caller.send(line)
+                else:
+                    mine = shared._replace(first_rank=firsts[local_rank], local_rank=local_rank)
         meeting = Meeting(self._me, mine, self._endpoint.token, members)
         if self._me.number:
             reservation.release()  # rank 0 has brought its own
@@ -180,24 +184,14 @@ class Server:
                     continue
         self._acceptor.restore_file_limits()
 
-    def _layouts(
-        self, members: list[Member], nodes: list[list[Member]]
-    ) -> dict[int | None, Layout]:
-        layouts = layout.lay_out(members, nodes)
+    def _layouts(self, members: list[Member], nodes: list[list[Member]]) -> list[Layout]:
         routes = self._routes(nodes)
-        address = self._master_address(nodes, routes)
+        address, port = self._master_address(nodes, routes), members[0].port or self.port
         run_id = new_run_id()
-        for node, own_address in zip(nodes, routes, strict=True):
-            payloads = tuple(member.payload for member in node)
-            for member in node:
-                layouts[member.number] = layouts[member.number]._replace(
-                    master_addr=address,
-                    master_port=members[0].port or self.port,
-                    run_id=run_id,
-                    own_address=own_address,
-                    payloads=payloads,
-                )
-        return layouts
+        return [
+            node._replace(master_addr=address, master_port=port, run_id=run_id, own_address=route)
+            for node, route in zip(layout.lay_out(nodes), routes, strict=True)
+        ]
 
     def _is_here(self, node: list[Member]) -> bool:
         return any(member.number not in self._callers for member in node)

@@ -11,14 +11,18 @@ All but the JSON is the same in every release, so that members of two can tell e
 from __future__ import annotations
 
 import os
+import sys
 
 from .. import __version__
 from ..base import codec
 from ..base.errors import RankbindError
 from ..base.hostlist import is_host_name
-from ..base.records import Record
+from ..base.records import TYPE_CHECKING, Record
 from ..base.text import clip
 from .model import Layout, Member
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
 
 try:  # hashlib would load OpenSSL into every rank
     from _blake2 import blake2b
@@ -38,7 +42,12 @@ class Hello(Record):
 
 
 class Answer(Record):
-    layout: Layout | None = None
+    """A node's members mostly have one payload, and differ only in their two numbers."""
+
+    first_rank: int = 0
+    local_rank: int = 0
+    layout: Layout | None = None  # of the node, with each of its payloads once
+    picks: tuple[int, ...] = ()  # each member's, among those
     error: str = ""
     fix: str = ""
 
@@ -88,28 +97,37 @@ def hello(token: str, nonce: str, member: Member, seconds_left: float) -> bytes:
     return f"proof={digest(token, 'guest', nonce)} version={__version__} {body}\n".encode()
 
 
-def read_hello(line: bytes, token: str, nonce: str, sender: str = "another host") -> Hello:
+def read_hello(
+    line: bytes, token: str, nonce: str, sender: Callable[[], str] = lambda: "another host"
+) -> Hello:
     proof, _, rest = line.decode(errors="replace").partition(" ")
     if proof != f"proof={digest(token, 'guest', nonce)}":  # the nonce is used once
         raise RankbindError("wrong job token")
     word, _, body = rest.partition(" ")
     if word != f"version={__version__}":
         stated = word.startswith("version=")
-        raise OtherVersion(word.removeprefix("version=") if stated else _UNVERSIONED, sender)
+        raise OtherVersion(word.removeprefix("version=") if stated else _UNVERSIONED, sender())
     heard = codec.decode(Hello, body)
     member = heard.member
     possible = 0 <= (member.number or 0) < member.size and member.ranks > 0
     if not possible or not is_host_name(member.via) or not heard.seconds_left >= 0:
         raise RankbindError("impossible member")
-    return heard._replace(member=member._replace(host=clip(member.host)))
+    # The server keeps every member, and most have the same payload.
+    member = member._replace(host=clip(member.host), payload=sys.intern(member.payload))
+    return Hello(member, heard.seconds_left)
 
 
-def answer(layout: Layout) -> bytes:
-    return f"{codec.encode(Answer(layout))}\n".encode()
+def answers(node: Layout, first_ranks: Sequence[int]) -> Iterator[bytes]:
+    """For each of a node's members, by local rank. What they share is encoded once."""
+    distinct = {payload: number for number, payload in enumerate(dict.fromkeys(node.payloads))}
+    picks = tuple(map(distinct.__getitem__, node.payloads))
+    shared = codec.encode(Answer(0, 0, node._replace(payloads=tuple(distinct)), picks))[1:]
+    for local_rank, first_rank in enumerate(first_ranks):
+        yield f'{{"first_rank":{first_rank},"local_rank":{local_rank},{shared}\n'.encode()
 
 
 def refusal(error: RankbindError) -> bytes:
-    return f"{codec.encode(Answer(None, error.message, error.fix))}\n".encode()
+    return f"{codec.encode(Answer(error=error.message, fix=error.fix))}\n".encode()
 
 
 def refusal_for_any_version(error: OtherVersion) -> bytes:
@@ -122,6 +140,11 @@ def read_answer(line: bytes) -> Layout:
     layout = heard.layout
     if layout is None:
         raise RankbindError(heard.error, heard.fix)
-    if not 0 <= layout.local_rank < len(layout.payloads) or layout.node_rank >= layout.num_nodes:
+    picks, distinct = heard.picks, layout.payloads
+    is_whole = 0 <= heard.local_rank < len(picks) and 0 <= min(picks) <= max(picks) < len(distinct)
+    if not is_whole or layout.node_rank >= layout.num_nodes:
         raise RankbindError("the roll call's answer contradicts itself")
-    return layout
+    payloads = tuple(map(distinct.__getitem__, picks))
+    return layout._replace(
+        first_rank=heard.first_rank, local_rank=heard.local_rank, payloads=payloads
+    )
