@@ -38,24 +38,27 @@ CROWDED = "cpu-starved"
 
 @dataclass(frozen=True)
 class Case:
-    name: str  # its path in tests/cases, without .py
+    name: str  # its path in tests/cases, without .py; `:word` adds that argument
     ranks: int = 2
     modules: tuple[str, ...] = ("torch",)
     torch: tuple[int, ...] = ()  # the oldest that can run it
     flags: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
+    module: str = ""  # an installed program, to run instead of a script
     env: dict[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()  # between rankbind and Python
     start: str = "per-node"  # or "mpirun"; or "apart", with a parent for each rank as under srun
     hang_timeout: bool = True  # False where a rank rightly makes the others wait for long
+    slack: float = 0  # added to --stall and --hang-timeout
 
     @property
     def script(self):
-        return FOLDER / f"{self.name}.py"
+        return FOLDER / f"{self.name.partition(':')[0]}.py"
 
     @property
     def program(self):
-        return [str(self.script), *self.arguments]
+        start = ["-m", self.module] if self.module else [str(self.script)]
+        return [*start, *self.name.split(":")[1:], *self.arguments]
 
     def lacks(self):
         """Why it cannot run here, or None."""
@@ -92,10 +95,12 @@ class Fault(Case):
 class Healthy(Case):
     """A job that must end under `--watch` as it does without."""
 
+    slack: float = 8  # it may truly sleep for a while, and imports end unevenly
     status: int = 0
-    last_word: str | None = "WHOLE"  # what it prints once its work is done
+    last_word: str = "WHOLE"  # what it prints once its work is done
     allowed: tuple[str, ...] = ()  # findings that are true of it
     looks_at_itself: bool = False  # only a run without --watch can tell what it should print
+    prints_times: bool = False  # so its numbers are not compared
 
 
 MPIRUN = ("/usr/bin/mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
@@ -137,20 +142,113 @@ HANGS = [
     Fault("hangs/stale_build_lock", codes=STILL, **BOTH, words=("lock",)),
 ]
 
+# These are quiet for about 6 s, which is to be longer than --hang-timeout.
+LONG = {"slack": 0}
+# Here one rank keeps the others waiting for longer than --stall, which may earn it a warning.
+KEEPS_WAITING = {**LONG, "hang_timeout": False, "allowed": (*STUCK, "slow-rank", "long-pauses")}
+# In these the ranks do have unequal work, which may be said.
+UNEQUAL = ("slow-rank",)
+ALONE = {"ranks": 1, "modules": ()}
+
+
+def _accelerate(name, last_word):
+    return Healthy(
+        f"installed/accelerate_{name}",
+        modules=ACCELERATE,
+        module=f"accelerate.test_utils.scripts.test_{name}",
+        env={"ACCELERATE_USE_CPU": "1"},
+        last_word=last_word,
+    )
+
+
 HEALTHY = [
+    # Only a fact ends a job.
     Healthy("healthy/caught_exit"),
+    Healthy("healthy/caught_loader_error"),
+    Healthy("healthy/children_fail", modules=()),
     Healthy(
         "healthy/crash_at_exit", modules=(), start="apart", status=134, allowed=("rank-killed",)
     ),
-    Healthy("healthy/fork_in_thread", ranks=1, modules=()),
-    Healthy("healthy/held_frame", ranks=1, modules=()),
+    Healthy("healthy/exit_0_while_handling", modules=()),
+    Healthy("healthy/exit_in_thread", modules=()),
     Healthy("healthy/helper_with_a_group"),
-    Healthy("healthy/idle_rank", ranks=3),
+    Healthy("healthy/stale_last_value", modules=()),
+    Healthy("healthy/thread_dies_harmlessly", **LONG),
+    # A script cannot tell that it is watched.
+    Healthy("healthy/closes_descriptors", **ALONE),
+    Healthy("healthy/compiled", looks_at_itself=True),
+    Healthy("healthy/fork_in_thread", **ALONE),
+    Healthy("healthy/held_frame", **ALONE),
+    Healthy("healthy/loader_iterator", ranks=1, looks_at_itself=True),
+    Healthy("healthy/own_builtins", **ALONE, looks_at_itself=True),
+    Healthy("healthy/own_descriptors", **ALONE, looks_at_itself=True),
+    Healthy("healthy/own_threads", **ALONE, looks_at_itself=True),
+    Healthy("healthy/recorder_size_after_imports"),
+    Healthy("healthy/seeded_random", ranks=1, looks_at_itself=True),
+    Healthy("healthy/waits_for_signal", **ALONE),
+    Healthy("healthy/weak_references"),
+    # What cannot be seen is not blamed.
+    Healthy("healthy/one_rank_unseen", **LONG),
+    Healthy("healthy/recorder_off", **LONG),
+    Healthy("healthy/replaced_pythonpath", **LONG, wrapper=("env", "PYTHONPATH=library")),
+    # They look like a hang.
+    Healthy("healthy/downloads", **LONG),
+    Healthy("healthy/downloads:first", **KEEPS_WAITING),
+    Healthy("healthy/group_made_again", **LONG),
+    Healthy("healthy/idle_rank", ranks=3, **LONG),
+    Healthy("healthy/jax_steps", modules=("jax",), slack=1),
+    Healthy("healthy/late_start", **LONG),
+    Healthy("healthy/long_call_in_c", ranks=1, **LONG),
+    Healthy("healthy/mpi_steps", modules=("mpi4py",), start="mpirun", **LONG),
+    Healthy("healthy/no_collectives", **LONG),
+    Healthy("healthy/parameter_server", **LONG, allowed=UNEQUAL),
+    Healthy("healthy/pending_while_working", **LONG),
+    Healthy("healthy/rank_0_evaluates", **LONG, allowed=UNEQUAL),
+    Healthy("healthy/slow_checkpoint", **LONG, allowed=("long-pauses",)),
+    Healthy("healthy/slow_checkpoint:first", **KEEPS_WAITING),
+    Healthy("healthy/thread_uploads_at_exit", modules=(), **LONG),
+    Healthy("healthy/trains_in_a_thread", **LONG),
+    Healthy("healthy/waits_for_compiler", **LONG),
+    # They look like a mismatch.
+    Healthy("healthy/batched_ring", **LONG),
+    Healthy("healthy/different_lines", **KEEPS_WAITING),
+    Healthy("healthy/join_uneven_inputs", slack=1, allowed=UNEQUAL),
+    Healthy("healthy/main_goes_first", **KEEPS_WAITING),
+    Healthy("healthy/pipeline", ranks=3),
+    Healthy("healthy/sharded_checkpoints"),
+    Healthy("healthy/skips_together"),
+    Healthy("healthy/subgroups", ranks=3, **LONG),
+    Healthy("healthy/uneven_sizes", **KEEPS_WAITING),
+    # They look slow.
+    Healthy("healthy/hidden_costs"),
+    Healthy("healthy/slow_first_step"),
+    # Other people's code.
+    Healthy("healthy/lightning_demos", modules=LIGHTNING),
+    Healthy("healthy/transformers_trainer", modules=TRANSFORMERS),
+    _accelerate("ops", "across devices"),
+    _accelerate("script", "Breakpoint trigger"),
+    _accelerate("sync", "optimizer and scheduler"),
+    Healthy(
+        "installed/mpi4py_ring",
+        modules=("mpi4py",),
+        module="mpi4py.bench",
+        arguments=("ringtest", "--loop", "200"),
+        start="mpirun",
+        last_word="200 loops",
+        prints_times=True,
+    ),
+    Healthy(
+        "installed/torch_collect_env",
+        ranks=1,
+        module="torch.utils.collect_env",
+        last_word="Versions of relevant libraries",
+        prints_times=True,
+    ),
 ]
 
 
 def select(cases, names):
-    """Those with one of these names or folders, or all if there is none."""
+    """Those with one of these names or folders, or all if none is given."""
     known = {part for case in cases for part in (case.name, *case.name.split("/"))}
     if unknown := sorted(set(names) - known):
         raise SystemExit(f"no such case: {', '.join(unknown)}")
@@ -179,8 +277,8 @@ def run(case, *, watch=True, stall=10, hang_timeout=20, limit=180):
         work.mkdir()
         flags = ["--device", "cpu", *case.flags]
         if watch:
-            flags += ["--watch", "--report", report, "--stall", stall]
-            flags += ["--hang-timeout", hang_timeout] if case.hang_timeout else []
+            flags += ["--watch", "--report", report, "--stall", stall + case.slack]
+            flags += ["--hang-timeout", hang_timeout + case.slack] if case.hang_timeout else []
         began = time.monotonic()
         # Files, since a pipe stays open for as long as any child lives.
         with open(top / "stdout", "a") as out, open(top / "stderr", "a") as err:
@@ -292,28 +390,30 @@ def harms(case, watched, plain=None):
     found = [
         f"{finding['code']}: {finding['message']}"
         for finding in watched.findings
-        if finding["code"] not in case.allowed
+        if finding["code"] not in (*case.allowed, "not-watched")
         or (finding["severity"] == "error" and not case.status)
     ]
     if watched.status != case.status:
         found.append(f"the status is {watched.status}, not {case.status}")
-    if case.status and not watched.findings:
+    if case.status and not any(f["code"] in case.allowed for f in watched.findings):
         found.append("its failure was not reported")
-    if case.last_word and case.last_word not in watched.stdout:
+    if case.last_word not in watched.stdout:
         found.append(f"it did not print {case.last_word}")
     if plain:
         if plain.status != watched.status:
             found.append(f"without --watch the status is {plain.status}")
         for stream in ("stdout", "stderr"):
-            before, after = (_words(getattr(outcome, stream)) for outcome in (plain, watched))
-            if before != after:
-                lost, new = (" ".join(words)[:200] for words in (before - after, after - before))
-                found.append(f"{stream} lost '{lost}' and gained '{new}'")
+            before, after = (_own_output(case, getattr(run, stream)) for run in (plain, watched))
+            # Ranks that print at once mix their output, even within a line.
+            if before != after and (case.ranks == 1 or sorted(before) != sorted(after)):
+                old, new = Counter(before.split()), Counter(after.split())
+                lost, gained = (" ".join(words)[:200] for words in (old - new, new - old))
+                found.append(f"{stream} lost '{lost}' and gained '{gained}'")
         if changed := {name for name, _ in plain.files.items() ^ watched.files.items()}:
             found.append(f"files differ: {', '.join(sorted(changed))}")
     return found
 
 
-def _words(output):
-    """The job's own output, in no order, since ranks print at once."""
-    return Counter(re.sub(r"(?m)^rankbind: .*\n(  .*\n)*", "", output).split())
+def _own_output(case, output):
+    output = re.sub(r"(?m)^rankbind: .*\n(  .*\n)*", "", output)
+    return re.sub(r"[\d.]+" if case.prints_times else r"\d\d:\d\d:[\d.]+", "0", output)
