@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from common import table
 
 from support import cases
+from support.reported import REPORTS
 
 
 def main() -> int:
@@ -38,7 +39,7 @@ def main() -> int:
         counts.setdefault(case.script.parent.name, Counter())[grade] += 1
         return case.name, grade, outcome.status, f"{outcome.seconds:.0f}", flaws
 
-    chosen = cases.select(cases.HANGS, arguments.names)
+    chosen = cases.select(cases.HANGS + REPORTS, arguments.names)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         rows = map(row, chosen, pool.map(measure, chosen))
         table(["Script", "Grade", "Status", "Seconds", "Amiss"], rows)
