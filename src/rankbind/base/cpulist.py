@@ -22,6 +22,11 @@ def _refuse(text: str, why: str) -> RankbindError:
 
 def parse_list(text: str) -> frozenset[int]:
     """The kernel's list format. Empty text is the empty set."""
+    first, _, second = text.partition(",")
+    if first.isdigit() and second.isdigit() and len(text) < 10 and text.isascii():
+        pair = frozenset((int(first), int(second)))  # a core's two threads, read for every core
+        if max(pair) < MAX_CPUS:
+            return pair
     spans = []
     for part in filter(None, text.split(",")):
         first, dash, last = part.partition("-")

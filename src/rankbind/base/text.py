@@ -62,8 +62,16 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def say(message: str) -> None:
-    """One line on stderr in one write, so that ranks do not interleave."""
+    say_unmasked(masked(message))
+
+
+def say_unmasked(message: str) -> None:
+    """One line on stderr in one write, so that ranks do not interleave.
+
+    Call it only with rankbind's own words and numbers. A healthy start then loads no filter, which
+    would add a third to its time.
+    """
     try:
-        os.write(2, f"rankbind: {printable(masked(message))}\n".encode())
+        os.write(2, f"rankbind: {printable(message)}\n".encode())
     except OSError:
         pass  # a closed stderr must not stop the job

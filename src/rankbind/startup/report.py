@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..base.records import TYPE_CHECKING
-from ..base.text import count, say
+from ..base.text import count, say, say_unmasked
 from . import planning
 from .model import AGENT, ALONE
 
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options) -> None:
     seen, decision, me = prepared.seen, prepared.decision, applied.placed.me
     if _number(prepared, spec) == 0:
-        say(job_line(seen, decision.plan, applied, options))
-    findings = list(applied.troubles)
+        say_unmasked(job_line(seen, decision.plan, applied, options))
+    for trouble in applied.troubles:
+        say_unmasked(trouble.text())
+    findings: list[Finding] = []
     speaks_for = prepared.layout.speaks_for if prepared.layout else seen.host
     if not me.local_rank:
         findings += decision.troubles
