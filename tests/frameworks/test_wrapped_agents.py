@@ -78,6 +78,14 @@ def test_a_hidden_standalone_is_an_error(cluster, tmp_path, wrapper):
     assert "error: [split-job]" in result.stderr
 
 
+def test_an_elastic_job_may_have_fewer_nodes_than_were_started(cluster, tmp_path):
+    agent = [TORCHRUN[0], "--nnodes=1:2", "--rdzv-backend=c10d", f"--rdzv-endpoint={A}:23456"]
+    agent += ["--rdzv-conf=last_call_timeout=1", "--no-python", "sh", "-c"]
+    worker = f"sleep 2; {RANKBIND} run printenv GROUP_WORLD_SIZE"
+    (tmp_path / "job.sh").write_text(f"[ $RANK = 1 ] || {shell(*agent, worker)}")
+    assert succeeded(one_per_node(cluster, "bash", tmp_path / "job.sh")).stdout == "1\n"
+
+
 def test_a_job_that_has_formed_may_start_an_agent_of_its_own(cluster):
     code = """import os, torch.distributed as dist
 dist.init_process_group("gloo")

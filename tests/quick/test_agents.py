@@ -197,7 +197,8 @@ def told_script(told, tmp_path):
         ("again() { again; again; }; again", "1:2"),
         ('FLAGS=(\n--standalone # it\'s\n)\ntorchrun "${FLAGS[@]}" x', "1:2"),
         ("if [ $ONE ]; then torchrun --standalone x; else python x; fi", None),
-        ("torchrun --standalone prepare.py\npython train.py", None),
+        ("torchrun --standalone prepare.py\ntorchrun train.py", "1:2"),
+        pytest.param("A=x\n" + "A=$A$A\n" * 60, "1:2", id="doubling"),
         ("# see inner.sh\necho inner.sh\npython x && sbatch inner.sh", "1:2"),
         ("cat <<'END'\ntorchrun --standalone x\nEND\npython x\n\0\xff'", "1:2"),
     ],
@@ -215,6 +216,7 @@ def test_a_script_stays_a_rank_and_what_it_may_start_is_told_too(told_script, sc
         "python prepare.py\r\naccelerate launch x\r\n",
         "main() {\n  deepspeed x.py 2>&1 | tee log\n}\nmain",
         "torchrun --nnodes=1 x",
+        "torchrun --standalone train.py\npython upload.py",
         "torchrun --rdzv-backend c10d --rdzv-endpoint localhost:29400 x",
     ],
 )

@@ -108,6 +108,16 @@ def test_a_file_that_is_named_but_not_run_changes_nothing(tmp_path, command):
     assert local_rank_of(tmp_path, "", *command) == "None"
 
 
+@pytest.mark.parametrize("command", ["python idiom.py", "python -m idiom", "sh job.sh"])
+def test_a_script_is_found_where_the_shell_has_gone(tmp_path, command):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/idiom.py").write_text(IDIOM)
+    (tmp_path / "model/job.sh").write_text("python idiom.py")
+    (tmp_path / "job.sh").write_text("srun python another.py")
+    result = rankbind("run", "sh", "-c", f"cd model && {command}", cwd=tmp_path)
+    assert succeeded(result).stdout == "0\n"
+
+
 def test_a_script_under_a_profiler_is_read_too(tmp_path):
     assert local_rank_of(tmp_path, READ, "-m", "cProfile", "-o", "out", "a.py") == "0"
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MAX_SCRIPT = 1 << 18
 _MAX_SCRIPTS = 8
+_MAX_VALUE = 1 << 14  # as each line may double a variable
 _MAX_CALLS = 200  # of texts and functions, which may call each other without end
 _DECLARING = ("export", "local", "declare", "readonly")
 _FORGETTING = ("for", "select", "read", "unset")
@@ -34,10 +35,14 @@ class Program(Record):
     wrappers: tuple[str, ...] = ()  # the words before it
     in_shell: bool = False
     is_conditional: bool = False
+    folder: str = ""  # to which a shell has changed before it
 
     @property
     def name(self) -> str:
         return os.path.basename(self.words[0])
+
+    def locate(self, path: str) -> str:
+        return _located(self.folder, path)
 
     def python(self) -> tuple[str, str, int]:
         """As `python_target`; the target is empty if this runs no Python."""
@@ -57,6 +62,19 @@ def started(words: Sequence[str], environ: Mapping[str, str]) -> list[Program]:
         return []
 
 
+def running(pid: int) -> Program:
+    words = tuple(procfs.command(pid)) or ("",)
+    return Program(
+        words, (None,) * len(words), in_shell=True, folder=files.link(f"/proc/{pid}/cwd")
+    )
+
+
+def _located(folder: str, path: str) -> str:
+    """A `cd` may have been a subshell's, so a file that is not there is sought where we are."""
+    moved = os.path.join(folder, path)
+    return moved if folder and os.path.exists(moved) else path
+
+
 def is_file(path: str) -> bool:
     """Never a pipe or stdin, which reading would empty."""
     return os.path.isfile(path) and not path.startswith(("/dev/fd", "/dev/std", "/proc/"))
@@ -65,7 +83,7 @@ def is_file(path: str) -> bool:
 def executable(name: str, environ: Mapping[str, str]) -> str:
     folders = [""] if "/" in name else environ.get("PATH", os.defpath).split(":")
     paths = (os.path.join(folder, name) for folder in folders)
-    return next((path for path in paths if os.access(path, os.X_OK) and is_file(path)), "")
+    return next((path for path in paths if is_file(path) and os.access(path, os.X_OK)), "")
 
 
 class _Walk:
@@ -74,6 +92,7 @@ class _Walk:
         self._scripts: list[str] = []
         self._functions: dict[str, list[Simple]] = {}
         self._calls = 0
+        self._folder = ""
 
     def command(
         self,
@@ -89,14 +108,16 @@ class _Walk:
         wrappers, words = tuple(word.text for word in words[:start]), words[start:]
         spots = tuple(word.spots[-1] if word.text else None for word in words)
         texts = tuple(word.text for word in words)
-        yield Program(texts, spots, wrappers, values is not None, is_conditional)
+        yield Program(texts, spots, wrappers, values is not None, is_conditional, self._folder)
         text, arguments = self._shell_input(words, here_document, values is not None)
         if text:
             inner = dict(values or {})
             for setting in wrappers:  # as in `env NAME=value bash`
                 name, _, value = setting.partition("=")
                 inner |= {name: [written(value)]} if value else {}
+            folder = self._folder
             yield from self._text(text, _with_arguments(inner, arguments), is_conditional)
+            self._folder = folder
 
     def _shell_input(
         self, words: Sequence[Word], here_document: Word | None, in_shell: bool
@@ -112,7 +133,9 @@ class _Walk:
             return self._script(words[position].text), words[position + 1 :]
         if "/" not in first.text and in_shell and not first.text.endswith(".sh"):
             return None, ()  # looking up each of a script's commands would slow every start
-        path = executable(first.text, self._environ)
+        path = executable(
+            _located(self._folder, first.text) if "/" in first.text else first.text, self._environ
+        )
         interpreter = (files.read(path, 64) or "").partition("\n")[0] if path else ""
         names = map(os.path.basename, interpreter.split())
         is_script = interpreter.startswith("#!") and not procfs.SHELLS.isdisjoint(names)
@@ -121,6 +144,7 @@ class _Walk:
         return None, ()
 
     def _script(self, path: str) -> Word | None:
+        path = _located(self._folder, path)
         if self._scripts and not is_file(path):  # as with `$(dirname $0)/inner.sh`
             path = os.path.join(os.path.dirname(self._scripts[-1]), os.path.basename(path))
         if len(self._scripts) == _MAX_SCRIPTS or not is_file(path):
@@ -161,6 +185,9 @@ class _Walk:
                     yield from self._text(script, values, in_branch)
             elif name in ("shift", "set") and (name == "shift" or "--" in (w.text for w in words)):
                 _with_arguments(values, None)
+            elif name in ("cd", "pushd") and words[1:]:
+                folder = os.path.join(self._folder, os.path.expanduser(words[-1].text))
+                self._folder = folder if os.path.isdir(folder) else self._folder
             elif name in _FORGETTING:
                 values |= {word.text: [_UNKNOWN] for word in words[1:] if word.text.isidentifier()}
             elif name:
@@ -195,5 +222,6 @@ def _assign_and_expand(words: Sequence[Word], values: Values, in_branch: bool) -
         name, _, text = word.text.partition("=")
         value = expand(word.part(len(name) + 1), values, splits=False)
         is_known = not (in_branch or name.endswith("+") or text.startswith("(") or value[1:])
-        values[name.removesuffix("+")] = value if is_known else [_UNKNOWN]
+        is_short = sum(len(each.text) for each in value) < _MAX_VALUE
+        values[name.removesuffix("+")] = value if is_known and is_short else [_UNKNOWN]
     return []

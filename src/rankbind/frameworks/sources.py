@@ -20,7 +20,7 @@ def need_local_rank(programs: Sequence[Program]) -> bool:
     """Whether their Python would fail for want of it, as with "if RANK is set, read LOCAL_RANK"."""
     mains = [main for program in programs for main in _mains(program)]
     if not any(program.python()[1] for program in programs):  # as under an unknown profiler
-        mains = [_read(word) for program in programs for word in _python_files(program.words)]
+        mains = [_read(word) for program in programs for word in _python_files(program)]
     for path, text in mains:
         if any(map(_may_insist, _with_neighbours(path, text))):
             from .local_rank import is_needed
@@ -40,15 +40,17 @@ def _mains(program: Program) -> list[tuple[str, str]]:
     """The paths and texts of what runs as `__main__`."""
     kind, target, position = program.python()
     if kind == "-c":
-        return [("", target)]
+        return [(os.path.join(program.folder, ""), target)]
     if kind == "-m":  # one that is not the user's may run a script, as cProfile does
-        paths = [*module_files(f"{target}.__main__", "", "")]
-        return [_read(path) for path in paths[-1:] or _python_files(program.words[position:])[:1]]
-    return [_read(path) for path in (target, f"{target}/__main__.py") if target and is_file(path)]
+        paths = [*module_files(f"{target}.__main__", "", os.path.join(program.folder, ""))]
+        return [_read(path) for path in paths[-1:] or _python_files(program, position)[:1]]
+    paths = [program.locate(target), program.locate(f"{target}/__main__.py")]
+    return [_read(path) for path in paths if target and is_file(path)]
 
 
-def _python_files(words: Sequence[str]) -> list[str]:
-    return [word for word in words if word.endswith(".py") and is_file(word)]
+def _python_files(program: Program, start: int = 0) -> list[str]:
+    paths = (program.locate(word) for word in program.words[start:] if word.endswith(".py"))
+    return list(filter(is_file, paths))
 
 
 def _read(path: str) -> tuple[str, str]:

@@ -10,22 +10,23 @@ import select
 import time
 
 from ..base import files, procfs
+from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from ..base.text import say, shown, whole_number
+from ..frameworks import programs
 from ..frameworks.agents import recognise
-from ..frameworks.programs import Program
 from ..launchers import rows
 from ..process import inherited
 from ..supervisor.processes import catches, fork_helper, is_running, send, signal, signal_trees
 from .splits import apart, split_job, wrong_order
 
 if TYPE_CHECKING:
-    from ..base.errors import RankbindError
     from ..process.rank import Rank
 
 _NODE_COUNTS = ("GROUP_WORLD_SIZE", "CROSS_SIZE")  # as torchrun and DeepSpeed tell their workers
 _SHORTEST_PAUSE = 0.02
-_LONGEST_PAUSE = 2.0
+_LONGEST_PAUSE = 5.0
+_LONGEST_LIFE = 3600.0
 _ESTABLISHED = "01"
 
 
@@ -51,22 +52,22 @@ def _check(command: int, me: Rank) -> None:
     except (OSError, AttributeError):
         ends = []  # before Linux 5.3 we learn of its end after a pause
     began = time.monotonic()
-    while is_running(command):
-        now = time.monotonic()
+    while is_running(command) and (now := time.monotonic()) < began + _LONGEST_LIFE:
         if me.world_size != 1 and _is_connected(me.master_port or 0):
             return
         below = procfs.descendants([command], procfs.children_by_parent())
-        for pid in (command, *below):
-            if error := _split_by(pid, me):
-                say(f"error: {error}")
-                # salloc would report SIGKILL as success, and a handler could do so with SIGTERM.
-                send(
-                    command, signal.SIGKILL if catches(command, signal.SIGTERM) else signal.SIGTERM
-                )
-                signal_trees(below, signal.SIGKILL)
+        try:
+            if any(_has_joined(pid, me) for pid in (command, *below)):
                 return
-        pause = min(max(_SHORTEST_PAUSE, (now - began) / 50), _LONGEST_PAUSE)
-        if select.select(ends, [], [], pause + 20 * (time.monotonic() - now))[0]:
+        except RankbindError as error:
+            say(f"error: {error}")
+            # salloc would report SIGKILL as success, and a handler could do so with SIGTERM.
+            send(command, signal.SIGKILL if catches(command, signal.SIGTERM) else signal.SIGTERM)
+            signal_trees(below, signal.SIGKILL)
+            return
+        # Ever more rarely, and never for more than a twentieth of a CPU.
+        pause = max(_SHORTEST_PAUSE, (now - began) / 50, 20 * (time.monotonic() - now))
+        if select.select(ends, [], [], min(pause, _LONGEST_PAUSE))[0]:
             return
 
 
@@ -77,30 +78,25 @@ def _is_connected(port: int) -> bool:
     return any(row[2].endswith(f":{port:04X}") and row[3] == _ESTABLISHED for row in rows)
 
 
-def _program(pid: int) -> Program:
-    words = tuple(procfs.command(pid)) or ("",)
-    return Program(words, (None,) * len(words), in_shell=True)
-
-
-def _split_by(pid: int, me: Rank) -> RankbindError | None:
+def _has_joined(pid: int, me: Rank) -> bool:
+    """Whether this process shows that the nodes find each other. Raises if it shows a split."""
     environ = procfs.environ(pid) or {}
     if environ.get(inherited.VARIABLE) != os.environ[inherited.VARIABLE]:
-        return None  # it has a prefix of its own, which has judged it; or it is not the command yet
-    try:
-        os.chdir(f"/proc/{pid}/cwd")  # its arguments may name files
-    except OSError:
-        return None
-    nodes, program = me.num_nodes or 1, _program(pid)
+        return False  # it has a prefix of its own, which has judged it, or is not the command yet
+    nodes, program = me.num_nodes or 1, programs.running(pid)
     if nodes == 1:
-        return wrong_order(program, environ)
+        if error := wrong_order(program, environ):
+            raise error
+        return False
     started = f"{me.launcher} started {nodes} copies of the command"
-    agent = recognise.read(program, environ)
-    if agent and (how := apart(agent, nodes, gets_flags=False)):
-        return split_job(f"{how}, but {started}")
+    if agent := recognise.read(program, environ):
+        if how := apart(agent, nodes, gets_flags=False):
+            raise split_job(f"{how}, but {started}")
+        return agent.stated.finds_peers  # an elastic job may have fewer nodes
     for name in _NODE_COUNTS:  # an agent may also run inside another program
         if 0 < (whole_number(environ.get(name, "")) or 0) < nodes:
-            return split_job(
+            raise split_job(
                 f"an agent has started its workers with {shown(name, environ[name])}, as with "
                 f"--standalone, but {started}"
             )
-    return None
+    return "TORCHELASTIC_USE_AGENT_STORE" in environ  # only torchrun's workers have it

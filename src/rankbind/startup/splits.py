@@ -53,10 +53,23 @@ def refuse(seen: Observation, me: Rank, options: Options) -> None:
     if options.meet == "off":
         return
     for doubt in seen.doubts:
-        if doubt.code == "split-job":
+        if doubt.code == "split-job" and not _is_under_elastic_agent(seen.environ):
             raise split_job(doubt.evidence)
-    if not seen.settled and (agents := _sure_agents(seen)):
+    agents = _agents(seen)
+    if not seen.settled and not all(agent.is_conditional for agent in agents):
         _refuse_agents(seen, me, agents)
+
+
+def _is_under_elastic_agent(environ: Mapping[str, str]) -> bool:
+    """Its job may shrink to one node, and must then go on."""
+    from ..frameworks.agents import recognise
+
+    agents = (
+        recognise.read(programs.running(pid), environ) for pid in procfs.ancestors(os.getpid())
+    )
+    return any(
+        agent.stated.finds_peers and not agent.stated.stands_alone for agent in agents if agent
+    )
 
 
 def _launchers(started: Sequence[Program]) -> list[Program]:
@@ -120,25 +133,9 @@ def _trains(task: Program, environ: Mapping[str, str]) -> bool:
     return task.python()[1] not in ("", "pip")
 
 
-def _sure_agents(seen: Observation) -> Sequence[Agent]:
-    """The command's agents, if the job is certainly theirs."""
+def _agents(seen: Observation) -> Sequence[Agent]:
     command = seen.command
-    agents = (command.agent.all_shown if command.agent else ()) or command.scripted
-    if all(agent.is_conditional for agent in agents):
-        return ()
-    return agents if command.agent or not _rank_follows_agents(seen) else ()
-
-
-def _rank_follows_agents(seen: Observation) -> bool:
-    """Then the agents may only prepare each node's data, for a job that comes after them."""
-    from ..frameworks.agents import recognise
-
-    for program in reversed(seen.command.programs):
-        if recognise.read(program, seen.environ):
-            return False
-        if recognise.may_be_rank(program):
-            return True
-    return False
+    return (command.agent.all_shown if command.agent else ()) or command.scripted
 
 
 def _copies(seen: Observation) -> int:
@@ -188,14 +185,11 @@ def may_hide_agent(seen: Observation, me: Rank, options: Options) -> bool:
     command, copies = seen.command, _copies(seen)
     if copies == 1 or me.num_nodes != copies or seen.settled or options.meet == "off":
         return False
-    agents = (command.agent.all_shown if command.agent else ()) or command.scripted
-    if agents:
-        # One that certainly stands apart has passed `refuse`, as it only prepares for the job.
-        sure = [agent for agent in agents if not agent.is_conditional]
-        if any(apart(agent, copies, _gets_flags(seen, agent)) for agent in sure):
-            return False
-        is_plain = (agent.spot and "$" not in agent.flags for agent in agents)
-        return len(sure) < len(agents) or not all(is_plain)
+    if agents := _agents(seen):
+        joining = [a for a in agents if not apart(a, copies, _gets_flags(seen, a))]
+        if any(not agent.is_conditional for agent in joining) and len(joining) < len(agents):
+            return False  # the job is one, and the others only prepare it or follow it
+        return any(a.is_conditional or not a.spot or "$" in a.flags for a in agents)
     if seen.ranks > 1 and seen.mode == NODE:
         return False
     kind, script, _ = command.programs[0].python() if command.programs else ("", "", 0)

@@ -46,13 +46,13 @@ def starts_with_agent(words: Sequence[str]) -> bool:
 
 def among(programs: Sequence[Program], environ: Mapping[str, str]) -> list[Agent]:
     found = [(program, read(program, environ)) for program in programs]
-    has_rank = any(may_be_rank(program) for program, agent in found if not agent)
+    has_rank = any(_may_be_rank(program) for program, agent in found if not agent)
     return [
         agent._replace(is_optional=agent.is_conditional and has_rank) for _, agent in found if agent
     ]
 
 
-def may_be_rank(program: Program) -> bool:
+def _may_be_rank(program: Program) -> bool:
     """Python, or a program of the user's own."""
     is_own = program.words[0].startswith(("./", "../")) and not program.name.endswith(".sh")
     return is_own or program.python()[1] not in ("", "pip")
@@ -72,6 +72,8 @@ def read(program: Program, environ: Mapping[str, str]) -> Agent | None:
     flags = _flags(words[position + 1 :], module.SWITCHES)
     if not flags.keys().isdisjoint(("help", "h", "version")):
         return None
+    if flags.get("config_file"):
+        flags["config_file"] = program.locate(flags["config_file"])
     bare = Agent(flags, module.DEFAULTS, program.spots[position], program.in_shell)
     agent: Agent = module.read(bare._replace(is_conditional=program.is_conditional), environ)
     numbers = [agent.flags.get(name, "") for name in ("node_rank", "machine_rank", "$")]
