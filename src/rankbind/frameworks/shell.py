@@ -18,6 +18,7 @@ _OPERATORS = ("<<<", "<<-", "&>>", "<<", ">>", "&&", "||", ";;", ">&", "<&", "&>
 _PUNCTUATION = frozenset("\n;&|()<>")
 _WORD_ENDS = _PUNCTUATION | {" ", "\t", "\r"}
 _QUOTING = frozenset("\\'\"`$")
+_OPENING = _QUOTING | {"=", "<", ">"}
 _BLOCKS = {"if": "fi", "case": "esac", "{": "}"}
 _KEYWORDS = ("then", "else", "elif", "while", "until", "do", "done", "!")
 _TESTS = ("[", "[[", "test")
@@ -100,7 +101,8 @@ def _phrases(text: Word) -> Iterator[tuple[list[Word], Word | None, str]]:
             while position < len(source) and (
                 position == start or source[position] not in _WORD_ENDS
             ):
-                position = _after(source, position)
+                is_plain = source[position] not in _OPENING
+                position = position + 1 if is_plain else _after(source, position)
             word = text.part(start, position)
             if redirection in ("<<", "<<-"):
                 first = max(next_line, source.find("\n", position) + 1)
@@ -155,7 +157,7 @@ def expand(word: Word, values: Mapping[str, Sequence[Word]], splits: bool = True
     position = 0
     while position < len(source):
         start, char = position, source[position]
-        name, position = _variable(source, position)
+        name, position = _variable(source, position) if char == "$" else ("", position + 1)
         if name in values:
             for number, value in enumerate(values[name]):
                 fields += [[]] if number else []
@@ -187,10 +189,8 @@ def expand(word: Word, values: Mapping[str, Sequence[Word]], splits: bool = True
 
 
 def _variable(source: str, position: int) -> tuple[str, int]:
-    """The name in `$NAME` or `${NAME}`, if one stands here, and the position after it."""
+    """The name in `$NAME` or `${NAME}`, if the dollar sign has one, and the position after it."""
     end = position + 1
-    if source[position] != "$":
-        return "", end
     if source.startswith("{", end):
         end = _after(source, position)
         return source[position + 2 : end - 1], min(end, len(source))
