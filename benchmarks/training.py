@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from common import HERE, interleaved, ratio, scratch, table
 
-from rankbind.diagnose.bench import margin_of
+from rankbind.diagnose.bench.trials import margin_of
 from support import local
 from support.cluster import MPIS
 

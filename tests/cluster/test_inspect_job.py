@@ -215,7 +215,8 @@ def test_hosts_are_asked_in_groups_and_a_hung_one_is_named(broken_cluster, tmp_p
     """With two launchers at a time, as a large job has 32, and a shorter wait."""
     cluster = broken_cluster
     scaled_down = (
-        "import sys; from rankbind.diagnose import remote; from rankbind.cli.main import main;"
+        "import sys; from rankbind.diagnose.inspect import remote;"
+        "from rankbind.cli.main import main;"
         "remote._AT_ONCE, remote._ALLOWANCE = 2, 15; sys.exit(main())"
     )
     with waiting(cluster, tmp_path, launcher_on("srun", [A, B, C]), 3, 0) as records:

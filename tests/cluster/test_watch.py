@@ -102,17 +102,29 @@ def test_mpi_init_still_works(cluster, tmp_path, name):
 
 
 @pytest.mark.parametrize("node", [0, 2])
-def test_a_host_that_is_cut_off(broken_cluster, report, node):
-    parents = by_hand(broken_cluster, report, "--max-restarts", 1, *faults.command("none", 0))
+def test_a_host_that_stays_cut_off_ends_the_job_at_the_time_out(broken_cluster, report, node):
+    flags = ["--hang-timeout", 30, "--max-restarts", 1]
+    parents = by_hand(broken_cluster, report, *flags, *faults.command("none", 0))
     wait_for_training(broken_cluster)
     broken_cluster.sh("switch", f"ip link set {NODES[node]} nomaster")
     results = [local.finish(parent) for parent in parents]
-    assert [result.returncode for result in results] == [1, 1, 1]
+    assert [result.returncode for result in results] == [124, 124, 124]
     heard = [text for n, result in enumerate(results) if n != node for text in said(result)]
-    assert ["[host-lost]" in text and f"on {NODES[node]}" in text for text in heard] == [True], (
-        heard
-    )
+    (verdict,) = [text for text in heard if "[" in text.partition(": ")[2][:9]]
+    assert "[host-lost]" in verdict and f"on {NODES[node]}" in verdict
     assert [found["ranks"] for found in findings(report)] == [[2 * node, 2 * node + 1]]
+
+
+def test_a_link_that_heals_is_said_and_taken_back(broken_cluster, report):
+    parents = by_hand(broken_cluster, report, *faults.command("none", 0, steps=300))
+    wait_for_training(broken_cluster)
+    broken_cluster.sh("switch", f"ip link set {C} nomaster")
+    local.wait_until(lambda: report.exists() and findings(report), "the host to be missed")
+    broken_cluster.sh("switch", f"ip link set {C} master br0")
+    first, _, _ = (succeeded(local.finish(parent)) for parent in parents)
+    lost, back = said(first)
+    assert "[host-lost]" in lost and f"{C} is not lost after all" in back
+    assert findings(report) == []
 
 
 def test_a_broken_link_alone_does_not_end_the_job(broken_cluster, report):
@@ -134,7 +146,8 @@ def test_scancel_blames_nobody(cluster, report):
     cluster.sh("login", "scancel --signal=TERM $(squeue -h -o %i)")
     (line,) = said(local.finish(job))
     assert "no rank is at fault" in line
-    assert json.loads(report.read_text()) == {"status": 143, "findings": []}
+    record = json.loads(report.read_text())
+    assert (record["status"], record["end"], findings(report)) == (143, "cancelled", [])
 
 
 @pytest.mark.parametrize("name", LAUNCHERS)

@@ -6,15 +6,15 @@ import sys
 import pytest
 
 from rankbind.cli.commands import parse
-from rankbind.diagnose import bench, variants
+from rankbind.diagnose.bench import trials, variants
 from support.local import rankbind, refused, succeeded
 from support.needs import need_two_cores
 
 
 def paired(launched, bound):
-    sides = ((bench.LAUNCHED, launched), (bench.BOUND, bound))
-    return bench.compare(
-        [bench.Run(side, n, value) for side, values in sides for n, value in enumerate(values)]
+    sides = ((trials.LAUNCHED, launched), (trials.BOUND, bound))
+    return trials.compare(
+        [trials.Run(side, n, value) for side, values in sides for n, value in enumerate(values)]
     )
 
 
@@ -72,8 +72,8 @@ def test_a_failed_run_is_reported_and_not_averaged(tmp_path):
 )
 def test_bench_varies_the_prefix_that_is_next_to_the_program(command, launched):
     both = variants.variants(command.split(), ["rankbind"], {}, parse)
-    assert " ".join(both[bench.LAUNCHED].command) == launched
-    assert " ".join(both[bench.BOUND].command) == launched.replace("=off", "=auto")
+    assert " ".join(both[trials.LAUNCHED].command) == launched
+    assert " ".join(both[trials.BOUND].command) == launched.replace("=off", "=auto")
 
 
 @pytest.mark.parametrize(

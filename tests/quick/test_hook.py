@@ -11,8 +11,10 @@ import pytest
 
 from rankbind.base import procfs
 from rankbind.watch import folder as folders
-from rankbind.watch import reader, stacks
-from rankbind.watch.lookout import Lookout, Process
+from rankbind.watch import stacks
+from rankbind.watch.collect import beat, observer
+from rankbind.watch.collect.collector import Collector, Process
+from rankbind.watch.evidence import Evidence
 from support import local
 from support.cluster import LAB
 from support.needs import need
@@ -76,6 +78,53 @@ def test_an_exit_that_the_script_catches_is_no_failure(tmp_path):
     assert (evidence.status, evidence.error) == (0, None)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try: sys.exit(2)\n    except SystemExit: pass",
+        "try: sys.exit(2)\n    except SystemExit: raise SystemExit(0)",
+        "try: load_batch()\n    except ValueError as error: sys.last_value = error",
+        "try: load_batch()\n    except ValueError as error: sys.last_value = error; sys.exit()",
+    ],
+)
+def test_a_slow_exit_after_what_was_caught_is_not_doomed(source, tmp_path):
+    slow = "import threading, time; atexit.register(time.sleep, 600)"
+    with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    {source}")) as rank:
+        assert not rank.wait_for(lambda evidence: evidence.ago is not None).is_doomed
+
+
+@pytest.mark.parametrize("imports", ["time", "time, threading"])
+def test_a_slow_exit_after_an_exception_is_doomed(imports, tmp_path):
+    slow = f"import {imports}; atexit.register(time.sleep, 600); time.sleep(0.5)"
+    with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    load_batch()")) as rank:
+        assert rank.wait_for(lambda evidence: evidence.is_doomed).error.kind == "ValueError"
+
+
+@pytest.mark.parametrize("wrapper", ["PYTHONPATH=/elsewhere exec {} $0", "exec {} -I $0"])
+def test_the_hook_outlives_pythonpath(wrapper, tmp_path):
+    script = write_script(tmp_path, f"{RAISES}    load_batch()")
+    with watched(script, python=["sh", "-c", wrapper.format(sys.executable)]) as rank:
+        assert spot(rank.finish().error.stack) == ("train.py", 3, "load_batch")
+
+
+def test_ctrl_c_is_not_lost_in_the_collectors_timer(tmp_path):
+    """A callback in Python would get the signal, and the collector would swallow the exception."""
+    source = """
+        import gc, signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        kept = [[] for _ in range(300_000)]
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            for _ in range(1000):
+                gc.collect()
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with watched(write_script(tmp_path, source)) as rank:
+        rank.finish()
+    assert (rank.result.stdout, rank.result.stderr) == ("interrupted\n", "")
+
+
 def test_a_syntax_error_has_its_line(tmp_path):
     with watched(write_script(tmp_path, "\nx = 1\ndef (\n")) as rank:
         assert spot(rank.finish().error.stack)[:2] == ("train.py", 2)
@@ -112,8 +161,9 @@ def test_a_running_rank_is_read_through_its_environment(tmp_path):
     with watched(write_script(tmp_path, source)) as rank:
         rank.wait_for(lambda evidence: evidence.held)
         pid = rank.process.pid
-        evidence = reader.read(pid, procfs.environ(pid), 7, "node03")
-        assert reader.read(pid, {}, 7, "node03") is None
+        found = observer.of_process(pid, procfs.environ(pid))
+        evidence = found.describe(Evidence(7, "node03", pid), beat.read(found.path))
+        assert observer.of_process(pid, {}) is None
     assert (evidence.rank, evidence.held.kind) == (7, "ZeroDivisionError")
     assert spot(evidence.stack)[1] == 3
 
@@ -132,8 +182,8 @@ def test_helpers_leave_nothing_and_are_not_taken_for_the_rank(tmp_path):
     """  # noqa: E501
     with watched(write_script(tmp_path, source)) as rank:
         evidence = rank.finish()
-        (dump,) = glob.glob(f"{rank.folder.path}/*.dump")
-        assert os.path.getsize(dump) == 0
+        (path,) = glob.glob(f"{rank.folder.path}/*.rank")
+        assert beat.dump(path) == ""
     assert (evidence.status, evidence.error) == (0, None)
     assert (rank.result.stdout.split(), rank.result.stderr) == (["3", "-11", "3"], "")
 
@@ -154,7 +204,7 @@ def test_the_script_sees_no_difference(tmp_path):
     """
     script, env = write_script(tmp_path, source), {"PYTHONPATH": str(tmp_path / "site")}
     with watched(script, env=env) as rank:
-        assert rank.finish().hooked
+        assert rank.finish().source
     plain = local.succeeded(local.run(sys.executable, script, env=env))
     assert (rank.result.stdout, rank.result.stderr) == (plain.stdout, plain.stderr)
 
@@ -183,12 +233,12 @@ def test_messages_are_bounded_and_keep_secrets(tmp_path):
     """
     with watched(write_script(tmp_path, source), env={"HF_TOKEN": "hf_0123456789"}) as rank:
         message = rank.finish().error.message
-        kept = [path for path in glob.glob(f"{rank.folder.path}/*") if os.path.isfile(path)]
+        kept = glob.glob(f"{rank.folder.path}/*.rank")
         assert stat.S_IMODE(os.stat(rank.folder.path).st_mode) == 0o700
         assert max(map(os.path.getsize, kept)) < 20_000
         found = subprocess.run(["grep", "-l", "-e", "hf_0123", "-e", "a local", *kept])
         assert found.returncode == 1
-    assert message.startswith("$HF_TOKEN https://me:***@hub/ xxx") and len(message) <= 300
+    assert message.startswith("$HF_TOKEN https://(hidden)@hub/ xxx") and len(message) <= 300
     assert not os.path.exists(rank.folder.path)
 
 
@@ -197,16 +247,16 @@ def test_many_short_pythons_leave_few_files(tmp_path):
     loop = f'for i in $(seq 15); do {sys.executable} "$0"; done'
     with watched(script, python=["sh", "-c", loop]) as rank:
         rank.finish()
-        assert len(glob.glob(f"{rank.folder.path}/*.beat")) == 9
+        assert len(glob.glob(f"{rank.folder.path}/*.rank")) == 9
 
 
 def test_only_abandoned_folders_are_swept(tmp_path):
     abandoned = tmp_path / f"{folders.PREFIX}1-a"
     abandoned.mkdir()
-    in_use = folders.Folder(1, (str(tmp_path),))
+    in_use = folders.Folder((str(tmp_path),))
     for path in (abandoned, in_use.path):
         os.utime(path, (0, 0))
-    new = folders.Folder(1, (str(tmp_path / "missing"), str(tmp_path)))
+    new = folders.Folder((str(tmp_path / "missing"), str(tmp_path)))
     assert set(map(str, tmp_path.iterdir())) == {in_use.path, new.path}
     in_use.close()
     new.close()
@@ -219,8 +269,8 @@ def test_out_of_memory_needs_a_new_kill_in_the_cgroup(kills, tmp_path):
     events = tmp_path / "sys/fs/cgroup/job/memory.events"
     events.parent.mkdir(parents=True)
     events.write_text("oom 9\noom_kill 4\n")
-    lookout = Lookout("node01", 1, None, str(tmp_path))
-    rank = lookout.children[0] = Process(None)
+    collector = Collector("node01", 1, None, str(tmp_path))
+    rank = collector.children[0] = Process(None)
     events.write_text(f"oom 12\noom_kill {kills}\n")
-    lookout.note_end(rank, -signal.SIGKILL)
-    assert lookout.gather()[0].out_of_memory == (kills == 5)
+    collector.note_end(rank, -signal.SIGKILL)
+    assert collector.gather()[0].out_of_memory == (kills == 5)

@@ -2,11 +2,13 @@
 
 import signal
 import sys
+import textwrap
 
 import pytest
 
 from support import faults, local
 from support.faults import TINY_TORCH, check_restarts, findings
+from support.watched import write_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -16,7 +18,6 @@ def test_all_ranks_start_again(tmp_path):
     result = local.succeeded(local.rankbind("run", "--per-node", 2, "--max-restarts", 3, *command))
     check_restarts(tmp_path, size=2, attempts=3)
     assert result.stderr.count("[rank-killed]: rank 1") == result.stderr.count("restarting") == 2
-    assert not any("PYTHONPATH" in record["env"] for record in local.records(tmp_path))
 
 
 def test_the_last_failure_is_the_jobs(tmp_path):
@@ -38,6 +39,33 @@ def test_a_lone_process_restarts():
     script = 'echo "$RANKBIND_ATTEMPT"; [ "$RANKBIND_ATTEMPT" = 2 ]'
     result = local.succeeded(local.rankbind("run", "--max-restarts", 5, "sh", "-c", script))
     assert result.stdout.split() == ["0", "1", "2"]
+
+
+def attempts_of(source, tmp_path, restarts=20):
+    script = write_script(tmp_path, f"print('attempt', flush=True)\n{textwrap.dedent(source)}")
+    flags = ["--per-node", 2, "--max-restarts", restarts]
+    result = local.rankbind("run", *flags, sys.executable, script, env=TINY_TORCH)
+    return result.stdout.count("attempt") / 2, result
+
+
+@pytest.mark.parametrize(
+    ("source", "status"), [("import a_missing_package", 1), ("import sys; sys.exit(7)", 7)]
+)
+def test_a_failure_without_progress_is_not_tried_for_ever(source, status, tmp_path):
+    attempts, result = attempts_of(source, tmp_path)
+    assert (attempts, result.returncode) == (3, status)
+    assert "no more restarts: the same failure has come back" in result.stderr
+
+
+def test_the_same_failure_after_progress_keeps_its_restarts(tmp_path):
+    source = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        for _ in range(5):
+            dist.barrier()
+        raise ValueError("corrupt sample")
+    """
+    assert attempts_of(source, tmp_path, restarts=4)[0] == 5
 
 
 def test_after_a_hang(tmp_path):

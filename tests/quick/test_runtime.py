@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rankbind.diagnose import runtime
+from rankbind.diagnose.check import runtime
 from rankbind.machine import vendors
 from support import runtimes
 

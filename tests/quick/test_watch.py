@@ -60,7 +60,7 @@ def finish_all(parents):
 
 def wait_for_hooks(parents, count):
     def beats():
-        folders = (f"/dev/shm/rankbind-watch-{parent.pid}-*/*.beat" for parent in parents)
+        folders = (f"/dev/shm/rankbind-watch-{parent.pid}-*/*.rank" for parent in parents)
         return [path for folder in folders for path in glob.glob(folder)]
 
     local.wait_until(lambda: len(beats()) >= count, "the ranks to start")
@@ -97,7 +97,8 @@ def test_a_healthy_job_says_and_leaves_nothing(report):
     folder = os.path.dirname(wait_for_hooks([parent], 3)[0])
     result = local.succeeded(local.finish(parent))
     assert said(result) == []
-    assert json.loads(report.read_text()) == {"status": 0, "findings": []}
+    record = json.loads(report.read_text())
+    assert (record["status"], record["end"], findings(report)) == (0, "finished", [])
     assert not os.path.exists(folder)
 
 
@@ -288,8 +289,8 @@ def test_a_fault_in_the_watcher_does_not_cost_the_job(tmp_path):
     source = """
         import sys
         from rankbind.cli.main import main
-        from rankbind.watch.lookout import Lookout
-        Lookout.beats = lambda self: 1 / 0
+        from rankbind.watch.collect.collector import Collector
+        Collector.beats = lambda self: 1 / 0
         sys.exit(main())
     """
     rank = [sys.executable, "-c", "import time; time.sleep(1); print('trained')"]

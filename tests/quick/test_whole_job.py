@@ -3,21 +3,21 @@
 import pytest
 
 from rankbind.base import codec
-from rankbind.diagnose import whole_job
-from rankbind.diagnose.report import HostPart, SeenRank
-from rankbind.diagnose.trail import Position, Trail, position
-from rankbind.diagnose.whole_job import Coverage
-from rankbind.watch.evidence import Frame
+from rankbind.diagnose.inspect import looks, whole_job
+from rankbind.diagnose.inspect.parts import HostPart, SeenRank
+from rankbind.diagnose.inspect.whole_job import Coverage
+from rankbind.watch import stacks
+from rankbind.watch.evidence import Evidence, Frame, Site
 
-WAITING = Position("all_reduce", "/work/train.py", 41, waits=True)
-LOADING = Position("load_batch", "/work/data.py", 88, waits=False)
-TRAILS = {
-    "w": Trail((WAITING,) * 8, seconds=2.0),
-    "l": Trail((LOADING,) * 8, seconds=2.0),
-    "m": Trail((WAITING, LOADING), seconds=2.0),  # it moves
-    "b": Trail((LOADING,)),  # only a brief look
-    "?": Trail(why_not="no py-spy"),
-    "s": Trail(why_not="no py-spy"),  # stopped
+WAITING = Site("all_reduce", (Frame("/job/train.py", 41, "main"),))
+LOADING = Site("", (Frame("/job/data.py", 88, "load_batch"),))
+SEEN = {
+    "w": looks.from_looks([WAITING] * 8, 2.0),
+    "l": looks.from_looks([LOADING] * 8, 2.0),
+    "m": looks.from_looks([WAITING, LOADING], 2.0),  # it moves
+    "b": looks.from_looks([LOADING], 0.0),  # only a brief look
+    "?": Evidence(0, ""),  # no py-spy
+    "s": Evidence(0, "", state="stopped"),
 }
 
 
@@ -32,8 +32,8 @@ def parts(layout, num_nodes=None, key="job"):
                 rank=first + local, local_rank=local,
                 state="stopped" if letter == "s" else "asleep",
                 cpu_use=0.0, waiting=0.0, is_busy=False, cpus=[local], threads=1, workers=0,
-                stopped_workers=[], devices=[], bytes_by_numa={}, mask_from=(0, ""),
-                trail=TRAILS[letter],
+                devices=[], bytes_by_numa={}, mask_from=(0, ""),
+                evidence=SEEN[letter]._replace(rank=first + local, host=host, pid=100 + local),
             )
             for local, letter in enumerate(letters)
             if letter != "-"
@@ -98,7 +98,6 @@ def test_a_hosts_part_survives_the_wire():
 
 
 TORCH = "/venv/lib/python3.11/site-packages/torch"
-TRAIN = Frame("/work/train.py", 41, "main")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +111,10 @@ TRAIN = Frame("/work/train.py", 41, "main")
         ([Frame("/lib/python3.11/multiprocessing/connection.py", 9, "recv")], "", "main", False),
     ],
 )
-def test_a_position_is_the_users_line_and_the_call_that_waits(inner, source, shown, waits):
-    found = position([*inner, TRAIN], source)
-    assert (str(found), found.waits) == (f"{shown} (train.py:41)", waits)
+def test_a_place_is_the_users_line_and_the_call_that_waits(inner, source, shown, waits, tmp_path):
+    (tmp_path / "train.py").write_text(source)
+    site = looks.site_of([*inner, Frame(str(tmp_path / "train.py"), 1, "main")])
+    assert (stacks.place(site.stack, site.kind), bool(site.kind)) == (
+        f"{shown} (train.py:1)",
+        waits,
+    )

@@ -5,6 +5,8 @@ import re
 import sys
 from dataclasses import dataclass
 
+from rankbind.findings.catalogue import SLOWDOWNS
+
 from .local import PROGRAMS, wait_until
 
 SCRIPT = PROGRAMS / "faulty.py"
@@ -52,13 +54,15 @@ def command(fault, culprit, step=5, steps=10_000):
 
 
 def findings(report):
-    return json.loads(report.read_text())["findings"]
+    """But for those about its pace, which may be true of any job on a crowded machine."""
+    return [f for f in json.loads(report.read_text())["findings"] if f["code"] not in SLOWDOWNS]
 
 
 def said(result):
     """rankbind's messages after the job's first line, each with its further lines."""
     found = re.findall(r"rankbind: .*(?:\n  [A-Zr].*)*", result.stderr)
-    return [text for text in found if not re.search(r" on \d+ nodes?|one-core|shared-cpus", text)]
+    usual = "|".join([r" on \d+ nodes?", "one-core", "shared-cpus", *SLOWDOWNS])
+    return [text for text in found if not re.search(usual, text)]
 
 
 def check_verdict(result, report, fault, culprit, host, status=None):
@@ -93,8 +97,8 @@ def check_restarts(folder, size, attempts):
 
 
 def wait_for_training(cluster):
-    beats = "cat /dev/shm/rankbind-watch-*/*.beat 2>/dev/null || true"
-    past_the_rendezvous = re.compile(r'"enqueued":([2-9]|\d\d)')
+    beats = "head -qn1 /dev/shm/rankbind-watch-*/*.rank 2>/dev/null | tr -d '\\0'"
+    past_the_rendezvous = re.compile(r'"moves":([2-9]|\d\d)')
     wait_until(
         lambda: past_the_rendezvous.search(cluster.sh("node03", beats)), "the ranks to train"
     )

@@ -4,8 +4,8 @@ import contextlib
 import sys
 import textwrap
 
+from rankbind.watch.collect.collector import Collector, Process
 from rankbind.watch.folder import Folder
-from rankbind.watch.lookout import Lookout, Process
 
 from . import local
 
@@ -13,20 +13,20 @@ from . import local
 class Watched:
     def __init__(self, folder, command, env, **keywords):
         self.folder = folder
-        self.lookout = Lookout("node01", 1, folder)
+        self.collector = Collector("node01", 1, folder)
         self.process = local.start(*command, env=env | folder.variables(env), **keywords)
-        self.lookout.children[0] = Process(self.process.pid)
+        self.collector.children[0] = Process(self.process.pid)
         self.result = None
 
     def evidence(self, thorough=False):
-        return self.lookout.gather(thorough)[0]
+        return self.collector.gather(thorough)[0]
 
     def wait_for(self, condition):
         return local.wait_until(lambda: condition(e := self.evidence()) and e, "the evidence")
 
     def finish(self):
         self.result = local.finish(self.process)
-        self.lookout.note_end(self.lookout.children[0], self.result.returncode)
+        self.collector.note_end(self.collector.children[0], self.result.returncode)
         return self.evidence()
 
 
@@ -38,7 +38,7 @@ def write_script(folder, source, name="train.py"):
 
 @contextlib.contextmanager
 def watched(script, python=(sys.executable,), env=None, **keywords):
-    folder = Folder(patience=0.5)
+    folder = Folder()
     rank = Watched(folder, [*python, script], {"RANK": 0, **(env or {})}, **keywords)
     try:
         yield rank

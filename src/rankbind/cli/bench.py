@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from ..base.errors import UsageError
 from ..base.options import Options
-from ..diagnose import bench, variants
+from ..diagnose.bench import trials, variants
 from ..diagnose.executing import tidy_up_on_signals
 from ..launch.launch import rankbind_command
 from . import commands
@@ -18,7 +18,7 @@ from .screen import Screen
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
-    metric = bench.compile_metric(options.metric) if options.metric else None
+    metric = trials.compile_metric(options.metric) if options.metric else None
     passed = {
         name: value for name, value in flags.items() if name not in ("runs", "metric", "json")
     }
@@ -33,8 +33,8 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
         )
     with _progress(2 * options.runs) as advance:
         command_lines = {name: variant.command for name, variant in both.items()}
-        runs = bench.measure(command_lines, options.runs, metric, advance)
-    comparison = bench.compare(runs)
+        runs = trials.measure(command_lines, options.runs, metric, advance)
+    comparison = trials.compare(runs)
     verdict = _verdict(comparison, timed=metric is None)
     if options.json:
         numbers = comparison._asdict() if comparison else None
@@ -64,7 +64,7 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
         yield lambda: progress.advance(task)
 
 
-def _verdict(comparison: bench.Comparison | None, timed: bool) -> str:
+def _verdict(comparison: trials.Comparison | None, timed: bool) -> str:
     if comparison is None:
         return "too few runs succeeded"
     if not comparison.measurable:
@@ -74,8 +74,8 @@ def _verdict(comparison: bench.Comparison | None, timed: bool) -> str:
 
 
 def _show(
-    runs: Sequence[bench.Run],
-    comparison: bench.Comparison | None,
+    runs: Sequence[trials.Run],
+    comparison: trials.Comparison | None,
     verdict: str,
     unit: str,
     changes: Sequence[str] | None,
@@ -87,8 +87,8 @@ def _show(
     }
     pairs = sorted({run.pair for run in runs})
     screen.table(
-        ("pair", f"{unit} {bench.LAUNCHED}", bench.BOUND),
-        [(pair + 1, cells[pair, bench.LAUNCHED], cells[pair, bench.BOUND]) for pair in pairs],
+        ("pair", f"{unit} {trials.LAUNCHED}", trials.BOUND),
+        [(pair + 1, cells[pair, trials.LAUNCHED], cells[pair, trials.BOUND]) for pair in pairs],
     )
     screen.line()
     if changes:

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import count
-from ..diagnose.check import check
-from ..diagnose.check_report import LAUNCHED, PLACED, Report
+from ..diagnose.check.command import check
+from ..diagnose.check.notes import LAUNCHED, PLACED, Report
 from ..findings.catalogue import exit_status
-from .screen import Screen, finding_json
+from .screen import Screen
 
 _RANK_ZEROS_HEAD_START = 2.0  # seconds
 
@@ -43,7 +43,7 @@ def _status(report: Report) -> int:
 
 
 def as_json(report: Report) -> dict[str, object]:
-    findings = [{**finding_json(finding), "when": when} for finding, when in report.findings]
+    findings = [{**finding.as_json(), "when": when} for finding, when in report.findings]
     return {**report._asdict(), "findings": findings}
 
 

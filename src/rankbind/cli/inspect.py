@@ -10,14 +10,13 @@ from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import clip, whole_number
-from ..diagnose import accounts, remote, whole_job
 from ..diagnose.executing import tidy_up_on_signals
-from ..diagnose.inspect import Scope, inspect
-from ..diagnose.report import SeenRank
-from ..findings.catalogue import Finding, exit_status
+from ..diagnose.inspect import accounts, remote, whole_job
+from ..diagnose.inspect.host import Scope, inspect
+from ..diagnose.inspect.parts import SeenRank
+from ..findings.catalogue import exit_status
 from ..launchers import hostfile
 from . import inspect_text
-from .screen import finding_json
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
@@ -40,7 +39,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     findings = [*lost, *(finding for job in jobs for finding in job.findings)]
     if options.json:
         ranks = [_rank_json(rank, number) for number, job in enumerate(jobs) for rank in job.ranks]
-        print(json.dumps({"findings": list(map(_finding_json, findings)), "ranks": ranks}))
+        print(json.dumps({"findings": [found.as_json() for found in findings], "ranks": ranks}))
     else:
         inspect_text.show(jobs, lost, coverage, machine)
     return exit_status(findings)
@@ -73,11 +72,6 @@ def _hosts(options: Options, flags: Mapping[str, str]) -> list[str]:
     return []
 
 
-def _finding_json(finding: Finding) -> dict[str, object]:
-    place = {"ranks": finding.ranks, "file": finding.file, "line": finding.line}
-    return {**finding_json(finding), **place}
-
-
 def _rank_json(rank: SeenRank, job: int) -> dict[str, object]:
     origin, name = rank.mask_from
     return {
@@ -97,7 +91,7 @@ def _rank_json(rank: SeenRank, job: int) -> dict[str, object]:
         "waiting": round(rank.waiting, 3),
         "bytes_by_numa": rank.bytes_by_numa,
         "mask_from": {"pid": origin, "name": name} if origin else None,
-        "stack": [frame._asdict() for frame in rank.trail.stack] or None,
-        "stack_from": rank.trail.source or None,
-        "why_no_stack": rank.trail.why_not or None,
+        "stack": [frame._asdict() for frame in rank.evidence.stack] or None,
+        "stack_from": rank.evidence.source or None,
+        "why_no_stack": rank.why_no_stack or None,
     }

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from ..base import hostlist
 from ..base.cpulist import format_list
 from ..base.text import clip, count
-from ..diagnose import progress, whole_job
-from ..diagnose.report import SeenRank
-from ..diagnose.whole_job import Coverage, Job
+from ..diagnose.inspect import whole_job
+from ..diagnose.inspect.parts import SeenRank
+from ..diagnose.inspect.whole_job import Coverage, SeenJob
 from ..findings.catalogue import Finding
 from ..findings.observations import Observed
 from ..machine.model import Machine
-from ..watch.stacks import name_ranks
+from ..watch.evidence import STOPPED
+from ..watch.judge.wording import name_ranks
 from . import node_map
 from .screen import Screen
 
@@ -23,7 +24,7 @@ _CONTENDED = 0.25  # the share of its time that a busy rank may wait for a CPU u
 
 
 def show(
-    jobs: Sequence[Job], lost: Sequence[Finding], coverage: Coverage, machine: Machine | None
+    jobs: Sequence[SeenJob], lost: Sequence[Finding], coverage: Coverage, machine: Machine | None
 ) -> None:
     """`machine` is this host, if it is the one that was inspected."""
     screen = Screen()
@@ -42,7 +43,7 @@ def show(
         screen.finding(finding)
 
 
-def _show_job(screen: Screen, job: Job, machine: Machine | None, all_answered: bool) -> None:
+def _show_job(screen: Screen, job: SeenJob, machine: Machine | None, all_answered: bool) -> None:
     screen.paragraph(_heading(job, is_local=machine is not None), "bold")
     screen.line()
     _show_ranks(screen, job, is_local=machine is not None)
@@ -61,7 +62,7 @@ def _show_job(screen: Screen, job: Job, machine: Machine | None, all_answered: b
         screen.paragraph(_verdict(job), "bold" if gaps else "bold green")
 
 
-def _heading(job: Job, is_local: bool) -> str:
+def _heading(job: SeenJob, is_local: bool) -> str:
     last = job.ranks[-1]
     launcher = "no launcher" if last.launcher == "none" else last.launcher
     if last.mask_launcher not in ("none", last.launcher):
@@ -70,7 +71,7 @@ def _heading(job: Job, is_local: bool) -> str:
     return f"{count(len(job.ranks), 'rank')} of {job.ranks[0].name} on {hosts} ({launcher})"
 
 
-def _show_ranks(screen: Screen, job: Job, is_local: bool) -> None:
+def _show_ranks(screen: Screen, job: SeenJob, is_local: bool) -> None:
     blamed = {number for finding in job.findings for number in finding.ranks}
     shown = sorted(job.ranks, key=lambda rank: rank.number not in blamed)[:_MAX_ROWS]
     shown.sort(key=lambda rank: rank.number)
@@ -121,19 +122,19 @@ def _show_node(screen: Screen, machine: Machine, ranks: Sequence[SeenRank]) -> N
         screen.line(line)
 
 
-def _show_places(screen: Screen, job: Job) -> None:
-    groups = whole_job.by_position(job)
+def _show_places(screen: Screen, job: SeenJob) -> None:
+    groups = whole_job.by_place(job)
     rows = []
-    for position, ranks in groups[:_MAX_PLACES]:
+    for place, ranks in groups[:_MAX_PLACES]:
         who = name_ranks(rank.number for rank in ranks)
         if len(ranks) == 1:
             who += f" on {ranks[0].host}"
         states = {rank.state for rank in ranks}
-        is_telling = len(states) == 1 and (not position.waits or progress.STOPPED in states)
+        is_telling = len(states) == 1 and (not ranks[0].evidence.waited or STOPPED in states)
         notes = [*states] if is_telling else []
-        if not all(rank.trail.is_exact for rank in ranks):
+        if not all(rank.evidence.exact for rank in ranks):
             notes.append("last seen there")
-        rows.append((who, str(position), ", ".join(notes)))
+        rows.append((who, place, ", ".join(notes)))
     if not rows:
         return
     screen.line()
@@ -145,24 +146,24 @@ def _show_places(screen: Screen, job: Job) -> None:
         screen.line(f"and {count(len(groups) - len(rows), 'more place')}, which --json lists")
 
 
-def _not_checked(job: Job) -> list[str]:
+def _not_checked(job: SeenJob) -> list[str]:
     reasons: dict[str, list[int]] = {}
     for rank in job.ranks:
-        if rank.trail.why_not:
-            reasons.setdefault(rank.trail.why_not, []).append(rank.number)
+        if rank.why_no_stack:
+            reasons.setdefault(rank.why_no_stack, []).append(rank.number)
     gaps = [f"the progress of {name_ranks(ranks)}, as {why}" for why, ranks in reasons.items()]
     if job.unseen:
         gaps.append(f"{name_ranks(job.unseen)}; --job or --hosts looks at a whole job")
     return gaps
 
 
-def _verdict(job: Job) -> str:
+def _verdict(job: SeenJob) -> str:
     # Not a finding: whoever else is busy during the sample may be gone a moment later.
     waiting = max((rank.waiting for rank in job.ranks if rank.is_busy), default=0)
     if waiting >= _CONTENDED:
         suspects = f"other processes use these CPUs too, and a rank waits {waiting:.0%} of its time"
-    elif all(rank.trail.seconds and rank.trail.always_waits for rank in job.ranks):
-        seconds = job.ranks[0].trail.seconds
+    elif all(rank.evidence.waited >= 1 for rank in job.ranks):
+        seconds = round(min(rank.evidence.waited for rank in job.ranks))
         suspects = f"at every look over {seconds:g} s, each of these ranks waited for others"
     else:
         suspects = "data loading, storage, the network"

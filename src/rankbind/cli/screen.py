@@ -72,14 +72,6 @@ class Screen:
         colour = "bold red" if finding.severity == "error" else "bold yellow"
         self.line(f"{finding.severity} [{finding.code}] {when}".rstrip(), colour)
         self.paragraph(finding.message, indent="  ")
+        for line in finding.details:
+            self.line(f"  {line}")
         self.paragraph(f"Fix: {finding.fix}.", "green", indent="  ")
-
-
-def finding_json(finding: Finding) -> dict[str, object]:
-    return {
-        "code": finding.code,
-        "severity": finding.severity,
-        "message": masked(finding.message),
-        "fix": masked(finding.fix),
-        "hosts": finding.hosts,
-    }

@@ -17,7 +17,7 @@ from ..base import secrets
 from ..base.errors import RankbindError
 from ..base.options import Options
 from ..base.text import printable
-from ..diagnose.check_report import Report
+from ..diagnose.check.notes import Report
 from ..launchers import rows
 from ..machine import snapshot
 from ..machine.load import load

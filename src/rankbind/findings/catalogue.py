@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..base import hostlist
 from ..base.records import TYPE_CHECKING, Record
-from ..base.text import clip
+from ..base.text import clip, masked
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 CONSEQUENCES = {
     "cannot-start": "",
     "collective-failed": "Training would fail or hang in the same way",
+    "device-fault": "",
     "rank-failed": "",
     "rank-killed": "",
     "rank-left": "",
@@ -20,9 +21,15 @@ CONSEQUENCES = {
     "collective-mismatch": "",
     "rank-stuck": "",
     "all-stuck": "",
+    "no-progress": "",
     "slow-rank": "",
+    "loader-bound": "",
+    "cpu-starved": "",
+    "long-pauses": "",
+    "uneven-steps": "",
     "rank-missing": "The others wait for it at their next collective",
     "not-checked": "",
+    "not-watched": "",
     "forgot-srun": "One process does all the work while the rest of the allocation idles",
     "split-job": "The copies train separately instead of together",
     "mixed-jobs": "If they belong to different jobs, those now train as one",
@@ -50,13 +57,19 @@ CONSEQUENCES = {
     "bind-failed": "The job runs on as it was launched",
 }
 _ERRORS = (
-    "cannot-start", "collective-failed", "rank-failed", "rank-killed", "rank-left", "host-lost",
-    "collective-mismatch",
+    "cannot-start", "collective-failed", "device-fault", "rank-failed", "rank-killed", "rank-left",
+    "host-lost", "collective-mismatch",
 )  # fmt: skip
-_NAME_THEIR_HOSTS = (
-    "rank-failed", "rank-killed", "rank-left", "host-lost", "collective-mismatch", "rank-stuck",
-    "slow-rank",
-)  # fmt: skip
+SLOWDOWNS = ("slow-rank", "loader-bound", "cpu-starved", "long-pauses", "uneven-steps")
+_NAME_THEIR_HOSTS = (*_ERRORS[2:], "rank-stuck", *SLOWDOWNS)
+
+
+class Location(Record):
+    """Where some ranks are."""
+
+    ranks: tuple[int, ...]
+    file: str
+    line: int
 
 
 class Finding(Record):
@@ -67,7 +80,10 @@ class Finding(Record):
     ranks: tuple[int, ...] = ()  # the culprits
     file: str | None = None
     line: int | None = None
+    details: tuple[str, ...] = ()  # whole lines
+    sites: tuple[Location, ...] = ()  # of every side that the text shows
     attempt: int = 0
+    at: str | None = None  # ISO 8601
 
     @property
     def severity(self) -> str:
@@ -80,8 +96,28 @@ class Finding(Record):
             where = f"{clip(hostlist.fold(self.hosts), 200)}: "
         return f"{where}{self.evidence}. {CONSEQUENCES[self.code]}".rstrip(". ") + "."
 
+    def lines(self) -> list[str]:
+        head = f"{self.severity} [{self.code}]: {self.message}"
+        return [masked(line) for line in (head, *self.details, f"Fix: {self.fix}.")]
+
     def text(self) -> str:
-        return f"{self.severity} [{self.code}]: {self.message} Fix: {self.fix}."
+        return " ".join(self.lines())
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": masked(" ".join([self.message, *self.details])),
+            "details": list(map(masked, self.details)),
+            "fix": masked(self.fix),
+            "hosts": self.hosts,
+            "ranks": self.ranks,
+            "file": self.file,
+            "line": self.line,
+            "sites": [site._asdict() for site in self.sites],
+            "attempt": self.attempt,
+            "at": self.at,
+        }
 
 
 def fold(findings: Iterable[Finding]) -> list[Finding]:

@@ -52,3 +52,9 @@ class Cgroups:
             if allowed and period:
                 quotas.append((allowed / period, folder))
         return min(quotas, default=None)
+
+
+def throttling(cgroup: str) -> tuple[int, int]:
+    """The quota's periods so far, and those in which it ran out."""
+    table = files.table(files.read(f"{cgroup}/cpu.stat"), " ")
+    return int(table.get("nr_periods", 0)), int(table.get("nr_throttled", 0))

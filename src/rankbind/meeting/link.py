@@ -53,6 +53,13 @@ class Connection:
         *lines, self._heard = (self._heard + data).split(b"\n")
         return [codec.decode(kind, line) for line in lines]
 
+    def outlast_outages(self) -> None:
+        self._sock.outlast_outages()
+
+    def silence(self) -> float:
+        """Seconds since the other host's kernel was last heard. A stopped process's answers."""
+        return self._sock.silence()
+
     def close(self) -> None:
         self._sock.close()
 

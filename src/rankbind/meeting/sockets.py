@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # No probe is sent while data is unacknowledged; then only the last of these ends the wait.
 _TCP_TIMERS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}
+_LAST_RECEIVED = 52  # where `struct tcp_info` has two counts of milliseconds
 
 
 class Socket(_socket.socket):
@@ -34,6 +35,20 @@ class Socket(_socket.socket):
         for name, value in _TCP_TIMERS.items():
             if hasattr(_socket, name):
                 self.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
+
+    def outlast_outages(self) -> None:
+        """After `keep_alive`: give a silent peer ten minutes to come back."""
+        for name, value in {"TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 120, "TCP_USER_TIMEOUT": 0}.items():
+            if hasattr(_socket, name) and self.family != _socket.AF_UNIX:
+                self.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
+
+    def silence(self) -> float:
+        """Since the last data or acknowledgement. 0 where the system does not say."""
+        try:
+            facts = self.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, _LAST_RECEIVED + 8)
+        except (OSError, AttributeError):
+            return 0.0
+        return min(memoryview(facts[_LAST_RECEIVED:]).cast("I"), default=0) / 1000
 
 
 def family_of(address: str) -> int:

@@ -6,6 +6,7 @@ import os
 
 from ..base.errors import shell_status
 from ..base.records import TYPE_CHECKING
+from ..launchers import allocations
 from ..supervisor.parent import Charge, Child, die_of, supervise
 from .decide import decide
 from .run import become
@@ -30,6 +31,10 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
         world_size=placed.me.world_size,
         starts_ranks=starts_ranks,
     )
+    job = _job_id(prepared) or charge.run_id
+    options = options._replace(
+        log_dir=_filled(options.log_dir, job), report=_filled(options.report, job)
+    )
     status = _watch(prepared, charge, options) if options.needs_link else supervise(charge, options)
     prepared.launcher.close(shell_status(status))
     if status == -_SIGINT or (status < 0 and not starts_ranks):  # SIGINT must end a shell's loop
@@ -38,14 +43,33 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
 
 
 def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
-    from ..supervisor.watching import watch
+    from ..watch.driver.watcher import Post, watch
 
     def again(attempt: int, port: int) -> list[Child]:
         return children(prepared, options, attempt, port)
 
-    link = prepared.meeting.link if prepared.meeting else None
-    has_first_rank = not (prepared.layout and prepared.layout.first_rank)
-    return watch(charge, options, link, has_first_rank, again)
+    plan, own = prepared.decision.plan, [spec.placed.me for spec in prepared.decision.specs]
+    local_ranks = {me.local_rank or 0 for me in own}
+    rows = [row for row in plan.rows if row.local_rank in local_ranks] if plan else []
+    post = Post(
+        link=prepared.meeting.link if prepared.meeting else None,
+        has_first_rank=not (prepared.layout and prepared.layout.first_rank),
+        job=_job_id(prepared),
+        devices=[device for row in rows for device in row.known_devices],
+        nics=[nic for me in own for nic in me.nics],
+    )
+    return watch(charge, options, post, again)
+
+
+def _job_id(prepared: Prepared) -> str | None:
+    allocation = allocations.find(prepared.seen.environ)
+    return allocation.job_id or None if allocation else None
+
+
+def _filled(path: str | None, job: str) -> str | None:
+    """`%j` is the job's id, as in Slurm's own file names."""
+    name = job.replace("/", "_")
+    return path and "%".join(part.replace("%j", name) for part in path.split("%%"))
 
 
 def children(prepared: Prepared, options: Options, attempt: int = 0, port: int = 0) -> list[Child]:

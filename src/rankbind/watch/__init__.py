@@ -1,1 +1,1 @@
-"""The hook inside a rank, the evidence that it leaves, and the judge."""
+"""Record once, judge purely: hook, collect, evidence, judge, record. The protocol ties hosts in."""

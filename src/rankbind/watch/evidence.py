@@ -1,21 +1,32 @@
-"""What is known about one rank at one moment, and what the judge makes of all ranks."""
+"""What is known about one rank at one moment. `--watch` and `inspect` both judge by this alone."""
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.records import Record
 
-if TYPE_CHECKING:
-    from ..findings.catalogue import Finding
-    from .beat import Beat
-
+# A rank's state.
 RUNNING = "running"
 STOPPED = "stopped"  # by SIGSTOP, or by a debugger
 FROZEN = "frozen"  # alive, but its heartbeat has ceased: C code holds the GIL
 ENDED = "ended"
 SILENT = "silent"  # its parent did not answer in time
-LOST = "lost"  # the connection to its parent has just broken
-UNLINKED = "unlinked"  # that happened earlier, and the job went on
-START_UP_GRACE = 20.0
+LOST = "lost"  # its host, or the connection to its parent, is gone
+
+# Where its stack comes from.
+HOOK, PY_SPY = "watcher", "py-spy"
+
+# What cannot be seen of it.
+NO_PYTHON = "no-python"
+NO_HOOK = "no-hook"
+NO_LIBRARY = "no-library"
+NO_RECORDER = "no-recorder"
+GRAPHS = "graphs"
+TOO_MANY_GROUPS = "too-many-groups"
+
+# The condition under which a site is reached, by the script's source.
+UNDER_ANY, UNDER_RANK = "if", "if rank"
+
+GRACE = 20.0
 STALE = 3.0  # seconds without a heartbeat, which is due every second
 
 
@@ -31,56 +42,137 @@ class Error(Record):
     stack: tuple[Frame, ...] = ()
     in_worker: bool = False  # raised in a loader worker
     from_peer: bool = False  # only says that another rank is gone or late
+    is_timeout: bool = False
 
 
-class Call(Record):
-    """An unfinished collective. A send or receive has no number."""
+class Thread(Record):
+    """Or a child process, which a rank may wait for just the same."""
+
+    name: str  # such as "thread reader"
+    is_daemon: bool = True
+    stack: tuple[Frame, ...] = ()
+    error: Error | None = None  # that has ended it
+
+
+class Site(Record):
+    """A place from which a collective, a send or a receive is called."""
+
+    kind: str
+    stack: tuple[Frame, ...] = ()
+    dtype: str = ""
+    is_handling: bool = False  # an exception was under way, as in `finally: barrier()`
+    condition: str = ""
+    via: str = ""  # the functions of libraries other than torch that lead there, innermost first
+
+
+class History(Record):
+    """A rank's last calls in one group, oldest first."""
+
+    sites: tuple[Site, ...]
+    order: tuple[int, ...]  # each call's site
+    sizes: tuple[int, ...]
+
+
+class Group(Record):
+    """A process group, or one direction between two of its ranks."""
 
     name: str
-    group: str
     members: tuple[tuple[int, int, int], ...]  # arguments of `range`
-    number: int | None = None
-    sizes: str = ""
+    calls: int  # that this rank has issued in it
+    # An encoded `History`. Thousands of ranks have the same, which is then kept and read once.
+    history: str = ""
+
+    @property
+    def is_channel(self) -> bool:
+        return ">" in self.name
+
+
+class Window(Record):
+    """Sums over a stretch of steps that ends with the last one. All but two are in seconds."""
+
+    seconds: float
+    steps: float
+    loader: float = 0.0
+    loader_cpu: float = 0.0  # the part of that in which the main thread computed
+    waited: float = 0.0  # for other ranks
+    gc: float = 0.0
+    paused: float = 0.0  # by which single steps were far longer than usual
+    pauses: float = 0.0
+    steady: float = 0.0  # in the other steps
+    steady_waited: float = 0.0
+    noise: float = 0.0  # how waiting falls as work rises, from step to step; in seconds squared
+    pending: float = 0.0  # with an unfinished collective on the accelerator, by samples
+
+
+class Pace(Record):
+    windows: tuple[Window, ...]  # ever longer; the last is from the first step on
+    # The commonest lines of "own", "loader", "paused" and "gc" time, with their shares of it.
+    lines: dict[str, list[tuple[Frame, float]]]
+    has_loader: bool = False  # torch's
+    cpus: int = 0
+    queued: float = 0.0  # the share of time for which the main thread waited for a CPU
+    quota: float = 0.0  # the cgroup's, in CPUs
+    throttled: float = 0.0  # the share of the quota's periods in which it ran out
+    workers: int = 0
+    workers_running: float = 0.0  # the share of their loading in which they wanted a CPU
+    workers_queued: float = 0.0  # the share of that in which they got none
 
 
 class Evidence(Record):
     rank: int
     host: str
+
+    # Its process, from the kernel.
     pid: int = 0
     state: str = RUNNING
     status: int | None = None  # negative for a signal; None if unknown
     ago: float | None = None  # seconds since it ended, or began to
     out_of_memory: bool = False
     log: str = ""  # the file with its stderr, if that does not reach the console
-    hooked: bool = False
+    stopped_workers: tuple[int, ...] = ()
+    device_faults: tuple[str, ...] = ()  # of its parent's devices and network ports
+    throttled_devices: tuple[str, ...] = ()
+    unchecked_devices: str = ""  # why
+
+    # Its script, from the hook or py-spy.
+    source: str = ""
+    blind: str = ""
+    size: int = 0  # of the job, as it was told
     stack: tuple[Frame, ...] = ()  # innermost first
     exact: bool = True  # else the stack is only the last one seen
     in_worker: bool = False  # the stack is that of the loader worker that it waits for
+    threads: tuple[Thread, ...] = ()  # others that matter, while the main one rests
     starting: bool = False  # it is still importing
     finished: bool = False  # its script has ended, and shown no error
+    is_doomed: bool = False  # an uncaught exception has ended it, so its status cannot be 0
     in_debugger: bool = False
-    may_wait: bool = False  # its line calls a `wait`, which leaves no count
     error: Error | None = None  # what ended the script
     held: Error | None = None  # in an `except` or `finally` block now
-    has_torch: bool = False
+    has_trained: bool = False  # it has made steps, or has long been past its imports
+
+    # Its calls.
+    is_joining: bool = False  # it is in init_process_group
+    asked_world: int | None = None  # what it has passed to init_process_group
     world: int | None = None  # the size of its default process group
-    closed: bool = False  # it has destroyed that group
-    enqueued: int | None = None
-    idle: float = 0.0  # seconds since it last began or finished a collective
-    waited: float = 0.0  # how many of them it has been waiting
-    calls: tuple[Call, ...] = ()
-    reached: dict[str, int] | None = None  # the number of its newest collective in each group
-    samples: int = 0
-    waits: int = 0  # the samples that found it waiting
+    closed: bool = False  # it has destroyed that group, or is doing so
+    moves: int = 0  # grows with its progress
+    logs_calls: bool = False  # else `groups` has only those with an unfinished call
+    groups: tuple[Group, ...] = ()
+    waits_at: Site | None = None  # by its stack, which may show a wait that no call explains
 
+    # Its time, in seconds up to now.
+    idle: float = 0.0  # without progress
+    still: float = 0.0  # without computing, reading, writing or moving on either
+    waited: float = 0.0  # for other ranks, in one wait
+    pace: Pace | None = None
 
-class Verdict(Record):
-    finding: Finding
-    details: tuple[str, ...] = ()
-    status: int = 1  # what the job returns, if it ends here
-    settled: bool = True  # else evidence that is still to come may change it
+    @property
+    def is_alive(self) -> bool:
+        return self.state in (RUNNING, STOPPED, FROZEN)
 
-
-def time_waited(rank: Evidence | Beat) -> float:
-    """As it counts towards a stall. Ranks start unevenly, so the rendezvous has longer."""
-    return rank.waited if rank.world else rank.waited - START_UP_GRACE
+    @property
+    def stalled(self) -> float:
+        """As it counts towards a stall. Ranks start and exit unevenly, so there it is less."""
+        is_exiting = self.finished and all(thread.is_daemon for thread in self.threads)
+        has_grace = self.starting or self.is_joining or is_exiting
+        return max(self.waited, self.still) - (GRACE if has_grace else 0)

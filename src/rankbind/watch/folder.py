@@ -19,20 +19,26 @@ PREFIX = "rankbind-watch-"
 # Not TMPDIR, which sites point at shared file systems and containers do not always bind.
 _PLACES = ("/dev/shm", "/tmp")
 _PACKAGE = "_rankbind_hook"
-_MODULES = ("__init__", "collectives", "progress", "recorder", "text")
+_VARIABLE = "_RANKBIND_HOOK"  # for `rankbind.pth`
+_HOME = os.path.dirname(__file__)  # which may lie inside rankbind.pyz
+_MODULES = (
+    "__init__", "call_log", "endings", "errors", "frames", "install", "patching", "probe_bytecode",
+    "probe_calls", "probe_gc", "probe_jax", "probe_lightning", "probe_loader", "probe_recorder",
+    "rank", "store", "timing",
+)  # fmt: skip
 _UNCHECKED = b"\x01\0\0\0" + bytes(8)  # PEP 552: bytecode that is not compared with its source
 _INNER = "inner-watcher"
 _ABANDONED_AFTER = 60.0
 
 
 class Folder:
-    def __init__(self, patience: float, places: tuple[str, ...] = _PLACES) -> None:
+    def __init__(self, places: tuple[str, ...] = _PLACES) -> None:
         """Raises OSError if none of the places can be written."""
         for place in places:
             self.path = f"{place}/{PREFIX}{os.getpid()}-{os.urandom(6).hex()}"
             try:
                 os.mkdir(self.path, 0o700)
-                self._fill(patience)
+                self._fill()
                 os.mkfifo(f"{self.path}/bell", 0o600)
                 self.bell = os.open(f"{self.path}/bell", os.O_RDWR | os.O_NONBLOCK)
                 # Held for as long as we live, which tells `_sweep` in any pid namespace.
@@ -46,16 +52,18 @@ class Folder:
                 _sweep(place)
                 return
 
-    def _fill(self, patience: float) -> None:
-        for folder in ("__pycache__", _PACKAGE, f"{_PACKAGE}/__pycache__"):
-            os.mkdir(f"{self.path}/{folder}", 0o700)
-        _write(f"{self.path}/patience", str(patience).encode())
-        _copy("boot", self.path, "sitecustomize")
+    def _fill(self) -> None:
+        package = f"{self.path}/{_PACKAGE}"
+        for folder in (f"{self.path}/__pycache__", package, f"{package}/__pycache__"):
+            os.mkdir(folder, 0o700)
+        _copy(f"{_HOME}/hook", "boot", self.path, "sitecustomize")
+        _copy(f"{os.path.dirname(_HOME)}/base", "secrets", package, "secrets")
         for module in _MODULES:
-            _copy(module, f"{self.path}/{_PACKAGE}", module)
+            _copy(f"{_HOME}/hook", module, package, module)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
-        return {"PYTHONPATH": ":".join(filter(None, [self.path, environ.get("PYTHONPATH")]))}
+        path = ":".join(filter(None, [self.path, environ.get("PYTHONPATH")]))
+        return {"PYTHONPATH": path, _VARIABLE: self.path}
 
     def forget(self, process: str = "") -> None:
         """Drop one process's files, or everyone's."""
@@ -73,11 +81,10 @@ class Folder:
         os.close(self.bell)
 
 
-def _copy(module: str, folder: str, name: str) -> None:
+def _copy(package: str, module: str, folder: str, name: str) -> None:
     """With our bytecode, so that a Python of our version need not compile it."""
     from _frozen_importlib_external import MAGIC_NUMBER, PathFinder
 
-    package = f"{os.path.dirname(__file__)}/hook"  # which may lie inside rankbind.pyz
     spec: Any = PathFinder.find_spec(module, [package])
     _write(f"{folder}/{name}.py", spec.loader.get_data(f"{package}/{module}.py"))
     bytecode = MAGIC_NUMBER + _UNCHECKED + marshal.dumps(spec.loader.get_code(module))
@@ -111,7 +118,7 @@ def _sweep(place: str) -> None:
 
 def find(environ: Mapping[str, str]) -> str | None:
     """The folder that a process with these variables writes to."""
-    entries = environ.get("PYTHONPATH", "").split(":")
+    entries = [environ.get(_VARIABLE, ""), *environ.get("PYTHONPATH", "").split(":")]
     return next((e for e in entries if os.path.basename(e).startswith(PREFIX)), None)
 
 

@@ -1,4 +1,7 @@
-"""Copied as `sitecustomize.py`: start the recorder, then run the module that this one hides."""
+"""Copied as `sitecustomize.py`: start the hook, then run the module that this one hides.
+
+Where a wrapper has replaced PYTHONPATH, `rankbind.pth` runs this file instead.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,17 @@ import os
 import sys
 
 
-def _boot() -> None:
-    folder = os.path.dirname(os.path.abspath(__file__))
+def _start(folder: str) -> None:
+    sys.path.insert(0, folder)
     try:
-        __import__("_rankbind_hook.recorder").recorder.install(folder)
+        __import__("_rankbind_hook.install").install.install(folder)
     except Exception:
-        pass  # the script runs unwatched, and the verdict says so
+        pass  # the script runs unwatched, and its parent says so
+    finally:
+        sys.path.remove(folder)
+
+
+def _run_hidden(folder: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     ours = sys.modules.pop("sitecustomize")
     try:
@@ -23,5 +31,8 @@ def _boot() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-if __name__ == "sitecustomize":
-    _boot()
+if __name__ in ("sitecustomize", "rankbind.pth"):
+    _folder = os.path.dirname(os.path.abspath(__file__))
+    _start(_folder)
+    if __name__ == "sitecustomize":
+        _run_hidden(_folder)

@@ -1,0 +1,1 @@
+"""`rankbind bench`: measure what binding gains."""

@@ -1,0 +1,116 @@
+"""`rankbind bench`: run a command as launched and bound, in pairs, and compare."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+
+from ...base.errors import UsageError
+from ...base.records import Record
+from ...base.text import clip, masked
+from ..executing import Command, Execution, execute
+
+LAUNCHED, BOUND = "as launched", "bound"
+_OUR_NOTE = re.compile("rankbind: (?!error)")
+# Student's t for a 95% interval, by degrees of freedom; in between, the safer neighbour serves.
+_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
+_T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
+
+
+class Run(Record):
+    variant: str
+    pair: int
+    value: float | None
+    failure: str = ""
+
+
+class Comparison(Record):
+    """Bound minus as launched, over the pairs in which both runs succeeded."""
+
+    pairs: int
+    launched: float
+    bound: float
+    difference: float
+    low: float
+    high: float
+
+    @property
+    def measurable(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    @property
+    def is_rough(self) -> bool:
+        """Binding typically gains 1 to 10%, which a wider interval cannot show."""
+        return self.high - self.low > 0.1 * abs(self.launched)
+
+
+def compile_metric(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.MULTILINE)
+    except re.error as error:
+        raise UsageError(f"--metric {clip(text)!r} is not a regular expression: {error}") from None
+
+
+def measure(
+    commands: Mapping[str, list[str]],
+    pairs: int,
+    metric: re.Pattern[str] | None,
+    progress: Callable[[], None],
+) -> list[Run]:
+    runs = []
+    for pair in range(pairs):
+        # Each goes first in turn, so that a warm cache or a drifting machine favours neither.
+        for variant in (BOUND, LAUNCHED) if pair % 2 else (LAUNCHED, BOUND):
+            value, failure = _value(execute(Command(commands[variant])), metric)
+            runs.append(Run(variant, pair, value, masked(failure)))
+            progress()
+        if pair == 0 and all(run.failure for run in runs):
+            break
+    return runs
+
+
+def _value(run: Execution, metric: re.Pattern[str] | None) -> tuple[float | None, str]:
+    """The run's result, or why it has none."""
+    if run.status:
+        # rankbind's parent has the last word, but only repeats the status.
+        lines = [line for line in run.output.strip().splitlines() if not _OUR_NOTE.match(line)]
+        return None, f"exit status {run.status}: {clip(''.join(lines[-1:]), 200)}"
+    if metric is None:
+        return run.seconds, ""
+    return _last_number(metric, run.output)
+
+
+def _last_number(metric: re.Pattern[str], output: str) -> tuple[float | None, str]:
+    matches = list(metric.finditer(output))
+    text = (matches[-1][1 if metric.groups else 0] or "") if matches else ""
+    number = re.search(
+        r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?", text
+    )
+    if number is None or not math.isfinite(value := float(number[0].replace(",", ""))):
+        found = f"{clip(text)!r}, which holds no number" if matches else "nothing"
+        return None, f"--metric matched {found}"
+    return value, ""
+
+
+def margin_of(values: Sequence[float]) -> float:
+    """Half the width of their mean's 95% interval."""
+    t = _T[max(freedom for freedom in _T if freedom < len(values))]
+    return t * statistics.stdev(values) / math.sqrt(len(values))
+
+
+def compare(runs: Sequence[Run]) -> Comparison | None:
+    """None with fewer than two whole pairs."""
+    values = {(run.variant, run.pair): run.value for run in runs if run.value is not None}
+    pairs = [
+        (value, values[BOUND, n])
+        for (variant, n), value in values.items()
+        if variant == LAUNCHED and (BOUND, n) in values
+    ]
+    if len(pairs) < 2:
+        return None
+    differences = [bound - launched for launched, bound in pairs]
+    mean, margin = statistics.fmean(differences), margin_of(differences)
+    launched, bound = (statistics.fmean(side) for side in zip(*pairs, strict=True))
+    return Comparison(len(pairs), launched, bound, mean, mean - margin, mean + margin)

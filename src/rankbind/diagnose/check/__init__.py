@@ -1,0 +1,1 @@
+"""`rankbind check`: try a launch, and bring every node's findings together."""

@@ -1,0 +1,1 @@
+"""`rankbind inspect`: look at a running job from outside."""

@@ -1,0 +1,1 @@
+"""From the hook's files, /proc and py-spy to `Evidence`."""

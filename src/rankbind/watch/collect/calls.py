@@ -1,0 +1,95 @@
+"""A rank's groups and recent calls, from the hook's log or else from the flight recorder."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from ...base import codec
+from ...base.errors import RankbindError
+from ...base.records import Record
+from .. import stacks
+from ..evidence import Evidence, Group, History, Site
+from ..hook import store
+from . import source
+from .beat import Entry, read_part
+
+_SIZED = ("all_reduce", "broadcast", "reduce")  # whose inputs the recorder shows alike on all ranks
+
+
+class _GroupRow(Record):
+    ring: int
+    name: str
+    members: tuple[tuple[int, int, int], ...]
+
+
+class _SiteRow(Record):
+    number: int
+    kind: str
+    dtype: str
+    is_handling: bool
+    stack: str
+    via: str
+
+
+class _Row(Record):
+    group: _GroupRow | None = None
+    site: _SiteRow | None = None
+
+
+def from_log(path: str, root: str, length: int) -> tuple[Group, ...]:
+    """With the last `length` calls of each, and the group of its very last call at the end.
+
+    `root` stands for the rank's /.
+    """
+    # The rings first: a row is written before the call that needs it.
+    rings = read_part(path, store.RINGS_AT, store.DUMP_AT - store.RINGS_AT)
+    rows = _table(path)
+    sites = {row.site.number: row.site for row in rows if row.site}
+    groups = {row.group.ring: row.group for row in rows if row.group}
+    found = {}
+    for ring, group in groups.items():
+        start, size = store.ring_offset(ring) - store.RINGS_AT, store.RING_CALLS * store.CALL_SIZE
+        records = struct.iter_unpack(store.CALL, rings[start : start + size].ljust(size, b"\0"))
+        calls = sorted(record for record in records if record[0])[-length:]
+        if not calls:
+            continue
+        used = {site: index for index, site in enumerate(dict.fromkeys(c[2] for c in calls))}
+        history = History(
+            sites=tuple(_site(sites.get(number), root) for number in used),
+            order=tuple(used[site] for _, _, site, _ in calls),
+            sizes=tuple(size for _, size, _, _ in calls),
+        )
+        count, _, _, moves = calls[-1]
+        found[moves, ring] = Group(group.name, group.members, count, codec.encode(history))
+    return tuple(found[key] for key in sorted(found))
+
+
+def _table(path: str) -> list[_Row]:
+    rows = []
+    text = read_part(path, store.TABLE_AT, store.RINGS_AT - store.TABLE_AT).rstrip(b"\0")
+    for line in text.splitlines():
+        try:
+            rows.append(codec.decode(_Row, line))
+        except RankbindError:
+            continue  # it is being written
+    return rows
+
+
+def _site(row: _SiteRow | None, root: str) -> Site:
+    if row is None:  # the table was full
+        return Site("")
+    stack = stacks.parse(row.stack)
+    condition = source.condition(stack, root)
+    return Site(row.kind, stack, row.dtype, row.is_handling, condition, row.via)
+
+
+def from_recorder(entries: Sequence[Entry], rank: Evidence) -> tuple[Group, ...]:
+    """It has no sites, so the rank's own stack stands for them."""
+    groups = []
+    for entry in entries:
+        kind = "barrier" if "barrier" in entry.kind else entry.kind.strip("_").removesuffix("_base")
+        site = Site(kind, rank.stack, is_handling=bool(rank.held))
+        history = History((site,), (0,), (entry.size if kind in _SIZED else 0,))
+        groups.append(Group(entry.group, entry.members, entry.number, codec.encode(history)))
+    return tuple(groups)

@@ -1,0 +1,155 @@
+"""Running the protocol: events from the parents' connections in, and its actions out."""
+
+from __future__ import annotations
+
+import time
+
+from ...base.errors import RankbindError
+from ...base.records import TYPE_CHECKING
+from ..protocol.messages import Order, Status
+from ..protocol.state import (
+    CLOSED,
+    DOWN,
+    NEVER,
+    OUTAGE,
+    OVER,
+    OWN,
+    UP,
+    Announce,
+    Event,
+    Save,
+    Say,
+    Send,
+)
+from ..protocol.step import step
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ...meeting.link import Connection
+    from ...supervisor.loop import Timer
+    from ..evidence import Evidence
+    from ..protocol.state import State
+    from .guard import GuardedLoop
+    from .output import Output
+
+_STEP_COST = 2e-5  # seconds for each peer, for which events gather before a step
+_CHECK_COST = 5e-4
+
+
+class Leader:
+    def __init__(
+        self,
+        loop: GuardedLoop,
+        state: State,
+        connections: dict[int, Connection],
+        output: Output,
+        obey: Callable[[Order], None],
+    ) -> None:
+        """`obey` takes the orders for our own parent."""
+        self._loop, self._output, self._obey = loop, output, obey
+        self.state = state
+        self._connections = dict(connections)
+        self._statuses: list[tuple[int, Status]] = []
+        self._links: list[tuple[int, str]] = []
+        self._shared: dict[Any, Any] = {}
+        self._timer: Timer | None = None
+        self._checked_at = time.monotonic()
+        for number, connection in connections.items():
+            connection.outlast_outages()
+            self._listen(number, connection)
+        self._step_at(0.0)
+
+    def _listen(self, number: int, connection: Connection) -> None:
+        def read() -> None:
+            try:
+                for status in connection.receive(Status):
+                    self.hear(status, number)
+            except RankbindError:
+                self._lose(number)
+
+        self._loop.add_reader(connection.fileno(), read)
+
+    def hear(self, status: Status, number: int = OWN) -> None:
+        if status.evidence:
+            status = status._replace(evidence=tuple(map(self._share, status.evidence)))
+        if self.state.peers[number].link == DOWN:
+            self._links.append((number, UP))
+        self._statuses.append((number, status))
+        self._step_soon()
+
+    def _share(self, rank: Evidence) -> Evidence:
+        """Thousands of ranks have the same stacks and calls, which are kept once."""
+        if len(self._shared) > 10 * len(self.state.peers) + 1000:
+            self._shared.clear()
+        keep: Any = self._shared.setdefault
+        groups = tuple(g._replace(history=keep(g.history, g.history)) for g in rank.groups)
+        return rank._replace(
+            stack=keep(rank.stack, rank.stack),
+            error=keep(rank.error, rank.error),
+            waits_at=keep(rank.waits_at, rank.waits_at),
+            groups=keep(groups, groups),
+        )
+
+    def check_links(self) -> None:
+        """Called at intervals. The kernels' keep-alives do the asking."""
+        if time.monotonic() - self._checked_at < _CHECK_COST * len(self._connections):
+            return
+        self._checked_at = time.monotonic()
+        silences = {number: line.silence() for number, line in self._connections.items()}
+        # The parents of one host were last heard at different times, but are lost together.
+        is_outage = max(silences.values(), default=0.0) >= OUTAGE
+        for number, silence in silences.items():
+            link = DOWN if is_outage and silence >= OUTAGE / 2 else UP
+            if link != self.state.peers[number].link:
+                self._links.append((number, link))
+                self._step_soon()
+
+    def _lose(self, number: int) -> None:
+        if connection := self._connections.pop(number, None):
+            self._loop.remove_reader(connection.fileno())
+            connection.close()
+            self._links.append((number, CLOSED))
+            self._step_soon()
+
+    def _step_soon(self) -> None:
+        self._step_at(time.monotonic() + _STEP_COST * len(self._connections))
+
+    def _step_at(self, when: float) -> None:
+        if when == NEVER or (self._timer and self._timer.is_pending and self._timer.due <= when):
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(max(0.0, when - time.monotonic()), self._step)
+
+    def _step(self) -> None:
+        event = Event(tuple(self._statuses), tuple(self._links))
+        self._statuses, self._links = [], []
+        self.state, actions = step(self.state, event, time.monotonic())
+        for action in actions:
+            if isinstance(action, Say):
+                self._output.say(action.text)
+            elif isinstance(action, Announce):
+                self._output.announce(action.finding)
+        # Before the orders: once one parent has left, a launcher may kill the rest.
+        if any(isinstance(action, Save) for action in actions):
+            self._output.save(self.state.record, is_last=self.state.phase == OVER)
+        for action in actions:
+            if isinstance(action, Send):
+                self._send(action.peer, action.order)
+        self._step_at(self.state.wake_at)
+
+    def _send(self, number: int, order: Order) -> None:
+        if number == OWN:
+            self._loop.call_later(0, lambda: self._obey(order))
+        elif connection := self._connections.get(number):
+            try:
+                connection.send(order)
+            except RankbindError:
+                self._lose(number)
+
+    def close(self) -> None:
+        self.state = self.state._replace(phase=OVER, wake_at=NEVER)
+        for number in list(self._connections):
+            self._lose(number)

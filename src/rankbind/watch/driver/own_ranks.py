@@ -1,0 +1,107 @@
+"""A parent's own ranks in one attempt: their evidence, with the health of their devices."""
+
+from __future__ import annotations
+
+import os
+
+from ...base.records import TYPE_CHECKING
+from ..collect.collector import Collector, Process
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ...machine.health import Monitor
+    from ...machine.model import Device
+    from ...supervisor.attempt import Attempt
+    from ...supervisor.charge import Ending
+    from ..evidence import Evidence
+    from ..folder import Folder
+    from .guard import GuardedLoop
+
+_BRIEF_CHECK, _THOROUGH_CHECK = 0.2, 2.0  # seconds for the devices to answer
+
+
+class OwnRanks:
+    def __init__(self, loop: GuardedLoop, attempt: Attempt, folder: Folder | None) -> None:
+        self._loop, self._attempt = loop, attempt
+        charge = attempt.parent.charge
+        self.collector = Collector(charge.host, charge.world_size, folder)
+        for pid, child in attempt.running.items():
+            self.collector.children[child.rank] = Process(pid)
+        self.numbers = self._numbers([])
+        self.has_failed = bool(attempt.status)  # a child could not be forked
+        self._followed: set[Process] = set()
+        self._monitor: Monitor | None = None
+
+    def monitor(self, devices: Sequence[Device], nics: Sequence[str]) -> None:
+        if devices or nics:
+            from ...machine.health import Monitor
+
+            self._monitor = Monitor(devices, nics)
+            self._monitor.start()
+            self._attempt.parent.helpers.update(filter(None, [self._monitor.pid]))
+
+    def close(self) -> None:
+        if self._monitor:
+            self._monitor.close()
+
+    def _numbers(self, seen: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sorted({*seen, *(r for r in self.collector.children if r is not None)}))
+
+    def note_processes(self) -> None:
+        """One has started or ended. This is cheap, unless its script has raised."""
+        beats = self.collector.beats()
+        self.numbers = self._numbers(list(beats))
+        self._follow_grandchildren()
+        if any(beat.error for beat in beats.values()):
+            self.look()
+
+    def look(self) -> list[Evidence]:
+        ranks = self.collector.gather()
+        self.numbers = self._numbers([rank.rank for rank in ranks])
+        self._follow_grandchildren()
+        self.has_failed |= any(rank.is_doomed and not rank.in_debugger for rank in ranks)
+        return ranks
+
+    def note_end(self, ending: Ending) -> None:
+        number = ending.child.rank
+        child = self.collector.children[number]
+        child.log = ending.log_file or ""
+        self.collector.note_end(child, ending.status)
+        # A crash after the script's end harms no other rank, and one may be saving the model.
+        if ending.status and not any(
+            r.rank == number and r.finished and r.status for r in self.look()
+        ):
+            self.has_failed = True
+
+    def evidence(self, thorough: bool, with_devices: bool) -> tuple[Evidence, ...]:
+        ranks = self.collector.gather(thorough)
+        if not (self._monitor and with_devices):
+            return tuple(ranks)
+        health = self._monitor.check(_THOROUGH_CHECK if thorough else _BRIEF_CHECK)
+        return tuple(
+            rank._replace(
+                device_faults=health.faults,
+                throttled_devices=health.throttled,
+                unchecked_devices=health.unchecked,
+            )
+            for rank in ranks
+        )
+
+    def _follow_grandchildren(self) -> None:
+        """To read an agent's worker's status, in the moment before the agent reaps it."""
+        running = set(self.collector.grandchildren())
+        for process in running - self._followed:
+            try:
+                self._follow(process, os.pidfd_open(process.pid or 0))
+            except (OSError, AttributeError):
+                pass  # before Linux 5.3 the heartbeat must do
+        self._followed = running
+
+    def _follow(self, process: Process, descriptor: int) -> None:
+        def ended() -> None:
+            self.collector.note_unreaped(process)
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+
+        self._loop.add_reader(descriptor, ended)

@@ -1,0 +1,130 @@
+"""A parent's line to the leader. While that line is lost, the parent leads its own ranks."""
+
+from __future__ import annotations
+
+import time
+
+from ...base.errors import RankbindError
+from ...base.records import TYPE_CHECKING
+from ..protocol.messages import END, HELLO, Order, Status
+from ..protocol.state import ASKING, CLOSED, DOWN, OUTAGE, OWN, RUNNING, Peer
+from ..protocol.step import begin
+from .leader import Leader
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ...meeting.link import Connection, Link
+    from ..protocol.state import Settings
+    from ..record import JobRecord
+    from .guard import GuardedLoop
+    from .output import Output
+
+_LEADER = 0  # its number, to a parent that stands in for it
+
+
+class Uplink:
+    def __init__(
+        self,
+        loop: GuardedLoop,
+        link: Link | None,
+        settings: Settings,
+        record: JobRecord,
+        output: Output,
+        obey: Callable[[Order], None],
+    ) -> None:
+        self._loop, self._settings, self._record = loop, settings, record
+        self._output, self._obey = output, obey
+        self._leader: Leader | None = None
+        self._connection: Connection | None = None
+        self._hello = Order(HELLO)
+        self._status = Status()
+        self._unanswered_since = time.monotonic()
+        if link and not link.serves:
+            self._connection = link.peers[0]
+            self._connection.outlast_outages()
+            loop.add_reader(self._connection.fileno(), self._read)
+            return
+        connections = link.peers if link else {}
+        hosts = {member.number: member.host for member in link.members} if link else {}
+        peers = {
+            number: Peer(Status(hosts.get(number, ""))) for number in (OWN, *sorted(connections))
+        }
+        state = begin(settings, peers, record, time.monotonic())
+        self._leader = Leader(loop, state, connections, output, obey)
+
+    def send(self, status: Status) -> None:
+        if not self._status.has_failed:
+            self._unanswered_since = time.monotonic()
+        self._status = status if status.is_done else status._replace(evidence=None, answers="")
+        if self._leader:
+            self._leader.hear(status)
+        if self._connection:
+            try:
+                self._connection.send(status)
+            except RankbindError:
+                self._take_over(CLOSED)
+
+    def _read(self) -> None:
+        assert self._connection
+        try:
+            orders = self._connection.receive(Order)
+        except RankbindError:
+            self._take_over(CLOSED)
+            return
+        self._unanswered_since = time.monotonic()
+        self.check(awaits_order=False)
+        for order in orders if self._connection else ():
+            if order.kind == HELLO:
+                self._hello = order
+            else:
+                self._obey(order)
+            if order.kind == END and self._status.is_done:
+                self._hang_up()  # the leader leaves now, which is no loss
+
+    def check(self, awaits_order: bool) -> None:
+        """Called at intervals. `awaits_order`: a rank has failed, and no stop has come."""
+        leader, connection = self._leader, self._connection
+        if connection is None:
+            if leader:
+                leader.check_links()
+        elif leader and leader.state.phase not in (RUNNING, ASKING):
+            self._hang_up()  # our ranks are being stopped, so there is no way back
+        elif connection.silence() >= OUTAGE:
+            self._take_over(DOWN)
+        elif leader:
+            leader.close()
+            self._leader = None
+            self._output.say(f"{self._hello.host} is not lost after all: it answers again")
+            self.send(self._status)  # the leader may not have heard from us yet
+        elif awaits_order and time.monotonic() - self._unanswered_since > OUTAGE:
+            self._take_over(CLOSED)  # its host is up, so it is stopped or stuck
+
+    def _take_over(self, link: str) -> None:
+        if link == CLOSED:
+            self._hang_up()
+        if self._leader:
+            return
+        hello = self._hello
+        left = self._output.stand_in(hello.is_deputy, OUTAGE if link == DOWN else 0.0)
+        record = left if left and left.job == self._record.job and not left.ended else self._record
+        peers = {
+            OWN: Peer(Status()),
+            _LEADER: Peer(Status(hello.host, ranks=hello.ranks), link),
+        }
+        settings = self._settings._replace(max_restarts=0)
+        state = begin(settings, peers, record, time.monotonic(), self._status.attempt)
+        self._leader = Leader(self._loop, state, {}, self._output, self._obey)
+        self._leader.hear(self._status)
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._loop.remove_reader(self._connection.fileno())
+            self._connection.close()
+            self._connection = None
+
+    def close(self) -> None:
+        """The other side takes it for a lost connection, unless the job is over."""
+        self._hang_up()
+        if self._leader:
+            self._leader.close()

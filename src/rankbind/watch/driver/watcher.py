@@ -1,0 +1,308 @@
+"""A parent under --watch or --max-restarts: it reports on its ranks, and stops them when told.
+
+It keeps its exit back until the leader has spoken, since launchers kill the rest of a job at the
+first failure.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from ...base.records import TYPE_CHECKING, Record
+from ...base.text import say
+from ...supervisor.listener import Listener
+from ...supervisor.parent import Parent
+from ...supervisor.processes import signal
+from ...supervisor.signals import NOTICES
+from .. import folder as folders
+from ..evidence import STALE
+from ..protocol.messages import ASK, END, START, STOP, THOROUGH, Order, Status
+from ..protocol.state import Settings
+from ..record import FILE_NAME, JobRecord, clock_time
+from .guard import GuardedLoop
+from .output import Output
+from .own_ranks import OwnRanks
+from .uplink import Uplink
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from ...base.options import Options
+    from ...machine.model import Device
+    from ...meeting.link import Link
+    from ...meeting.ports import Reservation
+    from ...supervisor.attempt import Attempt
+    from ...supervisor.charge import Charge, Child, Ending
+
+_SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0
+_SAMPLING_POLL = 0.1
+_NOTICE_LASTS = 600.0
+
+
+class Post(Record):
+    """Where this parent stands in the job."""
+
+    link: Link | None
+    has_first_rank: bool
+    job: str | None  # the scheduler's id
+    devices: Sequence[Device]
+    nics: Sequence[str]
+
+
+def watch(
+    charge: Charge, options: Options, post: Post, children: Callable[[int, int], Sequence[Child]]
+) -> int:
+    """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
+    folder = _make_folder()
+    with Parent(charge, options, folder.path if folder else None) as parent:
+        watcher = Watcher(parent, options, post, folder)
+        attempt = parent.run(watcher)
+        while (order := watcher.await_order(attempt)) and order.kind == START:
+            parent.charge = charge._replace(children=children(order.attempt, order.port))
+            attempt = parent.run(watcher, order.attempt)
+        if folder:
+            folder.close()  # after an exception the watchdog removes it
+        status = order.status if order else None
+        return parent.exit_status(attempt.status if status is None else status)
+
+
+def _make_folder() -> folders.Folder | None:
+    folders.tell_outer_watcher(os.environ)
+    try:
+        return folders.Folder()
+    except OSError as error:
+        say(f"warning: --watch sees only exit statuses here: /tmp: {error.strerror}")
+        return None
+
+
+def _settings(parent: Parent, options: Options, post: Post) -> Settings:
+    ranks, size = {child.rank for child in parent.charge.children}, parent.charge.world_size
+    is_whole = post.link or None in ranks or len(ranks) == size
+    if options.max_restarts and not is_whole and 0 in ranks:
+        say("warning: --max-restarts has no effect, as the ranks have held no roll call")
+    return Settings(
+        size=size or 0,
+        watches=options.watch,
+        stall=min(options.stall, options.hang_timeout or options.stall),
+        hang_timeout=options.hang_timeout,
+        max_restarts=options.max_restarts if is_whole else 0,
+        shutdown_timeout=parent.timeout,
+        epoch=time.time() - time.monotonic(),
+    )
+
+
+def _record_paths(parent: Parent, options: Options) -> list[str]:
+    paths = [options.report] if options.report else []
+    if options.watch and options.log_dir and options.log_dir != os.devnull:
+        paths.append(os.path.join(options.log_dir, parent.charge.run_id, FILE_NAME))
+    return paths
+
+
+class Watcher(Listener):
+    def __init__(
+        self, parent: Parent, options: Options, post: Post, folder: folders.Folder | None
+    ) -> None:
+        self._parent, self._options, self._post, self._folder = parent, options, post, folder
+        self._settings = _settings(parent, options, post)
+        self._attempt: Attempt | None = None
+        self._ranks: OwnRanks | None = None
+        self._status = Status(parent.charge.host)
+        self._order: Order | None = None  # START or END
+        self._stop: Order | None = None
+        self._was_thorough = self._has_said_debugger = False
+        self._reservation: Reservation | None = None
+        self._loop = GuardedLoop(parent.loop, self._give_up)
+        output = Output(_record_paths(parent, options), self._catch_up, self._has_inner_watcher)
+        record = JobRecord(post.job, clock_time(time.time()))
+        self._uplink = Uplink(self._loop, post.link, self._settings, record, output, self._obey)
+        self._loop.call_later(_SHORTEST_POLL, self._poll)
+        if folder:
+            self._loop.add_reader(folder.bell, lambda: self._answer_bell(folder.bell))
+
+    def _catch_up(self) -> None:
+        if self._attempt:
+            self._attempt.catch_up()
+
+    def _has_inner_watcher(self) -> bool:
+        return self._folder is not None and self._folder.has_inner_watcher
+
+    def _give_up(self, error: Exception) -> None:
+        """A fault of ours must not cost the job: we go on as a plain parent."""
+        say(f"warning: the job runs on unwatched, after an internal error: {error!r}")
+        self._uplink.close()
+        if self._attempt and self._attempt.status:
+            self._attempt.stop()
+
+    # The supervisor's calls.
+
+    def variables(self, attempt: Attempt, child: Child) -> dict[str, str]:
+        return self._folder.variables(os.environ) if self._folder else {}
+
+    def started(self, attempt: Attempt) -> None:
+        def begin() -> None:
+            self._ranks = OwnRanks(self._loop, attempt, self._folder)
+            self._ranks.monitor(self._post.devices, self._post.nics)
+            self._report()
+
+        self._attempt = attempt
+        self._loop.call(begin)
+
+    def rank_ended(self, attempt: Attempt, ending: Ending) -> None:
+        def note() -> None:
+            assert self._ranks
+            self._ranks.note_end(ending)
+            self._report()
+
+        self._loop.call(note)
+        if self._loop.has_failed:
+            super().rank_ended(attempt, ending)
+
+    def signalled(self, attempt: Attempt, number: int) -> None:
+        if self._parent.ended_by:
+            self._loop.call(self._report)
+
+    # Reporting to the leader.
+
+    def _report(self, **news: object) -> None:
+        """Send our status if it has changed. An answer or a signal's age is news by itself."""
+        parent, now = self._parent, time.monotonic()
+        assert self._ranks and self._attempt
+        notices = [n for n in NOTICES if now - parent.received.get(n, -1e9) < _NOTICE_LASTS]
+        number = parent.ended_by or next(iter(notices), None)
+        # With no rank left to take a signal, the others' ranks must be stopped for it.
+        is_ended = bool(parent.ended_by and (self._attempt.status or not self._attempt.running))
+        status = self._status._replace(
+            ranks=self._ranks.numbers,
+            has_failed=self._ranks.has_failed or is_ended,
+            status=self._attempt.status,
+            signal=number,
+            is_notice=bool(number) and not parent.ended_by,
+            has_killed=self._attempt.shutdown.has_killed,
+        )._replace(**news)  # type: ignore[arg-type]
+        if status != self._status:
+            self._status = status._replace(evidence=None, answers="")
+            self._uplink.send(
+                status._replace(signal_ago=now - parent.received.get(number or 0, now))
+            )
+
+    def _poll(self) -> None:
+        attempt, ranks = self._attempt, self._ranks
+        interval = min(max(self._settings.stall / 4, _SHORTEST_POLL), _LONGEST_POLL)
+        if attempt and ranks and attempt.running and self._stop:
+            self._stop_unless_debugged(attempt, self._stop)
+            self._stop_blocked_exits(attempt, self._stop)
+            interval = _SHORTEST_POLL
+        elif attempt and ranks and attempt.running:
+            longest = max((rank.stalled for rank in ranks.look() if rank.is_alive), default=0.0)
+            left = self._settings.stall - longest
+            self._report(is_stalled=self._settings.watches and left <= 0)
+            interval = min(interval, max(left, _SHORTEST_POLL) if left > 0 else interval)
+            if self._settings.watches and ranks.collector.wants_samples:
+                interval = _SAMPLING_POLL
+        self._loop.call_later(interval, self._poll)
+        self._uplink.check(awaits_order=self._status.has_failed and not self._stop)
+
+    def _answer_bell(self, bell: int) -> None:
+        os.read(bell, 4096)
+        if self._ranks and self._attempt and self._attempt.running and not self._stop:
+            self._ranks.note_processes()
+            self._report()
+
+    # Obeying it.
+
+    def _obey(self, order: Order) -> None:
+        if self._attempt is None or self._ranks is None:
+            return
+        if order.kind == ASK:
+            self._was_thorough = order.depth == THOROUGH
+            evidence = self._ranks.evidence(self._was_thorough, with_devices=True)
+            self._report(answers=order.depth, evidence=evidence)
+        elif order.kind == STOP:
+            self._stop = order
+            self._stop_unless_debugged(self._attempt, order)
+        elif order.kind in (START, END):
+            self._order = order
+
+    def _stop_unless_debugged(self, attempt: Attempt, order: Order) -> None:
+        if attempt.is_stopping or self._ranks is None:
+            return
+        may_stay = attempt.running and self._settings.hang_timeout is None
+        paused = [rank for rank in self._ranks.look() if rank.in_debugger] if may_stay else []
+        if not paused:
+            attempt.stop(spare=order.ranks)
+        elif not self._has_said_debugger:
+            self._has_said_debugger = True
+            rank = paused[0]
+            say(f"rank {rank.rank} on {rank.host} is left running while it is in a debugger")
+
+    def _stop_blocked_exits(self, attempt: Attempt, order: Order) -> None:
+        """A rank that was left to end by itself may wait, as in MPI_Finalize, for the stopped."""
+        if not (order.ranks and attempt.is_stopping and self._ranks):
+            return
+        beats, now = self._ranks.collector.beats(), time.monotonic()
+        over = {rank for rank, beat in beats.items() if beat.exiting and now - beat.at > STALE}
+        if blocked := [pid for pid, child in attempt.running.items() if child.rank in over]:
+            attempt.family.terminate(blocked)
+            self._stop = order._replace(ranks=tuple({*order.ranks} - over))
+
+    # Between attempts.
+
+    def await_order(self, attempt: Attempt) -> Order | None:
+        """START or END, or None if we must leave without one."""
+        parent = self._parent
+        if self._status.has_failed and self._settings.max_restarts:
+            # Its daemons must go before it is done.
+            parent.loop.run_until(lambda: self._stop or parent.ended_by or self._loop.has_failed)
+            attempt.tidy()
+        while not self._loop.has_failed:
+            self._loop.call(self._report_done)
+            self._wait()
+            if attempt.is_stopping:
+                attempt.tidy()
+            order, self._order = self._order, None
+            if self._ranks:
+                self._ranks.close()
+            if order is None or order.kind == END:
+                return order
+            self._status, self._stop = Status(parent.charge.host, order.attempt), None
+            self._was_thorough = False
+            if not parent.ended_by:  # else it came while the order was on its way
+                if self._folder:
+                    self._folder.forget()
+                return order
+        return None
+
+    def _wait(self) -> None:
+        """For an order, or for a second Ctrl-C."""
+        parent = self._parent
+        parent.loop.run_until(
+            lambda: self._order or self._loop.has_failed or signal.SIGINT in parent.received
+        )
+        first = parent.received.get(signal.SIGINT)
+        parent.loop.run_until(
+            lambda: self._order or self._loop.has_failed or parent.received[signal.SIGINT] != first
+        )
+
+    def _report_done(self) -> None:
+        assert self._ranks
+        # The leader may be about to judge by it.
+        is_needed = self._was_thorough or self._status.has_failed
+        evidence = self._ranks.evidence(is_needed, with_devices=is_needed)
+        has_port = self._post.has_first_rank and self._settings.max_restarts
+        port = self._reserve_port() if has_port else 0
+        self._report(is_done=True, is_stalled=False, evidence=evidence, port=port)
+
+    def _reserve_port(self) -> int:
+        """For a next attempt. With 0 it keeps the port that it has."""
+        from ...base.errors import RankbindError
+        from ...meeting import ports
+
+        try:
+            fresh = ports.reserve_any(self._options.port_range)
+        except RankbindError:
+            return 0
+        if self._reservation:
+            self._reservation.release()
+        self._reservation = fresh
+        return fresh.port

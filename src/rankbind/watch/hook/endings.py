@@ -1,0 +1,189 @@
+"""How a script ends: by an exception, by a call of `exit`, or well. And how its threads die."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import os
+import sys
+from _thread import get_ident
+from time import monotonic
+
+from . import errors, frames, rank
+from .patching import guarded, hide_frame, wrap
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .rank import Rank
+
+_stale = 0  # the id of an exception that was in `sys.last_value` while the script still ran
+
+
+def attach() -> None:
+    atexit.register(guarded, _at_exit)  # the first to register runs last
+    for module, name in ((sys, "exit"), (os, "_exit")):
+        setattr(module, name, _Exit(module.__name__, name, getattr(module, name)))
+    vars(sys.modules["posix"])["_exit"] = os._exit
+
+
+def attach_to_builtins() -> None:
+    for name in ("exit", "quit"):
+        setattr(builtins, name, _Exit("builtins", name, getattr(builtins, name)))
+
+
+def attach_to_threads(threading: Any) -> None:
+    """Neither of these is a hook that a script may replace."""
+    wrap(threading, "_shutdown", lambda *_: _before_joining_threads())
+    make_reporter = threading._make_invoke_excepthook
+
+    def make_noting_reporter() -> Callable[[Any], None]:
+        report = make_reporter()
+
+        def note_and_report(thread: Any) -> None:
+            guarded(_thread_died, thread)
+            report(thread)
+
+        return note_and_report
+
+    threading._make_invoke_excepthook = make_noting_reporter
+
+
+def _thread_died(thread: Any) -> None:
+    error = sys.exc_info()[1]
+    if rank.current and isinstance(error, Exception):
+        facts = {"thread_error": errors.describe(error), "dead_thread": str(thread.name)[:60]}
+        rank.current.facts.update(facts)
+
+
+def sample(me: Rank, _elapsed: float) -> None:
+    """Exit handlers and threads may keep a process alive long after its script."""
+    global _stale
+    if "error" in me.facts:
+        return
+    left = id(getattr(sys, "last_value", None))
+    stack = frames.of_thread(me.main)  # read second, as the script may end meanwhile
+    if frames.is_script(stack) and "ended" not in me.facts:
+        _stale = left
+        me.facts["began"] = True
+    elif "began" in me.facts and (not stack or _uncaught()):
+        _note_end(me)
+
+
+def _uncaught() -> BaseException | None:
+    """Python sets `last_value` before it calls any excepthook, so none need be replaced.
+
+    pytest, debuggers and GUI libraries put exceptions there too, and the script then goes on.
+    """
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException) or id(error) == _stale:
+        return None
+    if sys.flags.inspect or hasattr(sys, "ps1"):
+        return None
+    if error.__traceback__ is None:  # the script could not even be compiled
+        return error if isinstance(error, SyntaxError) else None
+    outermost = error.__traceback__.tb_frame
+    if outermost.f_back or outermost.f_code.co_name not in ("<module>", "_run_module_as_main"):
+        return None
+    import opcode
+
+    last_instruction = opcode.opname[outermost.f_code.co_code[outermost.f_lasti]]
+    return None if "RETURN" in last_instruction else error
+
+
+def _note_end(me: Rank) -> None:
+    if "error" not in me.facts and (error := _uncaught()):
+        me.facts["error"] = errors.describe(error)
+    me.facts.setdefault("ended", monotonic())
+
+
+def _is_main(me: Rank | None) -> bool:
+    return me is not None and me.facts["pid"] == os.getpid() and get_ident() == me.main
+
+
+def _before_joining_threads() -> None:
+    me = rank.current
+    # multiprocessing calls it too, at the end of a child's function.
+    if me and _is_main(me) and me.lock.acquire(timeout=rank.BEAT):
+        try:
+            _note_end(me)
+            me.write(rings=True)
+        finally:
+            me.lock.release()
+
+
+def _at_exit() -> None:
+    me = rank.current
+    if me and _is_main(me):
+        me.stop()
+        _finish(me)
+
+
+def _finish(me: Rank) -> None:
+    _note_end(me)
+    me.sample()
+    me.facts.update(exiting=True, held=[])
+    me.write(rings=True)
+
+
+class _Exit:
+    """Stands in for `sys.exit` and its kin, where a caught exception can still be seen."""
+
+    def __init__(self, module: str, name: str, original: Callable[..., object]) -> None:
+        self.__module__ = module
+        self.__name__ = self.__qualname__ = name
+        self.__wrapped__ = original
+
+    def __call__(self, *arguments: object, **named: object) -> object:
+        code = next(iter([*arguments, *named.values()]), None)
+        guarded(_exit_called, code, sys.exc_info()[1], self.__name__ == "_exit")
+        try:
+            return self.__wrapped__(*arguments, **named)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def _is_after_script(me: Rank, stack: list[frames.Place]) -> bool:
+    """With `threading` the end is noted exactly. Else only the stack can tell."""
+    return "ended" in me.facts if "threading" in rank.libraries else not frames.is_script(stack)
+
+
+def _exit_called(code: object, error: BaseException | None, at_once: bool) -> None:
+    """Only a note: the script may catch its SystemExit, and the process's status will tell."""
+    global _stale
+    me = rank.current
+    if not me or me.facts["pid"] != os.getpid() or not (at_once or _is_main(me)):
+        return
+    if not me.lock.acquire(timeout=rank.BEAT):
+        return
+    try:
+        stack = frames.of_thread(get_ident())
+        if frames.is_script(stack):
+            _stale = id(getattr(sys, "last_value", None))
+        status = 0 if code is None else int(code) % 256 if isinstance(code, int) else 1
+        # multiprocessing exits a second time, and knows less than the first call.
+        is_relayed = bool(stack) and "/multiprocessing/" in stack[0][0]
+        if not (is_relayed and me.facts.get("exit", {}).get("status") == status):
+            me.facts["exit"] = {
+                "status": status,
+                "at": monotonic(),
+                "stack": "" if is_relayed else frames.text(frames.shorten(stack)),
+                "error": errors.describe(error) if isinstance(error, Exception) else [],
+                "is_late": _is_main(me) and not is_relayed and _is_after_script(me, stack),
+            }
+        if at_once:
+            _finish(me)
+        else:
+            me.write()
+    finally:
+        me.lock.release()

@@ -1,0 +1,45 @@
+"""Exceptions as bounded text without secrets. No variable of the script is ever read."""
+
+from __future__ import annotations
+
+import os
+
+from . import frames
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from ...base import secrets
+else:
+    from . import secrets  # the copy beside this file
+
+_MAX_CHAIN = 4
+_MAX_MESSAGE = 6000  # a loader worker's whole traceback arrives as a message
+_MAX_MASKED = 100_000
+_MAX_STACK = 3000
+
+
+def describe(error: BaseException | None) -> list[dict[str, str]]:
+    """The exception, then those that led to it."""
+    chain: list[dict[str, str]] = []
+    while error is not None and len(chain) < _MAX_CHAIN:
+        stack = frames.of_traceback(error.__traceback__)
+        if isinstance(error, SyntaxError) and isinstance(error.lineno, int):
+            stack.insert(0, (str(error.filename), error.lineno, "<module>"))
+        short = frames.text(frames.shorten(stack))[:_MAX_STACK]
+        chain.append({"kind": type(error).__name__, "message": _message(error), "stack": short})
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def _message(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        return ""
+    # Masked here, where the variables are known that the script has set itself.
+    return _ends(secrets.mask(_ends(message, _MAX_MASKED), os.environ), _MAX_MESSAGE)
+
+
+def _ends(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"

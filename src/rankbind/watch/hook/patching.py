@@ -1,0 +1,110 @@
+"""How probes attach to a library, without its users noticing."""
+
+from __future__ import annotations
+
+import sys
+
+from . import frames
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
+
+
+def guarded(action: Callable[..., Any], *arguments: object) -> Any:
+    """A fault in the hook is not the script's problem."""
+    try:
+        return action(*arguments)
+    except Exception as error:
+        # But a signal handler of the script may raise here, as it may anywhere.
+        passed = frames.of_traceback(error.__traceback__)
+        if any(frames.distance(file) == frames.OWN for file, _, _ in passed):
+            raise
+        return None
+
+
+def hide_frame(error: BaseException) -> None:
+    """Call it before `raise` in a wrapper, whose line then stays out of the traceback."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def wrap(
+    owner: object,
+    name: str,
+    before: Callable[..., Any],
+    after: Callable[[Any, bool], object] | None = None,
+) -> None:
+    """`before` gets the call's arguments. `after` gets its result, and whether the call returned.
+
+    A version of the library that lacks the function is left alone.
+    """
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    def wrapper(*arguments: object, **named: object) -> object:
+        note = guarded(before, arguments, named)
+        has_returned = False
+        try:
+            result = original(*arguments, **named)
+            has_returned = True
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if after and note is not None:
+                guarded(after, note, has_returned)
+        return result
+
+    for attribute in _COPIED:
+        if hasattr(original, attribute):
+            setattr(wrapper, attribute, getattr(original, attribute))
+    # The last keeps torch.compile from tracing into the wrapper.
+    vars(wrapper).update(__wrapped__=original, _torchdynamo_disable=True)
+    setattr(owner, name, wrapper)
+
+
+def on_import(callback: Callable[[str], None]) -> None:
+    """Call back with each module's name, as soon as it has run.
+
+    A finder would show in `sys.meta_path` and in the tracebacks of imports. But every Python passes
+    each finished import to the function that serves `python -v`.
+    """
+    machinery: Any = sys.modules["_frozen_importlib"]
+    original = machinery._verbose_message
+
+    def report(message: str, *arguments: object, **named: object) -> None:
+        original(message, *arguments, **named)
+        if message == "import {!r} # {!r}":
+            guarded(callback, arguments[0])
+
+    machinery._verbose_message = report
+
+
+def hide_from_compiler(torch: Any) -> None:
+    """torch.compile would otherwise try to compile our functions when compiled code calls them."""
+    compiler = torch._C._dynamo.eval_frame
+    modules = [m for name, m in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+    for code in (code for module in modules for code in _code_in(module)):
+        if hasattr(compiler, "set_code_exec_strategy"):
+            skip = compiler._FrameAction.SKIP
+            strategy = compiler._FrameExecStrategy(skip, compiler._FrameAction.DEFAULT)
+            compiler.set_code_exec_strategy(code, strategy)
+        else:
+            compiler.skip_code(code)
+
+
+def _code_in(module: ModuleType) -> list[Any]:
+    values = list(vars(module).values())
+    classes = [value for value in values if isinstance(value, type)]
+    values += [value for kind in classes for value in vars(kind).values()]
+    found = [value.__code__ for value in values if isinstance(value, type(wrap))]
+    for code in found:  # and the functions within them
+        found += [inner for inner in code.co_consts if isinstance(inner, type(code))]
+    return [code for code in found if frames.is_hook(code.co_filename)]

@@ -1,0 +1,43 @@
+"""Whether the main thread has been inside one call into C all this time.
+
+A rank that waits under NCCL or MPI spins, so to the kernel it looks busy, and every sample of a
+healthy loop may find it on the same line. But Python runs a *pending call* as soon as that thread
+executes any bytecode. Ours is a function of libc that fills a buffer.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .rank import Rank
+
+_buffer: Any = None
+_library: Any = None
+
+
+def attach_to_mpi(_: object) -> None:
+    __import__("ctypes")  # which torch and JAX import themselves
+
+
+def sample(me: Rank, elapsed: float) -> None:
+    global _buffer, _library
+    ctypes = sys.modules.get("ctypes")
+    if not hasattr(ctypes, "pythonapi") or not ctypes:
+        return
+    if _buffer is None:
+        _library = ctypes.PyDLL(None)
+        _buffer = ctypes.create_string_buffer(b"!", 1024)
+        _library.Py_IncRef(ctypes.py_object(_buffer))  # the call may come during the shutdown
+    if _buffer[0] == b"\0":
+        me.facts["blocked"] = round(me.facts.get("blocked", 0.0) + elapsed, 2)
+        return
+    me.facts["blocked"] = 0.0
+    if "ended" not in me.facts:
+        _buffer[0] = b"\0"
+        if _library.Py_AddPendingCall(_library.sigfillset, _buffer) != 0:
+            _buffer[0] = b"!"

@@ -1,0 +1,137 @@
+"""torch's flight recorder: whether a collective that this rank has issued is still unfinished.
+
+Its counts cost microseconds and touch no device. Its entries are read only after a while without
+progress, and NCCL's only where the calls were not logged: that queries CUDA events, which may block
+or spoil the capture of a graph.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .rank import Rank
+
+_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_ON_BY_DEFAULT = (2, 11)
+_ENTRIES = "2000"  # as that version keeps
+_PATIENCE = 0.6
+_NAMED_RECORDERS = ("nccl2", "nccl-lazy")  # from torch 2.15
+
+
+def turn_on(torch: Any) -> None:
+    """Just before the first group is made, so that a size which the script has set holds."""
+    version = tuple(map(int, getattr(torch, "__version__", "2.11").split(".")[:2]))
+    if version < _ON_BY_DEFAULT and not any(name in os.environ for name in _SIZE_VARIABLES):
+        os.putenv(_SIZE_VARIABLES[1], _ENTRIES)
+
+
+def _dump_functions() -> dict[str, Callable[..., bytes]]:
+    """By backend. Each takes (with_entries, only_active)."""
+    c10d = vars(sys.modules["torch._C._distributed_c10d"])
+    found = {"gloo": c10d.get("_dump_fr_trace_json"), "nccl": c10d.get("_dump_nccl_trace_json")}
+    general = found["gloo"]
+    if general and "backend" in (general.__doc__ or ""):
+        for name in _NAMED_RECORDERS:
+            found[name] = lambda *flags, name=name: general(*flags, backend=name)
+    return {backend: dump for backend, dump in found.items() if dump}
+
+
+def counts_in(dump: bytes) -> list[tuple[int, int]]:
+    """Each group's last enqueued and last completed call. Parsing the JSON would take longer."""
+    enqueued, completed = (
+        [int(rest[:24].split(b",")[0].strip(b' :"}')) for rest in dump.split(key)[1:]]
+        for key in (b'"last_enqueued_collective"', b'"last_completed_collective"')
+    )
+    return list(zip(enqueued, completed))  # noqa: B905 (Python 3.8)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._counts: dict[str, list[tuple[int, int]]] = {}
+        self._unfinished: dict[str, bool] | None = None  # by the entries, since the counts moved
+
+    def sample(self, me: Rank, elapsed: float) -> None:
+        # The first dump fixes the recorder's size, so none comes before the first group.
+        if "world" not in me.facts:
+            return
+        dumps = _dump_functions()
+        counts = {backend: counts_in(dump(False, False)) for backend, dump in dumps.items()}
+        if counts != self._counts:
+            is_logged = "logs_calls" in me.facts
+            me.moves += any(counts.values())
+            if not is_logged and any(counts.values()):
+                me.facts["recorded"] = sum(max(n, 0) for own in counts.values() for n, _ in own)
+            self._counts, self._unfinished = counts, None
+            me.facts.pop("entries", None)
+        elif self._unfinished is None and (me.idle >= _PATIENCE or "ended" in me.facts):
+            self._unfinished = self._read_entries(me, dumps)
+        pending = {backend: any(a != b for a, b in own) for backend, own in counts.items()}
+        if any(own for backend, own in counts.items() if backend != "gloo"):
+            on_device = any(is_pending for name, is_pending in pending.items() if name != "gloo")
+            me.timing.add_pending(elapsed, on_device)
+        me.facts["pending"] = any({**pending, **(self._unfinished or {})}.values())
+        me.facts["recorders"] = [backend for backend, own in counts.items() if own]
+
+    def _read_entries(self, me: Rank, dumps: dict[str, Callable[..., bytes]]) -> dict[str, bool]:
+        """gloo's threads may finish out of order, after which its counts never agree."""
+        is_logged = "logs_calls" in me.facts
+        unfinished = {}
+        for backend, dump in dumps.items():
+            if not self._counts[backend] or (backend == "nccl" and is_logged):
+                continue
+            if backend == "nccl" and "graphs" in me.facts:
+                continue
+            entries = sys.modules["json"].loads(dump(True, True)).get("entries", ())
+            active = [e for e in entries if not e["retired"] and e["state"] != "completed"]
+            if backend != "nccl":
+                unfinished[backend] = bool(active)
+            if not is_logged:
+                me.facts["entries"] = [*me.facts.get("entries", ()), *summarise(active, _members())]
+        return unfinished
+
+
+def _members() -> dict[str, list[int]]:
+    world = sys.modules["torch.distributed.distributed_c10d"]._world
+    return {name: sorted(world.pg_group_ranks[pg]) for pg, name in list(world.pg_names.items())}
+
+
+def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[dict[str, object]]:
+    """Each group's newest unfinished collective (see `beat.Entry`).
+
+    Sends and receives share the counters, and those of `batch_isend_irecv` never finish.
+    """
+    newest = {}
+    for entry in entries:
+        name, kind = entry["process_group"][0], entry["profiling_name"].partition(":")[2]
+        if name in members and not entry.get("is_p2p") and kind != "coalesced":
+            size = 1
+            for length in next(iter(entry["input_sizes"]), [0]):
+                size *= length
+            newest[name] = {
+                "group": name,
+                "members": as_ranges(members[name]),
+                "number": entry["collective_seq_id"],
+                "kind": kind,
+                "size": size,
+            }
+    return list(newest.values())
+
+
+def as_ranges(ranks: list[int]) -> list[list[int]]:
+    """As arguments of `range`. Groups are strided, so this is short at any size."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] - runs[-1][0] == 1:
+            runs[-1][1:] = [rank + 1, rank - runs[-1][0]]
+        elif runs and rank == runs[-1][1] - 1 + runs[-1][2]:
+            runs[-1][1] = rank + 1
+        else:
+            runs.append([rank, rank + 1, 1])
+    return runs

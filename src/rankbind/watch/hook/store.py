@@ -1,0 +1,109 @@
+"""The one file in which a process leaves its evidence. It outlives a process that crashes.
+
+    BEAT_AT    its heartbeat, as one line of JSON (see `collect/beat.py`)
+    TABLE_AT   a line of JSON for each process group, and for each site that calls into one
+    RINGS_AT   for each group, its last calls
+    DUMP_AT    stacks, as faulthandler writes them
+
+It is written in place through one descriptor, which faulthandler needs anyway. Opening a file now
+and then would take a number that the script may count on.
+"""
+
+from __future__ import annotations
+
+import _json
+import fcntl
+import os
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from typing import Any
+
+CALL = "<QqIQ"  # its number in the group, its size, its site, and the rank's moves so far
+CALL_SIZE = 28
+RING_CALLS = 256
+MAX_GROUPS = 128
+BEAT_AT = 0
+TABLE_AT = 1 << 18
+RINGS_AT = TABLE_AT + (1 << 19)
+DUMP_AT = RINGS_AT + MAX_GROUPS * RING_CALLS * CALL_SIZE
+STACK_SIGNAL = 59  # a real-time signal, at which a loader worker writes its stack as its beat
+_HIGH_DESCRIPTOR = 700  # a script that closes all descriptors will not soon reuse this one
+
+_encoder: Any = _json.make_encoder(
+    None, repr, _json.encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def start_time() -> str:
+    """With the pid it names a process for good."""
+    try:
+        with open("/proc/self/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[19].decode()
+    except OSError:
+        return ""
+
+
+def _line(value: object) -> bytes:
+    return ("".join(_encoder(value, 0)) + "\n").encode()
+
+
+def _identity(descriptor: int) -> object:
+    try:
+        return os.fstat(descriptor)[1:3]
+    except OSError:
+        return None
+
+
+def ring_offset(group: int, number: int = 0) -> int:
+    return RINGS_AT + (group * RING_CALLS + number % RING_CALLS) * CALL_SIZE
+
+
+class Store:
+    def __init__(self, path: str, descriptor: int | None = None) -> None:
+        """`descriptor` is the number to take, if it still holds what `discard_output` put there."""
+        self._path = path
+        self._table_end = TABLE_AT
+        if descriptor and _identity(descriptor) == os.stat(os.devnull)[1:3]:
+            os.close(descriptor)
+        self._open(os.O_CREAT | os.O_TRUNC)
+
+    def _open(self, flags: int = 0) -> None:
+        low = os.open(self._path, os.O_WRONLY | flags, 0o600)
+        try:
+            lowest = min(_HIGH_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") // 2)
+            self.descriptor: int = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, lowest)
+        finally:
+            os.close(low)
+        os.lseek(self.descriptor, DUMP_AT, os.SEEK_SET)
+        self._identity = _identity(self.descriptor)
+
+    def _is_open(self) -> bool:
+        """The script may have closed all descriptors, and another file may have that number."""
+        return _identity(self.descriptor) == self._identity
+
+    def write(self, data: bytes, offset: int) -> None:
+        if not self._is_open():
+            self._open()
+        os.pwrite(self.descriptor, data, offset)
+
+    def write_beat(self, facts: object) -> None:
+        if len(line := _line(facts)) <= TABLE_AT:
+            self.write(line, BEAT_AT)
+
+    def add_row(self, row: object) -> bool:
+        """False once the table is full."""
+        line, offset = _line(row), self._table_end
+        if offset + len(line) > RINGS_AT:
+            return False
+        self._table_end += len(line)
+        self.write(line, offset)
+        return True
+
+    def discard_output(self) -> None:
+        """In a forked child, whose crash must not be taken for its parent's."""
+        if self._is_open():
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self.descriptor, inheritable=False)
+            os.close(nowhere)

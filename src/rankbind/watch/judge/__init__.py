@@ -1,0 +1,57 @@
+"""From all ranks' evidence to findings. Pure: the same evidence always gives the same findings.
+
+A rule takes a `Job`, and returns a finding or None. The first rule of a table that returns one has
+the word. It decides on fields, makes its sentence last, and never reads another rule's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...findings.catalogue import Finding
+from . import coverage, failures, mismatch, pace, stalls
+from .job import Job
+
+__all__ = ["Job", "remarks", "slowdown", "verdict"]
+
+Rule = Callable[[Job], Finding | None]
+
+# Why the job has failed, or does not get on.
+VERDICTS: tuple[Rule, ...] = (
+    failures.device_fault,
+    mismatch.calls_have_parted,
+    failures.own_fault,
+    failures.blocked_clean_up,
+    stalls.host_lost,
+    stalls.world_too_large,
+    stalls.stopped,
+    stalls.rank_stuck,
+    stalls.rank_left,
+    mismatch.waits_cross,
+    failures.lost_contact,
+    stalls.all_stuck,
+    failures.crash_at_exit,
+    stalls.no_progress,
+)
+# Why a job that gets on is slow.
+SLOWDOWNS: tuple[Rule, ...] = (
+    pace.late_rank,
+    pace.cpu_starved,
+    pace.loader_bound,
+    pace.long_pauses,
+    pace.uneven_steps,
+)
+# Each of these holds whatever the others say.
+REMARKS: tuple[Rule, ...] = (coverage.split_job, coverage.not_watched)
+
+
+def verdict(job: Job) -> Finding | None:
+    return next(filter(None, (rule(job) for rule in VERDICTS)), None)
+
+
+def slowdown(job: Job) -> Finding | None:
+    return next(filter(None, (rule(job) for rule in SLOWDOWNS)), None)
+
+
+def remarks(job: Job) -> list[Finding]:
+    return list(filter(None, (rule(job) for rule in REMARKS)))

@@ -1,0 +1,255 @@
+"""Rules for a job in which a rank has failed, and when their evidence is complete.
+
+Ranks are classified first, and time only decides within a class, so no common clock is needed.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+
+from ...base.errors import shell_status
+from ...base.text import signal_name
+from ...findings.catalogue import Finding
+from .. import stacks
+from ..evidence import ENDED, NO_HOOK, NO_LIBRARY, NO_PYTHON, RUNNING, Error, Evidence, Frame
+from . import wording
+from .job import Job, has_failed, has_left, is_own_fault, is_victim
+from .wording import at, exception, finding, numbers, sentence, verb, who
+
+_PATIENCE = 5.0  # for a culprit that is slow to show itself, or for ranks that are still importing
+_HEARTBEAT = 1.5
+_NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_BLIND = {
+    NO_PYTHON: "rankbind cannot see lines or hangs here, as its hook ran in no Python.",
+    NO_HOOK: "rankbind cannot see lines or hangs here, as its hook did not reach that Python.",
+}
+
+
+def device_fault(job: Job) -> Finding | None:
+    faulty = [rank for rank in job.ranks if rank.device_faults]
+    if not faulty or not (job.failed or job.victims or job.is_stalled):
+        return None
+    hosts = wording.hosts_of(faulty)
+    details = [sentence(fault) for fault in faulty[0].device_faults[1:3]]
+    if len(hosts) > 1:
+        details.append(f"The hosts of {who([r for r in faulty if r.host != hosts[0]])} report too.")
+    hit = [rank for rank in job.failed if rank.host in hosts]
+    if hit:
+        details.append(sentence(f"{numbers(hit[:1])} {_fault(hit[0], several=False)[1]}"))
+    lines, sites = wording.those_in_need(job)
+    evidence = f"on {hosts[0]}, {faulty[0].device_faults[0]}"
+    fix = f"leave {hosts[0]} out of the job (sbatch --exclude), and tell the site"
+    found = finding("device-fault", evidence, fix, hit, (), [*details, *lines], sites)
+    return found._replace(hosts=hosts)
+
+
+def own_fault(job: Job) -> Finding | None:
+    if not job.failed:
+        return None
+    first, alike = first_to_fail(job)
+    everyone = len(alike) == job.size > 1
+    # A bare status or a SIGTERM may as well be the answer to another rank's end.
+    ambiguous = _is_bare(first) or (not first.error and first.status in (None, -signal.SIGTERM))
+    culprits = [first] if ambiguous and not everyone else alike
+    code, what, fix, stack = _fault(first, len(culprits) > 1)
+    details = wording.callers(stack)
+    if everyone and ambiguous:
+        details.append(f"The first to end was {who([first])}.")
+    details += _circumstances(first, job)
+    named = {rank.rank for rank in culprits}
+    if others := [rank for rank in job.failed if rank.rank not in named]:
+        errors = [rank.error for rank in others if rank.error]
+        how = f"failed too, as with {exception(errors[0])}" if errors else "ended after that"
+        details.append(sentence(f"{numbers(others)} {how}"))
+    details += _innocent(job, verb(culprits, "it", "them"))
+    if everyone:
+        sites = wording.location(culprits, stack)
+        return finding(code, f"all {job.size} ranks {what}", fix, (), stack, details, sites)
+    return finding(code, f"{who(culprits)} {what}", fix, culprits, stack, details)
+
+
+def first_to_fail(job: Job) -> tuple[Evidence, list[Evidence]]:
+    """With the ranks that have failed in the same way."""
+    first = max(job.failed, key=_lead)
+    if _is_bare(first) and (behind := _one_behind(job)):
+        return behind, [behind]
+    return first, [rank for rank in job.failed if _manner(rank) == _manner(first)]
+
+
+def _is_bare(rank: Evidence) -> bool:
+    return not rank.error and (rank.status or 0) > 0
+
+
+def _lead(rank: Evidence) -> float:
+    """How long ago it failed, plus a margin for how surely the fault is its own."""
+    if rank.error:
+        margin = 0.5
+    elif rank.status in (None, -signal.SIGTERM):  # as an agent stops the other workers
+        margin = -0.2
+    elif rank.status == -signal.SIGABRT:  # as NCCL's watchdog answers the end of a peer
+        margin = 0.0
+    else:
+        margin = 1.0 if (rank.status or 0) < 0 else 0.0
+    return (rank.ago or 0.0) + margin
+
+
+def _manner(rank: Evidence) -> object:
+    if rank.error:
+        return rank.error.kind, stacks.own_frame(rank.error.stack)
+    # Only the first of several aborts need be a fault.
+    return rank.status, rank.rank if rank.status == -signal.SIGABRT and rank.world else None
+
+
+def _one_behind(job: Job) -> Evidence | None:
+    """Ranks that lose their connection have issued one collective more than the culprit."""
+
+    def issued(rank: Evidence) -> int:
+        return sum(group.calls for group in rank.groups) if rank.logs_calls else rank.moves
+
+    counted = sorted(filter(issued, job.failed), key=issued)
+    if len(counted) < max(len(job.failed), 2):
+        return None
+    lowest, second, highest = (issued(counted[index]) for index in (0, 1, -1))
+    return counted[0] if lowest != second == highest else None
+
+
+def _fault(rank: Evidence, several: bool) -> tuple[str, str, str, Sequence[Frame]]:
+    """The code, what happened, the fix, and the stack."""
+    if rank.error:
+        return "rank-failed", _raised(rank.error), _fix_for(rank.error), rank.error.stack
+    was = "were" if several else "was"
+    where = at(rank.stack, rank.exact)
+    if rank.status is None:
+        return "rank-killed", f"{was} killed{where}", "see its agent's message", rank.stack
+    if rank.status > 0:
+        what = f"exited with status {rank.status}{where}"
+        return "rank-failed", what, "see its own output for the reason", rank.stack
+    what = f"{was} killed by {signal_name(-rank.status)}"
+    fix = "look for the crash in native code that this line calls"
+    if rank.out_of_memory:
+        what += " when its cgroup ran out of memory"
+        fix = "ask for more memory, or use less, such as with fewer loader workers"
+    elif -rank.status == signal.SIGABRT and rank.world:
+        fix = "see its last output: NCCL and gloo abort a rank after an error of its own"
+    elif -rank.status not in _NATIVE_CRASHES or not rank.stack:
+        fix = f"see the launcher's messages, and the kernel's log on {rank.host}"
+    return "rank-killed", what + where, fix, rank.stack
+
+
+def _raised(error: Error) -> str:
+    worker = ", in a loader worker" if error.in_worker else ""
+    return f"raised {exception(error)}{at(error.stack)}{worker}"
+
+
+def _fix_for(error: Error) -> str:
+    if error.message.startswith("CUDA error") and "out of memory" not in error.message:
+        return "CUDA reports errors at a later call, so find the line with CUDA_LAUNCH_BLOCKING=1"
+    return "correct that error"
+
+
+def _circumstances(first: Evidence, job: Job) -> list[str]:
+    details = []
+    if first.is_alive and first.still > _HEARTBEAT and not first.is_doomed:
+        details.append("Its script has ended, but its process has not.")
+    if first.blind in _BLIND:
+        details.append(_BLIND[first.blind])
+    elif first.blind == NO_LIBRARY and job.size > 1 and not first.starting:
+        details.append("Without torch.distributed, rankbind cannot see who waits for whom.")
+    if first.unchecked_devices:
+        details.append(f"Its devices were not checked: {first.unchecked_devices}.")
+    if first.log:
+        details.append(f"Its output is in {first.log}.")
+    return details
+
+
+def _innocent(job: Job, to: str) -> list[str]:
+    rest = [r for r in job.ranks if r.state == RUNNING and not (has_failed(r) or is_victim(r))]
+    ranks = [*job.victims, *rest]
+    if not ranks:
+        return []
+    if not job.victims and not any(rank.world and rank.moves for rank in rest):
+        return [sentence(f"{numbers(rest)} had not failed")]
+    lost = f"only lost {verb(ranks, 'its', 'their')} connection to {to}"
+    return [sentence(f"{numbers(ranks)} {lost}{', or had yet to notice' if rest else ''}")]
+
+
+def blocked_clean_up(job: Job) -> Finding | None:
+    """A rank's exception cannot end it, as in `finally: barrier()` or `destroy_process_group()`."""
+    if not job.is_held_up:
+        return None
+    handling = [rank for rank in job.alive if rank.held and not rank.held.from_peer]
+    blocked = [rank for rank in handling if rank.closed or rank.waited]
+    if not blocked or len(handling) == len(job.alive) > 1:
+        return None
+    rank = blocked[0]
+    assert rank.held
+    lines, sites = wording.those_in_need(job, but=[rank])
+    place = stacks.place(rank.stack, stacks.called(rank.stack))
+    details = [*wording.callers(rank.held.stack), f"It has not exited, and is in {place}.", *lines]
+    evidence = f"{who([rank])} {_raised(rank.held)}"
+    return finding(
+        "rank-failed", evidence, _fix_for(rank.held), [rank], rank.held.stack, details, sites
+    )
+
+
+def lost_contact(job: Job) -> Finding | None:
+    """Only ranks that miss another one have failed."""
+    cut_off = [rank for rank in job.victims if not wording.gave_up(rank)]
+    if not cut_off or len(cut_off) < len(job.victims):
+        return None  # a rank that times out takes the others' connections with it
+    error = cut_off[0].error or cut_off[0].held
+    assert error
+    evidence = f"{numbers(cut_off)} lost contact with another rank, but none shows a fault"
+    details = [f"The error was {exception(error)}{at(error.stack)}."]
+    fix = "look in the ranks' output for the first error, and try `rankbind check --collective`"
+    return finding(
+        "rank-failed", evidence, fix, details=details, sites=wording.locations(job, cut_off)
+    )
+
+
+def crash_at_exit(job: Job) -> Finding | None:
+    """It harms no other rank, so the job has been left to finish."""
+    crashed = [rank for rank in job.ranks if rank.finished and rank.status]
+    if not crashed or job.alive:
+        return None
+    first = crashed[0]
+    status = first.status or 0
+    number = status - 128 if status > 128 else -status  # a shell adds 128
+    fix = "look for native code or an exit handler that fails as Python shuts down"
+    if first.world and first.moves and not first.closed:
+        # gloo's threads abort the process if they free a tensor while Python finalizes.
+        fix = "call torch.distributed.destroy_process_group() before the script ends"
+    if number < 0:
+        what = f"exited with status {status} after the script had ended"
+        return finding("rank-failed", f"{who(crashed)} {what}", fix, crashed)
+    what = f"{verb(crashed, 'was', 'were')} killed by {signal_name(number)}"
+    return finding("rank-killed", f"{who(crashed)} {what} after the script had ended", fix, crashed)
+
+
+def exit_status(job: Job) -> int:
+    """The culprit's, or else that of the ranks which it has made fail."""
+    ranks = [*([first_to_fail(job)[0]] if job.failed else []), *job.victims, *job.ranks]
+    if job.failed and ranks[0].state != ENDED:
+        return shell_status(ranks[0].status) or 1
+    return next(filter(None, (shell_status(rank.status) for rank in ranks)), 1)
+
+
+def is_settled(job: Job, found: Finding, grace: float) -> bool:
+    """Whether no evidence is still to come. For `grace` seconds the others may yet fail alike."""
+    if not job.failed:
+        since = max((rank.ago or 0.0 for rank in job.victims), default=_PATIENCE)
+        others = [rank for rank in job.alive if not is_victim(rank)]
+        # One that has only closed its group may be on its way to an error.
+        is_clear = found.ranks or (found.sites and found.code == "collective-mismatch")
+        is_leaving = any(has_left(rank) and not rank.finished for rank in others)
+        needed = (_HEARTBEAT if is_leaving or others else 0) if is_clear else _PATIENCE
+        return since >= needed or not others
+    first = first_to_fail(job)[0]
+    ago = first.ago or 0.0
+    if first.status == -signal.SIGKILL:  # an MPI launcher is about to kill us too
+        return True
+    if len(job.failed) == len(job.ranks) or job.in_need:
+        return is_own_fault(first) or ago >= grace / 4
+    is_early = first.error and any(rank.starting for rank in job.alive)
+    return ago >= (_PATIENCE * grace if is_early else grace)

@@ -1,0 +1,207 @@
+"""All ranks' evidence, and what many rules ask of it: who has failed, and who waits for whom."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+
+from ...base import codec
+from ...base.records import Record
+from ..evidence import ENDED, HOOK, PY_SPY, SILENT, STOPPED, Evidence, Frame, Group, History, Site
+
+BRIEF = 0.5  # every rank of a healthy job waits this long now and then
+_LONG_WAIT = 2.0
+_CRASHES = (
+    signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGKILL,
+)  # fmt: skip
+
+GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]
+
+
+class Call(Record):
+    site: Site
+    size: int = 0
+
+
+@lru_cache(maxsize=4096)
+def calls_in(history: str) -> tuple[Call, ...]:
+    """Oldest first."""
+    if not history:
+        return ()
+    read = codec.decode(History, history)
+    return tuple(map(Call, map(read.sites.__getitem__, read.order), read.sizes))
+
+
+def call_at(group: Group, number: int) -> Call | None:
+    """The group's calls count from 1. Only the last ones are known."""
+    calls = calls_in(group.history)
+    index = number - (group.calls - len(calls)) - 1
+    return calls[index] if 0 <= index < len(calls) else None
+
+
+def is_victim(rank: Evidence) -> bool:
+    """It has failed only because another rank is gone or late."""
+    if error := rank.error or rank.held:
+        return error.from_peer
+    # NCCL's watchdog aborts a rank after a long wait, but also at once after its own CUDA error.
+    return rank.status == -signal.SIGABRT and rank.waited >= _LONG_WAIT
+
+
+def has_failed(rank: Evidence) -> bool:
+    return bool(rank.error or rank.status or (rank.state == ENDED and rank.status is None))
+
+
+def is_own_fault(rank: Evidence) -> bool:
+    """It cannot be the rank's answer to a signal that was meant to end the job."""
+    if is_victim(rank):
+        return False
+    if rank.error:
+        return rank.error.kind != "KeyboardInterrupt"
+    return -(rank.status or 0) in _CRASHES
+
+
+def has_left(rank: Evidence) -> bool:
+    """In good order, so it will make no more calls."""
+    return rank.finished or rank.closed or rank.status == 0
+
+
+class Job:
+    def __init__(
+        self, ranks: Iterable[Evidence], size: int = 0, stall: float = 60, option: str = "--stall"
+    ) -> None:
+        """`size` is the job's, of which `ranks` may be a part. `option` has set `stall`."""
+        # A tool that starts its own workers has had a rank too, but in a smaller job.
+        by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.size)}
+        self.ranks = [by_number[number] for number in sorted(by_number)]
+        self._by_number = by_number
+        self.size = max(size, len(by_number), *(rank.size for rank in self.ranks))
+        self.stall, self.option = stall, option
+        self.alive = [rank for rank in self.ranks if rank.is_alive]
+        self.victims = [rank for rank in self.ranks if is_victim(rank)]
+        self.failed = [
+            rank
+            for rank in self.ranks
+            if has_failed(rank) and not (is_victim(rank) or rank.finished)
+        ]
+        self.waiters = [
+            rank
+            for rank in self.alive
+            if rank.waited >= BRIEF and not (rank.error or is_victim(rank))
+        ]
+        self.in_need = [*self.victims, *self.waiters]  # of another rank
+        # Stacks cannot tell one long wait from many short ones at the same place.
+        self.is_by_stacks = any(rank.source == PY_SPY for rank in self.waiters)
+
+    @cached_property
+    def stalled_for(self) -> float:
+        """For how long no rank has made progress, with some waiting or all of them still."""
+        if not self.alive or all(rank.state == STOPPED for rank in self.alive):
+            return 0.0  # a suspended job does not hang
+        if self.waiters:
+            longest = max(rank.stalled for rank in self.waiters)
+            return min(longest, *(rank.idle for rank in self.alive))
+        is_whole = len(self.ranks) == self.size
+        is_seen = all(r.state == ENDED or (r.is_alive and r.source == HOOK) for r in self.ranks)
+        return min(rank.stalled for rank in self.alive) if is_whole and is_seen else 0.0
+
+    @property
+    def is_stalled(self) -> bool:
+        """Heartbeats differ in age, so the rank that has waited longest has the last word."""
+        longest = max((rank.stalled for rank in self.waiters or self.alive), default=0.0)
+        return longest >= self.stall and self.stalled_for >= max(self.stall - 1.5, self.stall / 2)
+
+    @property
+    def is_held_up(self) -> bool:
+        """Some ranks have given up on others, or have waited for long. The rest may get on."""
+        return bool(self.victims) or any(rank.stalled >= self.stall for rank in self.waiters)
+
+    @cached_property
+    def groups(self) -> dict[GroupKey, dict[int, Group]]:
+        """Each group, as those of its members see it that have made a call in it."""
+        found: dict[GroupKey, dict[int, Group]] = {}
+        for rank in self.ranks:
+            for group in rank.groups:
+                found.setdefault((group.name, group.members), {})[rank.rank] = group
+        return found
+
+    def members(self, key: GroupKey) -> Iterator[Evidence]:
+        for start, stop, step in key[1]:
+            numbers = range(max(start, 0), min(stop, self.size), max(step, 1))
+            yield from filter(None, map(self._by_number.get, numbers))
+
+    @cached_property
+    def behind(self) -> dict[GroupKey, list[Evidence]]:
+        """In each group, the members that have not issued a call which a rank in need has."""
+        in_need = {rank.rank for rank in self.in_need}
+        found = {}
+        for key, seen in self.groups.items():
+            newest = max((seen[number].calls for number in seen.keys() & in_need), default=0)
+            late = [r for r in self.members(key) if _issued(seen, r) < newest] if newest else []
+            if late and not self._takes_any_sender(key, late[0]):
+                found[key] = late
+        return found
+
+    def _takes_any_sender(self, key: GroupKey, receiver: Evidence) -> bool:
+        """Then it has no count of its receives from one rank."""
+        name = key[0]
+        return name.endswith(f">{receiver.rank}") and any(
+            group.name.endswith(":any>") for group in receiver.groups
+        )
+
+    @cached_property
+    def _unanswered(self) -> dict[int, Call]:
+        """For each rank in need, its first call that some member has not made too."""
+        in_need = {rank.rank for rank in self.in_need}
+        found = {}
+        # Under NCCL a call may only be queued behind another group's, so the last word goes to
+        # a group in which the late rank does not wait itself.
+        for key in sorted(
+            self.behind, key=lambda k: any(r.rank not in in_need for r in self.behind[k])
+        ):
+            seen = self.groups[key]
+            fewest = min(_issued(seen, rank) for rank in self.behind[key])
+            for number in seen.keys() & in_need:
+                group = seen[number]
+                if group.calls > fewest and group.history:
+                    found[number] = call_at(group, fewest + 1) or calls_in(group.history)[-1]
+        return found
+
+    def call_of(self, rank: Evidence) -> Call | None:
+        """That in which it waits. Under NCCL its Python may have run far beyond it."""
+        return self._unanswered.get(rank.rank) or (Call(rank.waits_at) if rank.waits_at else None)
+
+    def shown_call(self, rank: Evidence) -> Call | None:
+        """One that all members have issued may still be queued, behind another's unanswered one."""
+        is_queued = rank.waited >= BRIEF and rank.logs_calls and rank.groups
+        last = calls_in(rank.groups[-1].history)[-1:] if is_queued else ()
+        return self.call_of(rank) or next(iter(last), None)
+
+    def stack_of(self, rank: Evidence) -> tuple[Frame, ...]:
+        call, error = self.shown_call(rank), rank.error or rank.held
+        if call and call.site.stack:
+            return call.site.stack
+        return error.stack if error and error.from_peer else rank.stack
+
+    @cached_property
+    def awaited(self) -> Sequence[Evidence]:
+        """The ranks at the end of all waits, which wait for nobody themselves."""
+        in_need = {rank.rank for rank in self.in_need}
+        late = {r.rank for ranks in self.behind.values() for r in ranks} - in_need
+        # A rendezvous, or a library without a probe, does not say whom it needs.
+        is_vague = any(rank.rank not in self._unanswered for rank in self.in_need)
+        if is_vague and not late:
+            late = {r.rank for r in self.ranks if not self._has_done_its_part(r)} - in_need
+        return [self._by_number[number] for number in sorted(late)]
+
+    def _has_done_its_part(self, rank: Evidence) -> bool:
+        """It has issued every call that the others have, so they cannot be waiting for its next."""
+        if rank.state == SILENT or not (rank.is_alive and rank.groups and rank.logs_calls):
+            return False
+        return all(r.logs_calls and not r.waits_at for r in self.in_need) and not any(
+            group.name.endswith(":any>") for r in self.in_need for group in r.groups
+        )
+
+
+def _issued(seen: dict[int, Group], rank: Evidence) -> int:
+    return seen[rank.rank].calls if rank.rank in seen else 0

@@ -1,0 +1,205 @@
+"""Rules for ranks that do not make the same calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...base.errors import shell_status
+from ...base.text import count, signal_name
+from ...findings.catalogue import Finding
+from .. import stacks
+from ..evidence import UNDER_RANK, Evidence, Site
+from . import parting, stalls, wording
+from .job import Call, GroupKey, Job, call_at, has_left, is_victim
+from .parting import Parting, Side, is_among, spot
+from .wording import exception, finding, numbers, sentence, verb, who
+
+_MAX_SIDES = 4
+# What the function that the odd line has called says about its cure. It never picks a culprit.
+_HINTS = {
+    "log": ", or pass rank_zero_only=True",
+    "log_dict": ", or pass rank_zero_only=True",
+    "__call__": ", or call the unwrapped module",
+    "_call_impl": ", or call the unwrapped module",
+}
+
+
+def calls_have_parted(job: Job) -> Finding | None:
+    """It comes before the ranks' own errors, which may only be its effect."""
+    if not (job.failed or job.victims or job.is_stalled):
+        return None
+    is_unexplained = not job.failed and not stalls.stuck_ranks(job)
+    for key in sorted(job.groups, key=lambda key: not key[0].endswith("/new")):
+        seen = job.groups[key]
+        if len(set(seen.values())) == 1 and key not in job.behind:
+            continue
+        pairs = parting.pairings(job, key)
+        if next(iter(seen.values())).is_channel:
+            found = _different_sizes(job, pairs)
+        else:
+            found = parting.find(pairs, is_unexplained and key in job.behind)
+        if found and not _follows_an_exception(found.sides):
+            return _describe(job, found)
+        if not found and is_unexplained and (alone := _lone_call(job, key, parting.in_step(pairs))):
+            return alone
+    return None
+
+
+def _different_sizes(job: Job, pairs: Sequence[parting.Pairing]) -> Parting | None:
+    """Between a send and its receive. Tags may reorder them, so only a failure makes it count."""
+    if not pairs or not job.failed or len({side.call.size for side in pairs[-1].sides}) == 1:
+        return None
+    send, receive = sorted(pairs[-1].sides, key=lambda side: side.call.site.kind != "send")
+    is_too_large = send.call.size > receive.call.size
+    return Parting(pairs[-1].number, [send, receive], []) if is_too_large else None
+
+
+def _follows_an_exception(sides: Sequence[Side]) -> bool:
+    """As `finally: barrier()` does. Then the exception is the cause."""
+    return any(
+        side.call.site.is_handling and (error := rank.error or rank.held) and not error.from_peer
+        for side in sides
+        for rank in side.ranks
+    ) and not all(side.call.site.is_handling for side in sides)
+
+
+def _lone_call(job: Job, key: GroupKey, before: list[Call]) -> Finding | None:
+    """A call that only some ranks reach, while the others have rightly come to their end."""
+    late, seen = job.behind.get(key, []), job.groups[key]
+    if not late or not all(map(has_left, late)) or ">" in key[0]:
+        return None
+    number = 1 + min(seen[rank.rank].calls if rank.rank in seen else 0 for rank in late)
+    callers = [r for r in job.in_need if r.rank in seen and seen[r.rank].calls >= number]
+    call = call_at(seen[callers[0].rank], number) if callers else None
+    if not call or call.site.condition != UNDER_RANK or is_among(call, before):
+        return None
+    evidence = f"{who(callers)} made a call that the others never reached"
+    ended = sentence(f"{numbers(late)} had ended after {count(number - 1, 'call')} in step")
+    details = [*_table([Side(callers, call)]), ended]
+    return finding(
+        "collective-mismatch", evidence, _fix_for_extra(call), callers, call.site.stack, details
+    )
+
+
+def waits_cross(job: Job) -> Finding | None:
+    """All wait, but in different groups or for each other's sends, so none can be answered."""
+    is_hung = job.is_stalled or any(map(wording.gave_up, job.victims))
+    if job.awaited or job.is_by_stacks or not (is_hung and job.in_need):
+        return None
+    calls = [(rank, job.call_of(rank)) for rank in job.in_need]
+    if not all(call and (rank.logs_calls or not rank.groups) for rank, call in calls):
+        return None
+    sides = [Side([rank], call) for rank, call in calls if call]
+    sides = parting.merge(sides, lambda call: spot(call.site))
+    if len(sides) == 1 and not job.behind:
+        return None
+    if any(side.call.site.kind in ("send", "recv") for side in sides):
+        fix = "order the sends and receives so that each meets its counterpart, or use isend"
+        return _blame_none(job, sides, "the ranks wait for each other", fix)
+    before = [s for key in job.behind for s in parting.in_step(parting.pairings(job, key))]
+    usual = parting.usual_side(sides, before) if len(sides) > 1 else None
+    what = "wait in different groups" if job.behind else "wait in different calls"
+    if usual is None:
+        return _blame_none(job, sides, f"the ranks {what}")
+    odd = [side for side in sides if side is not usual]
+    culprits = [rank for side in odd for rank in side.ranks]
+    evidence = f"{who(culprits)} left the others, and now they {what}"
+    fix = "make every rank call the same collectives, in the same order across all groups"
+    return _blame(job, [*odd, usual], culprits, evidence, fix, odd[0].call)
+
+
+def _describe(job: Job, found: Parting) -> Finding:
+    sides = sorted(found.sides, key=lambda side: len(side.ranks))
+    after = f"after {count(found.number - 1, 'call')} in step"
+    is_one_line = len({spot(side.call.site) for side in sides}) == 1
+    fix = "make every rank call the same collectives in the same order"
+    if sides[0].call.site.kind == "new_group":
+        fix = "make every rank create all groups, with the same members and in the same order"
+    elif is_one_line or sides[0].call.site.kind == "send":
+        fix = "give the tensors the same size and type on every rank, by padding them if need be"
+    usual = parting.usual_side(sides, found.before)
+    if usual is None:
+        return _blame_none(job, sides, f"the ranks' calls part {after}", fix)
+    odd = [side for side in sides if side is not usual]
+    culprits = [rank for side in odd for rank in side.ranks]
+    call, evidence = odd[0].call, f"{who(culprits)} left the others {after}"
+    is_known = is_among(call, found.before)
+    if is_one_line or call.site.kind == "new_group":
+        pass
+    elif call.site.condition and not is_known:
+        fix = _fix_for_extra(call)
+    elif is_known and usual.call.site.condition != UNDER_RANK:
+        call, evidence = usual.call, f"{who(culprits)} skipped a call {after}"
+        fix = "make every rank run that call, or agree with an all_reduce to skip it together"
+    elif is_among(usual.call, found.before):
+        call, evidence = usual.call, f"{who(culprits)} left the loop before the others, {after}"
+        fix = (
+            "give every rank the same number of batches or use DistributedDataParallel's `join`, "
+            "and agree on an early stop with an all_reduce"
+        )
+    return _blame(job, [*odd, usual], culprits, evidence, fix, call)
+
+
+def _fix_for_extra(call: Call) -> str:
+    return f"make this call on every rank{_HINTS.get(stacks.called(call.site.stack), '')}"
+
+
+def _blame(
+    job: Job, sides: list[Side], culprits: list[Evidence], evidence: str, fix: str, call: Call
+) -> Finding:
+    """`call` is the one to correct: the odd one, or that which was skipped."""
+    found = finding("collective-mismatch", evidence, fix, culprits, call.site.stack)
+    shown = [*sides[: _MAX_SIDES - 1], sides[-1]] if len(sides) > _MAX_SIDES else sides
+    sites = [site for side in shown for site in wording.location(side.ranks, side.call.site.stack)]
+    return found._replace(details=(*_table(shown), *_effects(job)), sites=tuple(sites))
+
+
+def _blame_none(job: Job, sides: list[Side], evidence: str, fix: str = "") -> Finding:
+    fix = fix or "make every rank call the same collectives, in the same order across all groups"
+    found = _blame(job, sides, [], evidence, fix, sides[0].call)
+    is_one_line = len({(site.file, site.line) for site in found.sites}) == 1
+    return found if is_one_line else found._replace(file=None, line=None)
+
+
+def _table(sides: Sequence[Side]) -> list[str]:
+    sites = [side.call.site for side in sides]
+    rows = [
+        (numbers(side.ranks), _what(side.call), _where(side.call.site, sites)) for side in sides
+    ]
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return [f"{ranks:<{first}}  {what:<{second}}  {where}".rstrip() for ranks, what, where in rows]
+
+
+def _what(call: Call) -> str:
+    site = call.site
+    if site.kind == "new_group":
+        return f"new_group of ranks {site.dtype}"
+    return f"{site.kind} of {call.size:,} {site.dtype}".rstrip() if call.size else site.kind
+
+
+def _where(site: Site, all_sites: Sequence[Site]) -> str:
+    stack = site.stack
+    frame, through = stacks.own_frame(stack), stacks.called(stack)
+    alike = [other.via.split() for other in all_sites if other.stack == stack]
+    telling = (name for name in site.via.split() if not all(name in via for via in alike))
+    if frame is None:
+        return ""
+    text = f"{stacks.where(frame)} in {frame.function}"
+    if frame != stack[-1]:  # a helper's line says little without its caller's
+        text += f", from {stacks.where(stack[stack.index(frame) + 1])}"
+    is_plain = site.kind in through or through.startswith("_")
+    through = next(telling, "" if is_plain else through)
+    return f"{text}, through {through}" if through else text
+
+
+def _effects(job: Job) -> list[str]:
+    if job.failed:
+        first = job.failed[0]
+        what = f"status {shell_status(first.status)}"
+        if first.error or (first.status or 0) < 0:
+            what = exception(first.error) if first.error else signal_name(-(first.status or 0))
+        return [sentence(f"{what} on {numbers([first])} is only the effect")]
+    if waiting := [rank for rank in job.waiters if not is_victim(rank)]:
+        seconds = max(rank.waited for rank in waiting)
+        return [f"{verb(waiting, 'It has', 'They have')} waited {seconds:.0f} s."]
+    return []

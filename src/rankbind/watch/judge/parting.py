@@ -1,0 +1,176 @@
+"""Where the ranks' calls part, and which side is the odd one.
+
+A group's call number N must be the same on all of its members. Healthy ranks may make it from
+different lines, so a difference of sites counts only where it leads into one of kinds or sizes.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from ...base.records import Record
+from ..evidence import UNDER_RANK, Evidence, Group, Site
+from .job import Call, GroupKey, Job, call_at, calls_in
+
+_HEALED_AFTER = 8  # calls in step, after which an earlier mismatch explains nothing
+
+Spot = tuple[object, ...]
+
+
+class Side(Record):
+    ranks: list[Evidence]
+    call: Call
+    following: Call | None = None  # its next
+
+
+class Pairing(Record):
+    """What the members did at one number."""
+
+    number: int
+    sides: list[Side]  # by site, kind and size
+
+    @property
+    def spots(self) -> frozenset[Spot]:
+        return frozenset(spot(side.call.site) for side in self.sides)
+
+    @property
+    def is_mismatch(self) -> bool:
+        return len({shape(side.call) for side in self.sides if side.call.site.kind}) > 1
+
+
+class Parting(Record):
+    number: int
+    sides: list[Side]
+    before: list[Call]  # the earlier calls that all ranks made alike
+
+
+@lru_cache(maxsize=4096)
+def spot(site: Site) -> Spot:
+    """The same on all hosts, whose folders may differ."""
+    lines = ((os.path.basename(frame.file), frame.line) for frame in site.stack)
+    return site.kind, site.via, *lines
+
+
+def shape(call: Call) -> object:
+    """What all members must agree on."""
+    return call.site.kind, call.site.dtype, call.size
+
+
+def merge(sides: Sequence[Side], key: Callable[[Call], object]) -> list[Side]:
+    merged: dict[object, Side] = {}
+    for side in sides:
+        merged.setdefault(key(side.call), side._replace(ranks=[])).ranks.extend(side.ranks)
+    return list(merged.values())
+
+
+def pairings(job: Job, key: GroupKey) -> list[Pairing]:
+    """Ranks with the same history are compared as one."""
+    seen = job.groups[key]
+    alike: dict[Group, list[Evidence]] = {}
+    for rank in job.members(key):
+        if rank.rank in seen:
+            alike.setdefault(seen[rank.rank], []).append(rank)
+    known = (range(g.calls - len(calls_in(g.history)) + 1, g.calls + 1) for g in alike)
+    found = []
+    for number in sorted({number for numbers in known for number in numbers}):
+        sides = [
+            Side(ranks, call, call_at(group, number + 1))
+            for group, ranks in alike.items()
+            if (call := call_at(group, number))
+        ]
+        if len(sides) > 1:
+            found.append(Pairing(number, merge(sides, lambda c: (spot(c.site), shape(c)))))
+        elif len(sides[0].ranks) > 1:
+            found.append(Pairing(number, sides))
+    return found
+
+
+def in_step(pairs: Sequence[Pairing]) -> list[Call]:
+    return [pair.sides[0].call for pair in pairs if len(pair.sides) == 1]
+
+
+def is_among(call: Call, calls: Sequence[Call]) -> bool:
+    """By its site."""
+    return any(spot(call.site) == spot(other.site) for other in calls)
+
+
+def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
+    """`is_unexplained`: a rank lacks a call of another, and no rank is simply stuck."""
+    end = _first_mismatch(pairs)
+    if end is None and not is_unexplained:
+        return None
+    last = len(pairs) if end is None else end
+    routine = {spot(call.site) for call in in_step(pairs)}
+    start = last
+    for index in reversed(range(last)):  # two familiar sites have met that never did before
+        if start - index <= _HEALED_AFTER and len(pairs[index].spots & routine) > 1:
+            start = index
+    while start and _is_slip(pairs[start - 1], routine):
+        start -= 1
+    # One more call in a loop that has only one shifts all later calls, and none of them shows it.
+    extra = (n for n in range(start) if _has_extra_call(pairs[n], routine))
+    start = next(extra, start)
+    if start == len(pairs):
+        return None
+    pair = pairs[start]
+    sides = merge(pair.sides, shape if pair.is_mismatch else lambda call: spot(call.site))
+    return Parting(pair.number, sides, in_step(pairs[:start]))
+
+
+def _first_mismatch(pairs: Sequence[Pairing]) -> int | None:
+    """Of those since the ranks were last in step."""
+    first, alike = None, 0
+    for index in reversed(range(len(pairs))):
+        if pairs[index].is_mismatch:
+            first, alike = index, 0
+        elif len(pairs[index].sides) == 1 and (alike := alike + 1) >= _HEALED_AFTER:
+            break
+    return first
+
+
+def _is_slip(pair: Pairing, routine: set[Spot]) -> bool:
+    """Its sites differ, and not as the two arms of `if rank == 0` do in a healthy script."""
+    if len(pair.spots) == 1:
+        return False
+    late = (
+        spot(side.following.site) in pair.spots - {spot(side.call.site)}
+        for side in pair.sides
+        if side.following
+    )
+    return not routine.isdisjoint(pair.spots) or sum(late) == 1
+
+
+def _has_extra_call(pair: Pairing, routine: set[Spot]) -> bool:
+    sites = [side.call.site for side in pair.sides]
+    is_guarded = any(s.condition == UNDER_RANK and spot(s) not in routine for s in sites)
+    return is_guarded and not routine.isdisjoint(pair.spots)
+
+
+def usual_side(sides: Sequence[Side], before: Sequence[Call]) -> Side | None:
+    """The majority or, in a tie, the side that keeps to the pattern. None if nothing tells."""
+    sites = [spot(call.site) for call in before]
+    whole = [(spot(call.site), shape(call)) for call in before]
+    tests: list[Callable[[Side], int]] = [
+        lambda side: len(side.ranks),
+        lambda side: _precedent(spot(side.call.site), sites),
+        lambda side: spot(side.call.site) in sites,
+        lambda side: _precedent((spot(side.call.site), shape(side.call)), whole),
+        lambda side: side.call.site.condition != UNDER_RANK,
+    ]
+    for test in tests:
+        best = max(map(test, sides))
+        sides = [side for side in sides if test(side) == best]
+    return sides[0] if len(sides) == 1 else None
+
+
+def _precedent(call: object, before: Sequence[object]) -> int:
+    """How many of the last calls have once before led up to this one."""
+    longest = 0
+    for index in (index for index, earlier in enumerate(before) if earlier == call):
+        length = 0
+        while length < index and before[index - 1 - length] == before[-1 - length]:
+            length += 1
+        longest = max(longest, length)
+    return longest

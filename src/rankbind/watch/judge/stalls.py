@@ -1,0 +1,250 @@
+"""Rules for a job that does not get on: whom its ranks wait for, or what keeps them all still."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...findings.catalogue import Finding
+from .. import stacks
+from ..evidence import ENDED, FROZEN, LOST, PY_SPY, SILENT, STOPPED, Evidence, Thread
+from . import wording
+from .job import Job, calls_in, has_left
+from .wording import at, exception, finding, numbers, sentence, verb, who
+
+_LONG_SILENCE = 25.0  # of a parent whose host is up, or it would have been found lost by then
+_CONDITIONS = {
+    FROZEN: "stuck in native code that holds the GIL",
+    SILENT: "not answering, and nor is rankbind there",
+}
+# What the function that a line has called says about its cure. It never picks a culprit.
+_HINTS = {
+    "file_baton": "delete the stale lock file that a killed build has left, as in torch_extensions",
+    "filelock": "find out who holds that lock file, and delete it if its owner is dead",
+    "queue.py": "find out why nothing arrives in that queue",
+    "threading.py": "find out which thread holds that lock, or should set that event",
+}
+
+
+def host_lost(job: Job) -> Finding | None:
+    lost = [rank for rank in job.awaited if rank.state == LOST]
+    if not lost or not job.is_held_up:
+        return None
+    if {rank.host for rank in lost}.isdisjoint(r.host for r in job.ranks if r.state != LOST):
+        return about_lost(lost, job)
+    evidence = f"{who(lost)} vanished, together with the rankbind process above"
+    fix = "find out what killed it: see the launcher's messages, and the kernel's log there"
+    return finding("rank-killed", evidence, fix, lost, (), *wording.those_in_need(job))
+
+
+def about_lost(lost: Sequence[Evidence], job: Job) -> Finding:
+    rest = [rank for rank in job.ranks if rank.state != LOST]
+    is_one_left = len(wording.hosts_of(rest)) == 1
+    fix = "check that host and its network, and start the job again without it"
+    if is_one_left and len(wording.hosts_of(lost)) > 1:
+        evidence = f"{rest[0].host}, with {numbers(rest)}, has lost contact with all other hosts"
+        return finding("host-lost", evidence, fix, rest)
+    evidence = f"{rest[0].host if is_one_left else 'the job'} has lost contact with {who(lost)}"
+    return finding("host-lost", evidence, fix, lost, (), *wording.those_in_need(job))
+
+
+def world_too_large(job: Job) -> Finding | None:
+    """Ranks wait in the rendezvous for more ranks than were started."""
+    asking = [r for r in job.in_need if not r.world and (r.asked_world or 0) > job.size]
+    if not asking or not job.is_held_up or len(job.in_need) < job.size:
+        return None
+    stack = job.stack_of(asking[0])
+    evidence = (
+        f"{numbers(asking)} {verb(asking, 'waits', 'wait')} in init_process_group for a world of "
+        f"{asking[0].asked_world}, but the job has {job.size} ranks{at(stack)}"
+    )
+    fix = "leave out `world_size`, which then comes from WORLD_SIZE, or start that many ranks"
+    return finding("all-stuck", evidence, fix, (), stack, sites=wording.locations(job, asking))
+
+
+def stopped(job: Job) -> Finding | None:
+    """By a signal or a debugger, which is a fact whoever waits."""
+    halted = [rank for rank in job.ranks if rank.state == STOPPED]
+    if len(halted) == job.size > 1:
+        fix = "resume the job with whatever suspended it, or send its ranks SIGCONT"
+        return finding("all-stuck", f"all {job.size} ranks are stopped", fix)
+    culprits = halted or [rank for rank in job.ranks if rank.stopped_workers]
+    if not culprits:
+        return None
+    first = culprits[0]
+    pids = [r.pid for r in halted if r.host == first.host] or first.stopped_workers
+    condition = "stopped by a signal" if halted else "left with a stopped loader worker"
+    fix = f"run `kill -CONT {' '.join(map(str, pids))}` on {first.host}"
+    if len(wording.hosts_of(culprits)) > 1:
+        fix += ", and likewise on the other hosts"
+    if first.in_debugger:
+        condition, fix = "paused by a debugger", "continue or detach the debugger"
+    stack = first.stack if len(wording.by_place(job, culprits)) == 1 else ()
+    evidence = f"{who(culprits)} {verb(culprits, 'is', 'are')} {condition}{at(stack, first.exact)}"
+    return finding("rank-stuck", evidence, fix, culprits, stack, *wording.those_in_need(job))
+
+
+def rank_stuck(job: Job) -> Finding | None:
+    stuck = stuck_ranks(job)
+    if not stuck:
+        return None
+    lines, sites = wording.those_in_need(job)
+    is_spread = len(wording.by_place(job, stuck)) > 1
+    lines_named = "those lines" if is_spread else "that line"
+    fix = f"look at {lines_named}; if such a pause is normal, raise {job.option}"
+    if job.victims:
+        fix = (
+            "if that work is meant to take so long, raise the timeout of init_process_group, "
+            "or do it before the job"
+        )
+    if is_spread:
+        details = [*wording.places(job, stuck, "is", "are"), *lines]
+        sites = [*wording.locations(job, stuck), *sites]
+        return finding(
+            "rank-stuck", f"the job waits for {who(stuck)}", fix, stuck, (), details, sites
+        )
+    first = stuck[0]
+    condition = _CONDITIONS.get(first.state) or _condition(first)
+    evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {condition}{at(first.stack, first.exact)}"
+    stack, details = first.stack, [*wording.callers(first.stack), *_behind(first)]
+    if dead := _dead_thread(first):
+        assert dead.error
+        stack, fix = (
+            dead.error.stack,
+            "correct that error, and pass a thread's errors to its reader",
+        )
+    elif first.in_debugger:
+        fix = "continue it there"
+    elif not first.stack:
+        fix = f"look at it with `rankbind inspect` on {first.host}"
+    elif not job.victims:
+        fix = _hint(first) or fix
+    return finding("rank-stuck", evidence, fix, stuck, stack, [*details, *lines], sites)
+
+
+def stuck_ranks(job: Job) -> list[Evidence]:
+    """The awaited ranks that can be seen, and are still there."""
+    if not job.is_held_up:
+        return []
+    there = [rank for rank in job.awaited if rank.is_alive and rank.source and not has_left(rank)]
+    there = there or [r for r in job.awaited if r.state == SILENT and r.idle > _LONG_SILENCE]
+    if job.victims:  # a rank that has only lost its connection did not wait for anybody
+        return there if any(map(wording.gave_up, job.victims)) else []
+    if job.is_by_stacks and len(there) > len(job.waiters):
+        return []  # by stacks alone, that is one rank at a barrier while the others work
+    if job.is_stalled:
+        return there
+    # While some ranks get on, only one that is quite still can be at fault.
+    return [rank for rank in there if rank.still >= job.stall]
+
+
+def _condition(rank: Evidence) -> str:
+    if rank.in_debugger:
+        return "paused in a debugger"
+    if rank.in_worker:
+        return "waiting for a loader worker that is stuck"
+    return "stuck" if rank.source == PY_SPY or rank.still >= min(rank.idle / 2, 3) else "busy"
+
+
+def _dead_thread(rank: Evidence) -> Thread | None:
+    """It matters only if the main thread waits for a thread, as in a queue or at a lock."""
+    waits = bool(rank.stack) and rank.stack[0].file.endswith(("/queue.py", "/threading.py"))
+    return next((thread for thread in rank.threads if thread.error and waits), None)
+
+
+def _behind(rank: Evidence) -> list[str]:
+    """What its other threads, or an exception under way, say about the wait."""
+    lines = []
+    if (dead := _dead_thread(rank)) and dead.error:
+        error = f"{exception(dead.error)}{at(dead.error.stack)}"
+        lines.append(f"It waits, but its {dead.name} has died of {error}.")
+    elif others := [thread for thread in rank.threads if thread.stack][:2]:
+        lines += [f"Its {thread.name} is in {stacks.place(thread.stack)}." for thread in others]
+    if rank.held:
+        lines.append(f"It is handling {exception(rank.held)}{at(rank.held.stack)}.")
+    return lines
+
+
+def _hint(rank: Evidence) -> str:
+    file = rank.stack[0].file if stacks.called(rank.stack) else ""
+    return next((hint for word, hint in _HINTS.items() if word in file), "")
+
+
+def rank_left(job: Job) -> Finding | None:
+    gone = [rank for rank in job.awaited if has_left(rank)]
+    if not gone or not job.is_held_up:
+        return None
+    if not any(rank.logs_calls for rank in gone):  # the others may have left after their last call
+        fewest = min(rank.moves for rank in gone)
+        gone = [rank for rank in gone if rank.moves == fewest]
+    first = gone[0]
+    how = "exited with status 0"
+    if first.status != 0:
+        their = verb(gone, "its", "their")
+        how = f"ended {their} script" if first.finished else f"closed {their} process group"
+    stack = first.stack if first.exact and first.finished else ()  # that of its `sys.exit`
+    evidence = f"{who(gone)} {how} while the others still needed {verb(gone, 'it', 'them')}"
+    fix = (
+        "let all ranks leave the loop together: give each the same number of batches or use "
+        "DistributedDataParallel's `join`, and agree on an early stop with an all_reduce"
+    )
+    return finding("rank-left", evidence + at(stack), fix, gone, stack, *wording.those_in_need(job))
+
+
+def all_stuck(job: Job) -> Finding | None:
+    """Nobody can be named."""
+    if not (job.victims or (job.waiters and job.is_stalled)) or job.is_by_stacks:
+        return None
+    details, sites = wording.those_in_need(job)
+    unseen = [rank for rank in job.awaited if rank.state != ENDED]
+    if unseen or len(job.ranks) < job.size:
+        waits = verb(job.in_need, "waits", "wait")
+        evidence = f"{numbers(job.in_need)} {waits}, and no culprit can be seen"
+        if unseen:
+            details.append(f"Nothing shows what {who(unseen)} {verb(unseen, 'does', 'do')}.")
+        fix = "look at the other ranks with `rankbind inspect`"
+        return finding("all-stuck", evidence, fix, details=details, sites=sites)
+    everyone = f"all {job.size} ranks" if len(job.in_need) == job.size > 1 else numbers(job.in_need)
+    evidence = f"{everyone} {verb(job.in_need, 'waits', 'wait')}, and none is behind the others"
+    last = [calls_in(group.history)[-1:] for group in job.in_need[0].groups]
+    if job.behind:
+        evidence = f"{everyone} wait, and those that are behind have unfinished calls too"
+    elif len(last) == 1 and last[0]:
+        evidence = f"{everyone} entered the same {last[0][0].site.kind}, which does not finish"
+    if unchecked := next((r.unchecked_devices for r in job.ranks if r.unchecked_devices), ""):
+        details.append(f"The devices were not checked: {unchecked}.")
+    fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"
+    return finding("all-stuck", evidence, fix, details=details, sites=sites)
+
+
+def no_progress(job: Job) -> Finding | None:
+    if job.waiters or not job.is_stalled:
+        return None
+    ranks = job.alive
+    first = wording.by_place(job, ranks)[0][1][0]
+    seconds = min(rank.still for rank in ranks)
+    evidence = f"no rank has moved for {seconds:.0f} s, and none waits for another"
+    keeping = [thread for thread in first.threads if not thread.is_daemon]
+    if first.finished and keeping:
+        stack = keeping[0].stack
+        evidence = f"the script has ended, but Python waits for its {keeping[0].name}"
+        fix = "end that before the script does, or start it with daemon=True"
+        details = [sentence(f"That is so on {numbers([r for r in ranks if r.finished])}")]
+        sites = wording.location([rank for rank in ranks if rank.finished], stack)
+        return finding("no-progress", evidence + at(stack), fix, (), stack, details, sites)
+    in_workers = [rank for rank in ranks if rank.in_worker]
+    others = [rank for rank in ranks if not rank.in_worker]
+    details = [
+        *wording.places(job, in_workers, "waits for a loader worker", "wait for loader workers"),
+        *wording.places(job, others, "rests", "rest"),
+        *wording.callers(first.stack),
+        *_behind(first),
+    ]
+    stack, fix = first.stack, _hint(first)
+    if (dead := _dead_thread(first)) and dead.error:
+        stack, fix = (
+            dead.error.stack,
+            "correct that error, and pass a thread's errors to its reader",
+        )
+    fix = fix or f"find out what that line waits for; if such a pause is normal, raise {job.option}"
+    sites = [*wording.locations(job, in_workers), *wording.locations(job, others)]
+    return finding("no-progress", evidence, fix, (), stack, details, sites)

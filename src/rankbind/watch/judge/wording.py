@@ -1,0 +1,149 @@
+"""The parts that all findings about a running job share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...base import hostlist
+from ...base.cpulist import format_list
+from ...base.text import clip
+from ...findings.catalogue import Finding, Location
+from .. import stacks
+from ..evidence import Error, Evidence, Frame
+from ..hook import frames
+from .job import Job
+
+_MAX_PLACES = 3
+_MAX_CALLERS = 3
+
+
+def hosts_of(ranks: Sequence[Evidence]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(rank.host for rank in ranks))
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    ranks = set(ranks)
+    spans = format_list(ranks).split(",")
+    listed = ", ".join(spans[:6]) + (f", ... ({len(ranks)} in all)" if len(spans) > 6 else "")
+    return f"rank {listed}" if len(ranks) == 1 else f"ranks {listed}"
+
+
+def numbers(ranks: Sequence[Evidence]) -> str:
+    return name_ranks(rank.rank for rank in ranks)
+
+
+def who(ranks: Sequence[Evidence]) -> str:
+    return f"{numbers(ranks)} on {clip(hostlist.fold(hosts_of(ranks)), 80)}"
+
+
+def verb(ranks: Sequence[object], one: str, many: str) -> str:
+    return one if len(ranks) == 1 else many
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def exception(error: Error) -> str:
+    return f"{error.kind}: {error.message.rstrip('.')}" if error.message else error.kind
+
+
+def at(stack: Sequence[Frame], exact: bool = True) -> str:
+    """A clause to append; empty if there is no stack."""
+    frame = stacks.own_frame(stack)
+    if frame is None:
+        return ""
+    return f", {'at' if exact else 'last seen at'} {stacks.where(frame)} in {frame.function}"
+
+
+def callers(stack: Sequence[Frame]) -> list[str]:
+    above = frames.own_frames(stack)[1 : 1 + _MAX_CALLERS]
+    listed = ", ".join(f"{frame.function} ({stacks.where(frame)})" for frame in above)
+    return [f"Called from {listed}."] if above else []
+
+
+def location(ranks: Sequence[Evidence], stack: Sequence[Frame]) -> list[Location]:
+    frame = stacks.own_frame(stack)
+    return [Location(tuple(rank.rank for rank in ranks), frame.file, frame.line)] if frame else []
+
+
+def by_place(job: Job, ranks: Sequence[Evidence]) -> list[tuple[str, list[Evidence]]]:
+    """The commonest place first."""
+    places: dict[object, str] = {}
+    found: dict[str, list[Evidence]] = {}
+    for rank in ranks:
+        call = job.shown_call(rank)
+        key = job.stack_of(rank), call.site.kind if call else ""
+        if key not in places:
+            places[key] = stacks.place(*key)
+        found.setdefault(places[key], []).append(rank)
+    return sorted(found.items(), key=lambda item: -len(item[1]))
+
+
+def places(job: Job, ranks: Sequence[Evidence], one: str, many: str) -> list[str]:
+    """A line for each of the commonest, such as `Ranks 0-2 wait in barrier (a.py:3).`"""
+    found = by_place(job, ranks)
+    lines = [
+        sentence(f"{numbers(there)} {verb(there, one, many)} in {place}")
+        for place, there in found[:_MAX_PLACES]
+    ]
+    if rest := [rank for _, there in found[_MAX_PLACES:] for rank in there]:
+        lines.append(sentence(f"{numbers(rest)} {verb(rest, one, many)} elsewhere"))
+    return lines
+
+
+def locations(job: Job, ranks: Sequence[Evidence]) -> list[Location]:
+    """Of the places that `places` shows."""
+    shown = by_place(job, ranks)[:_MAX_PLACES]
+    return [site for _, there in shown for site in location(there, job.stack_of(there[0]))]
+
+
+def those_in_need(job: Job, but: Sequence[Evidence] = ()) -> tuple[list[str], list[Location]]:
+    """Where the innocent ranks wait, or have given up."""
+    left_out = {rank.rank for rank in but}
+    waiters, victims = (
+        [r for r in ranks if r.rank not in left_out] for ranks in (job.waiters, job.victims)
+    )
+    seconds = f"{max((rank.waited for rank in waiters), default=0):.0f} s"
+    timed_out = [rank for rank in victims if gave_up(rank)]
+    cut_off = [rank for rank in victims if not gave_up(rank)]
+    lines = [
+        *places(job, waiters, f"has waited {seconds}", f"have waited {seconds}"),
+        *places(job, timed_out, "only timed out waiting", "only timed out waiting"),
+        *places(job, cut_off, "lost its connection", "lost their connection"),
+    ]
+    return lines, [
+        site for ranks in (waiters, timed_out, cut_off) for site in locations(job, ranks)
+    ]
+
+
+def gave_up(victim: Evidence) -> bool:
+    """Its time ran out. NCCL's watchdog then aborts it, without an exception."""
+    error = victim.error or victim.held
+    return error is None or error.is_timeout
+
+
+def finding(
+    code: str,
+    evidence: str,
+    fix: str,
+    culprits: Sequence[Evidence] = (),
+    stack: Sequence[Frame] = (),
+    details: Iterable[str] = (),
+    sites: Iterable[Location] = (),
+) -> Finding:
+    """`stack` has the line to correct. `sites` are those of the other sides."""
+    frame = stacks.own_frame(stack)
+    sites = list(sites)
+    is_shown = frame and any((site.file, site.line) == frame[:2] for site in sites if not culprits)
+    return Finding(
+        code,
+        evidence,
+        fix,
+        hosts=hosts_of(culprits),
+        ranks=tuple(sorted(rank.rank for rank in culprits)),
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
+        details=tuple(details),
+        sites=(*([] if is_shown else location(culprits, stack)), *sites),
+    )

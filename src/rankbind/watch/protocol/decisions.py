@@ -1,0 +1,175 @@
+"""What the leader makes of a round's evidence: what to say, and whether the attempt ends.
+
+Only three facts end it: a rank's failure, a signal, and --hang-timeout.
+"""
+
+from __future__ import annotations
+
+from ...base.errors import shell_status
+from ...base.text import signal_name
+from ...findings.catalogue import Finding
+from .. import judge, stacks
+from .. import record as records
+from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
+from ..judge import Job, failures, wording
+from ..judge.job import is_own_fault
+from . import notices
+from .state import HUNG_STATUS, OUTAGE, Outcome, State, Step, evidence_of
+
+_LONGEST_INQUIRY = 10.0
+_LOSS_PATIENCE = 3.0  # for ranks to show whether they miss those behind a closed connection
+_SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
+_MAY_PASS = ("Connection", "Timeout", "Dist", "HTTP", "URLError", "gaierror", "OSError")
+
+
+def _job(state: State, now: float) -> Job:
+    settings = state.settings
+    stall = min(settings.stall, settings.hang_timeout or settings.stall)
+    return Job(evidence_of(state, now), settings.size, stall)
+
+
+def decide(state: State, now: float) -> Step | None:
+    """None if it must ask again. The state then has an outcome if the attempt ends."""
+    job, age = _job(state, now), now - state.since
+    has_failed = any(peer.status.has_failed for peer in state.peers.values())
+    outcome = _from_outside(state, job, now, has_failed)
+    if outcome is None and has_failed:
+        outcome = _failure(state, job, age)
+        if outcome is None:
+            return None
+    elif outcome is None and notices.has_new_loss(state) and age < _LOSS_PATIENCE:
+        return None
+    state = state._replace(record=records.with_ranks(state.record, job.ranks))
+    if outcome is None:
+        state, actions = notices.while_running(state, job, now)
+        outcome = _hang(state, job)
+        return (state, actions) if outcome is None else (_ending(state, outcome, job), actions)
+    if outcome.is_from_outside:
+        state, actions = notices.at_the_end(state, job, now)
+        return _ending(state, outcome, job), actions
+    return _ending(state, outcome, job), []
+
+
+def review(state: State, now: float) -> Step:
+    return notices.at_the_end(state, _job(state, now), now)
+
+
+def late_failure(state: State, now: float) -> Outcome:
+    """A rank has crashed after its script had ended. The training is done, so nothing restarts."""
+    job = _job(state, now)
+    found = judge.verdict(job) or _command_failed(state)
+    return Outcome(records.FAILED, _status(state, job), found)
+
+
+def _ending(state: State, outcome: Outcome, job: Job) -> State:
+    """With what the restart policy needs to know of this attempt."""
+    attempt = state.record.attempts[-1]._replace(has_trained=any(r.has_trained for r in job.ranks))
+    first = failures.first_to_fail(job)[0] if job.failed else None
+    error = first and first.error
+    frame = first and stacks.own_frame(error.stack if error else first.stack if first.exact else ())
+    if first and frame:
+        what = wording.exception(error) if error else f"status {shell_status(first.status)}"
+        may_pass = bool(error) and any(word in what.partition(":")[0] for word in _MAY_PASS)
+        attempt = attempt._replace(failure=f"{what}, at {stacks.where(frame)}", may_pass=may_pass)
+    record = records.with_attempt(state.record, attempt)
+    if newer := outcome.restated:
+        is_older = ((f.at, f.code) == (newer.at, newer.code) for f in record.findings)
+        findings = (newer if old else f for f, old in zip(record.findings, is_older, strict=True))
+        record = record._replace(findings=tuple(findings))
+    return state._replace(outcome=outcome, record=record)
+
+
+def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outcome | None:
+    """The scheduler or the user ends the job."""
+    told = [peer for peer in state.peers.values() if peer.status.signal]
+    ending = [peer for peer in told if not peer.status.is_notice]
+    faulty = [rank for rank in job.ranks if is_own_fault(rank)]
+    if not ending and not (told and has_failed and not faulty):
+        return None
+    first = min(ending or told, key=lambda peer: peer.signalled_at)
+    since = now - first.signalled_at
+    earlier = {r.rank for r in faulty if (r.ago or 0) > since + (_SIGNAL_MARGIN if r.error else 0)}
+    # Then the launcher has only answered a crash, as it does MPI_Abort.
+    if earlier and job.failed and failures.first_to_fail(job)[0].rank in earlier:
+        found = judge.verdict(job)
+        assert found
+        return _ended_by(found, job, _status(state, job))._replace(may_restart=False)
+    number = first.status.signal or 0
+    remark = f"{signal_name(number)} from the scheduler or the user ends the job"
+    if state.stall:
+        remark += ", which had stalled"
+    elif all(rank.source == HOOK for rank in job.ranks):
+        remark += "; no rank is at fault"
+    else:
+        remark += "; no rank was seen to fail"
+    return Outcome(records.CANCELLED, 128 + number, remark=remark, is_from_outside=True)
+
+
+def _failure(state: State, job: Job, age: float) -> Outcome | None:
+    """None while evidence that is still to come may change the verdict."""
+    settings = state.settings
+    grace = 0.5 if state.attempt < settings.max_restarts else 1.0
+    found = judge.verdict(job) if job.failed or job.victims else None
+    is_settled = not found or failures.is_settled(job, found, grace if settings.watches else 0.2)
+    patience = _LONGEST_INQUIRY
+    if any(rank.state == SILENT for rank in job.ranks) and not any(map(is_own_fault, job.failed)):
+        is_settled, patience = False, OUTAGE + _LONGEST_INQUIRY  # its host may turn out to be lost
+    if not is_settled and age < patience:
+        return None
+    outcome = _ended_by(found or _command_failed(state), job, _status(state, job))
+    said = notices.said_verdict(state)
+    if (
+        said
+        and found
+        and ((said.code, said.ranks) == (found.code, found.ranks) or _is_vague(found))
+    ):
+        # The ranks that waited have given up, which is nothing new.
+        remark = f"error: the job has failed after that stall: {said.evidence}"
+        if found.code == said.code and found.fix != said.fix:
+            remark += f". Fix: {found.fix}."
+            outcome = outcome._replace(restated=found._replace(at=said.at, attempt=said.attempt))
+        return outcome._replace(finding=None, remark=remark, summary="")
+    return outcome
+
+
+def _is_vague(found: Finding) -> bool:
+    return not (found.ranks or found.file) and found.code in ("all-stuck", "rank-failed")
+
+
+def _status(state: State, job: Job) -> int:
+    if job.failed or any(rank.status for rank in job.ranks):
+        return failures.exit_status(job)
+    return next(filter(None, (shell_status(p.status.status) for p in state.peers.values())), 1)
+
+
+def _command_failed(state: State) -> Finding:
+    """An agent, or a command whose rank is not known."""
+    failed = max((peer.status for peer in state.peers.values()), key=lambda s: bool(s.status))
+    status = failed.status or 1
+    how = f"exited with status {status}" if status > 0 else f"was killed by {signal_name(-status)}"
+    evidence = f"the command {how} on {failed.host}, and no rank below it was seen to fail"
+    return Finding("rank-failed", evidence, "see its own output for the reason")
+
+
+def _ended_by(found: Finding, job: Job, status: int) -> Outcome:
+    def is_ending_by_itself(rank: Evidence) -> bool:
+        is_named = rank.rank in found.ranks or (not found.ranks and is_own_fault(rank))
+        return rank.state == RUNNING and is_named and found.code == "rank-failed"
+
+    spared = frozenset(rank.rank for rank in job.ranks if is_ending_by_itself(rank))
+    return Outcome(
+        records.FAILED, status, found, summary=found.evidence, spared=spared, may_restart=True
+    )
+
+
+def _hang(state: State, job: Job) -> Outcome | None:
+    limit = state.settings.hang_timeout
+    if limit is None or job.stalled_for < limit or not state.stall:
+        return None
+    found, why = state.stall.finding, f"no progress for {limit:g} s (--hang-timeout)"
+    may_restart = not any(rank.state == LOST for rank in job.ranks)
+    outcome = Outcome(records.HUNG, HUNG_STATUS, summary=found.evidence, may_restart=may_restart)
+    if state.stall.is_said:
+        return outcome._replace(remark=f"error: {why}, so the ranks are stopped: {found.evidence}")
+    details = (*found.details, f"The ranks are stopped after {why}.")
+    return outcome._replace(finding=found._replace(details=details))

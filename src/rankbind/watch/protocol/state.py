@@ -1,0 +1,151 @@
+"""The leader's state, the events that change it, and the actions that it asks for."""
+
+from __future__ import annotations
+
+from ...base.records import TYPE_CHECKING, Record
+from .. import record as records
+from ..evidence import LOST, SILENT, Evidence
+from .messages import Order, Status
+
+if TYPE_CHECKING:
+    from ...findings.catalogue import Finding
+    from ..record import JobRecord
+
+RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
+# A connection. One that is DOWN has carried nothing for OUTAGE seconds, and may come back.
+UP, DOWN, CLOSED = "up", "down", "closed"
+OUTAGE = 20.0
+OWN = -1  # the leader's own parent, among its peers
+NEVER = float("inf")
+HUNG_STATUS = 124
+
+
+class Settings(Record):
+    size: int = 0  # 0 if unknown
+    watches: bool = True  # else it only restarts
+    stall: float = 60.0
+    hang_timeout: float | None = None
+    max_restarts: int = 0
+    shutdown_timeout: float = 30.0
+    epoch: float = 0.0  # what to add to `now` for the time of day
+
+
+class Peer(Record):
+    status: Status
+    link: str = UP
+    owes: str = ""  # the depth of the answer that it has yet to give
+    asked_at: float = 0.0
+    heard_at: float = 0.0  # when its evidence came
+    signalled_at: float = 0.0
+    evidence: tuple[Evidence, ...] = ()
+    is_deputy: bool = False
+
+
+class Stall(Record):
+    finding: Finding
+    kind: object  # the same ranks in the same function
+    began: float
+    is_said: bool = False
+
+
+class Outcome(Record):
+    """How an attempt ends."""
+
+    end: str
+    status: int
+    finding: Finding | None = None  # unless it has been said
+    restated: Finding | None = None  # one that has been said, with what is known now
+    remark: str = ""
+    summary: str = ""
+    spared: frozenset[int] = frozenset()
+    may_restart: bool = False
+    is_from_outside: bool = False
+
+
+class State(Record):
+    settings: Settings
+    peers: dict[int, Peer]
+    record: JobRecord
+    phase: str = RUNNING
+    since: float = 0.0  # in this phase
+    attempt: int = 0
+    began: float = 0.0  # this attempt
+    wake_at: float = NEVER  # when a step is due even without an event
+
+    # Running and asking.
+    look_at: float = NEVER  # when to ask next, if nothing else calls for it
+    alarms: frozenset[object] = frozenset()  # those that the last look has dealt with
+    is_round_open: bool = False
+    stall: Stall | None = None
+    pauses: tuple[tuple[object, float], ...] = ()  # the longest of each kind that was said
+    said: frozenset[object] = frozenset()  # what is said only once
+    suspected: object = None  # the slowdown that the last look found
+
+    # Stopping.
+    outcome: Outcome | None = None
+    stop_at: float = NEVER
+    speak_at: float = NEVER
+    spoke_at: float = NEVER
+
+
+class Event(Record):
+    """All that has happened since the last step. An empty one is the passing of time."""
+
+    statuses: tuple[tuple[int, Status], ...] = ()
+    links: tuple[tuple[int, str], ...] = ()
+
+
+class Send(Record):
+    peer: int
+    order: Order
+
+
+class Say(Record):
+    text: str
+
+
+class Announce(Record):
+    finding: Finding
+
+
+class Save(Record):
+    """The state's record has changed."""
+
+
+Action = Send | Say | Announce | Save
+Step = tuple[State, list[Action]]
+
+
+def evidence_of(state: State, now: float) -> list[Evidence]:
+    """With its times brought up to now. Of a parent that has not answered, only that is known."""
+    found = []
+    for peer in state.peers.values():
+        status = peer.status
+        if status.is_done or (peer.link == UP and not peer.owes):
+            since = now - peer.heard_at
+            found += [r if r.ago is None else r._replace(ago=r.ago + since) for r in peer.evidence]
+        else:
+            condition = SILENT if peer.link == UP else LOST
+            unheard = now - peer.asked_at
+            found += [Evidence(n, status.host, state=condition, idle=unheard) for n in status.ranks]
+    return found
+
+
+def to_all(state: State, order: Order) -> list[Action]:
+    return [Send(number, order) for number, peer in state.peers.items() if peer.link != CLOSED]
+
+
+def clock_time(state: State, now: float) -> str:
+    return records.clock_time(state.settings.epoch + now)
+
+
+def say(state: State, text: str, now: float) -> Step:
+    event = records.Event(clock_time(state, now), text, state.attempt)
+    return state._replace(record=records.with_event(state.record, event)), [Say(text), Save()]
+
+
+def announce(state: State, found: Finding, now: float) -> Step:
+    found = found._replace(attempt=state.attempt, at=clock_time(state, now))
+    event = records.Event(clock_time(state, now), found.evidence, state.attempt)
+    record = records.with_event(records.with_finding(state.record, found), event)
+    return state._replace(record=record), [Announce(found), Save()]
