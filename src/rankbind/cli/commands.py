@@ -70,6 +70,12 @@ COMMANDS = {
         ("json", "interval", "job", "hosts", "hostfile", "via", "user"),
         "rankbind inspect",
     ),
+    "report": Command(
+        "Show how a watched job went, from its --report file or its --log-dir.",
+        "PATH",
+        ("json", "svg"),
+        "rankbind report logs/4711",
+    ),
     "bench": Command(
         "Measure whether binding helps a command.",
         "[--] CMD...",

@@ -10,7 +10,7 @@ from ..base.errors import OWN_FAILURE, CommandError, RankbindError, UsageError
 from ..base.text import clip, say
 from . import commands
 
-_FAILURES = {"check": 3, "inspect": 2, "plan": 2, "snapshot": 2, "ticket": 2}
+_FAILURES = {"check": 3, "inspect": 2, "plan": 2, "report": 2, "snapshot": 2, "ticket": 2}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -94,7 +94,7 @@ class Finding(Record):
         where = ""
         if self.hosts and self.code not in _NAME_THEIR_HOSTS:
             where = f"{clip(hostlist.fold(self.hosts), 200)}: "
-        return f"{where}{self.evidence}. {CONSEQUENCES[self.code]}".rstrip(". ") + "."
+        return f"{where}{self.evidence}. {CONSEQUENCES.get(self.code, '')}".rstrip(". ") + "."
 
     def lines(self) -> list[str]:
         head = f"{self.severity} [{self.code}]: {self.message}"

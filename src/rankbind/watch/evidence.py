@@ -110,6 +110,8 @@ class Pace(Record):
     lines: dict[str, list[tuple[Frame, float]]]
     has_loader: bool = False  # torch's
     cpus: int = 0
+    cpus_used: float = 0.0  # on average, with its workers; 0 if not known yet
+    peak_memory: int = 0  # bytes, with its workers
     queued: float = 0.0  # the share of time for which the main thread waited for a CPU
     quota: float = 0.0  # the cgroup's, in CPUs
     throttled: float = 0.0  # the share of the quota's periods in which it ran out

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _STEP_COST = 2e-5  # seconds for each peer, for which events gather before a step
 _CHECK_COST = 5e-4
+_FIRST_SAVE = 0.5
 
 
 class Leader:
@@ -60,6 +61,12 @@ class Leader:
             connection.outlast_outages()
             self._listen(number, connection)
         self._step_at(0.0)
+        loop.call_later(_FIRST_SAVE, self._save_early)
+
+    def _save_early(self) -> None:
+        """So that a job that is killed before the first look leaves a record too."""
+        if self.state.phase != OVER:
+            self._output.save(self.state.record, is_last=False)
 
     def _listen(self, number: int, connection: Connection) -> None:
         def read() -> None:

@@ -19,9 +19,8 @@ from .. import folder as folders
 from ..evidence import STALE
 from ..protocol.messages import ASK, END, START, STOP, THOROUGH, Order, Status
 from ..protocol.state import Settings
-from ..record import FILE_NAME, JobRecord, clock_time
 from .guard import GuardedLoop
-from .output import Output
+from .output import Output, new_record, record_paths
 from .own_ranks import OwnRanks
 from .uplink import Uplink
 
@@ -92,13 +91,6 @@ def _settings(parent: Parent, options: Options, post: Post) -> Settings:
     )
 
 
-def _record_paths(parent: Parent, options: Options) -> list[str]:
-    paths = [options.report] if options.report else []
-    if options.watch and options.log_dir and options.log_dir != os.devnull:
-        paths.append(os.path.join(options.log_dir, parent.charge.run_id, FILE_NAME))
-    return paths
-
-
 class Watcher(Listener):
     def __init__(
         self, parent: Parent, options: Options, post: Post, folder: folders.Folder | None
@@ -113,8 +105,8 @@ class Watcher(Listener):
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
         self._loop = GuardedLoop(parent.loop, self._give_up)
-        output = Output(_record_paths(parent, options), self._catch_up, self._has_inner_watcher)
-        record = JobRecord(post.job, clock_time(time.time()))
+        record = new_record(post.job, parent.charge.run_id, options)
+        output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
         self._uplink = Uplink(self._loop, post.link, self._settings, record, output, self._obey)
         self._loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:

@@ -39,7 +39,9 @@ def decide(state: State, now: float) -> Step | None:
             return None
     elif outcome is None and notices.has_new_loss(state) and age < _LOSS_PATIENCE:
         return None
-    state = state._replace(record=records.with_ranks(state.record, job.ranks))
+    state = state._replace(
+        record=records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
+    )
     if outcome is None:
         state, actions = notices.while_running(state, job, now)
         outcome = _hang(state, job)

@@ -139,7 +139,9 @@ def _running(state: State, now: float) -> Step:
 def _all_are_done(state: State, now: float) -> Step:
     """And no rank has failed while another still needed it."""
     ranks = evidence_of(state, now)
-    state = state._replace(record=records.with_ranks(state.record, ranks))
+    state = state._replace(
+        record=records.with_ranks(state.record, ranks, state.settings.epoch + now)
+    )
     outcome = Outcome(records.FINISHED, 0)
     actions: list[Action] = []
     has_status = any(peer.status.status for peer in state.peers.values())

@@ -1,0 +1,111 @@
+"""A job's record on one screen."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ..base.text import clip, count
+from ..findings.catalogue import Finding
+from ..watch import record as records
+from ..watch.record import JobRecord
+from . import report_wording as wording
+from .screen import Screen
+
+_BAR = 30
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_MAX_EVENTS, _MAX_DETAILS, _MAX_MESSAGE = 6, 5, 400
+_ROOM_FOR_FINDINGS = 16  # lines; the first is shown whatever its length
+
+
+def show(record: JobRecord, folder: str, now: float) -> None:
+    """`folder` is where the record lies."""
+    screen = Screen()
+    screen.paragraph(wording.heading(record, now), "bold")
+    _show_time(screen, record)
+    findings = wording.telling_findings(record)
+    shown = _that_fit(findings, screen.width)
+    for found in shown:
+        _show_finding(screen, record, found, folder)
+    if rest := findings[len(shown) :]:
+        codes = clip(", ".join(dict.fromkeys(found.code for found in rest)))
+        screen.line()
+        screen.paragraph(f"and {count(len(rest), 'more finding')} ({codes}), which --json lists")
+    _show_events(screen, record, shown)
+
+
+def _bar(share: float) -> str:
+    if not (sys.stdout.encoding or "").lower().startswith("utf"):
+        return "#" * round(share * _BAR)
+    whole, eighths = divmod(round(share * _BAR * 8), 8)
+    return "█" * whole + _EIGHTHS[eighths].strip()
+
+
+def _show_time(screen: Screen, record: JobRecord) -> None:
+    mean = records.mean_time(record)
+    notes = list(filter(None, [wording.unseen_time(record), wording.usage(record)]))
+    if mean or notes:
+        screen.line()
+    for name, share in zip(wording.PARTS, mean or (), strict=False):
+        if name == "loader" and not any(row.has_loader for row in record.ranks):
+            screen.line(f"{name:<12} not seen")
+        elif name != "collector" or share >= 0.005:
+            screen.line(f"{name:<12} {_bar(share):<{_BAR}} {share:4.0%}")
+    for note in notes:
+        screen.paragraph(note)
+
+
+def _that_fit(findings: Sequence[Finding], width: int) -> list[Finding]:
+    shown: list[Finding] = []
+    lines = 0
+    for found in findings:
+        texts = (found.message, found.fix, *found.details[:_MAX_DETAILS])
+        lines += 3 + sum(1 + min(len(text), _MAX_MESSAGE) // (width - 10) for text in texts)
+        if shown and lines > _ROOM_FOR_FINDINGS:
+            break
+        shown.append(found)
+    return shown
+
+
+def _show_finding(screen: Screen, record: JobRecord, found: Finding, folder: str) -> None:
+    when = [f"at {wording.clock(record, found.at)}"] if found.at else []
+    if len(record.attempts) > 1 or any(other.attempt for other in record.findings):
+        when.append(f"in attempt {found.attempt}")
+    details = [clip(line, _MAX_MESSAGE) for line in found.details[:_MAX_DETAILS]]
+    if len(found.details) > len(details):
+        details.append(f"and {count(len(found.details) - len(details), 'more line')} in --json")
+    if log := _log(record, found, folder):
+        details = [line for line in details if not line.startswith("Its output is in ")]
+        details.append(f"Log of rank {found.ranks[0]}: {log}")
+    # Reports of 0.2.0 have all their details in the message.
+    evidence = clip(found.evidence, _MAX_MESSAGE) if found.at else found.evidence
+    screen.finding(found._replace(evidence=evidence, details=tuple(details)), " ".join(when))
+
+
+def _log(record: JobRecord, found: Finding, folder: str) -> str:
+    """That of the first culprit. The logs may have been moved since, or lie on another host."""
+    logs = next((a.logs for a in record.attempts if a.number == found.attempt), None)
+    if not logs or not found.ranks:
+        return ""
+    rank = found.ranks[0]
+    hosts = (
+        found.hosts if len(found.hosts) == 1 else [r.host for r in record.ranks if r.rank == rank]
+    )
+    moved = os.path.normpath(os.path.join(folder, "..", *logs.split("/")[-2:]))
+    # Below an agent such as torchrun, a host's ranks share one log.
+    places = [f"{root}/{name}" for root in (moved, logs) for name in (rank, *hosts)]
+    files = (f"{place}/{stream}.log" for place in places for stream in ("stderr", "stdout"))
+    elsewhere = f" on {hosts[0]}" if hosts else ""
+    return next(filter(os.path.exists, files), f"not found from here; see {logs}{elsewhere}")
+
+
+def _show_events(screen: Screen, record: JobRecord, shown: Sequence[Finding]) -> None:
+    repeats = {(found.at, found.evidence) for found in shown}
+    if all((event.at, event.text) in repeats for event in record.events):
+        return
+    screen.line()
+    if (hidden := len(record.events) - _MAX_EVENTS) > 0:
+        screen.line(f"{count(hidden, 'earlier event')}, which --json lists, and then:")
+    for event in record.events[-_MAX_EVENTS:]:
+        screen.line(clip(f"{wording.clock(record, event.at)}  {event.text}", 2 * screen.width))
