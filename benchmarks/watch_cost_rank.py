@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from rankbind.base import files, procfs
 from rankbind.watch import folder
+from rankbind.watch.collect import beat
 
 
 def cpu_seconds(tasks: list[str]) -> float:
@@ -28,8 +29,8 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
 batch = torch.randn(256, 256)
 hook, parents = [], []
 if path := folder.find(os.environ):
-    beat = json.loads(Path(glob.glob(f"{path}/{os.getpid()}-*.beat")[0]).read_text())
-    hook = [f"/proc/self/task/{beat['thread']}"]
+    thread = beat.read(glob.glob(f"{path}/{os.getpid()}-*.rank")[0]).thread
+    hook = [f"/proc/self/task/{thread}"]
     family = [os.getppid(), *procfs.children_by_parent()[os.getppid()]]
     parents = [f"/proc/{pid}" for pid in family if pid != os.getpid()]
 

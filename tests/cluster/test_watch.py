@@ -1,6 +1,7 @@
 """--watch and --max-restarts across hosts, under each launcher, on a stand-in for torch."""
 
 import json
+import sys
 
 import pytest
 
@@ -177,6 +178,22 @@ def test_above_torchruns_agent(cluster, report):
     command = [RANKBIND, "run", "--report", report, *agent, *faults.command("kill", 3)]
     result = cluster.run("login", *launcher_on("srun", [A, B]), *command)
     check_verdict(result, report, "kill", 3, B)
+
+
+@pytest.mark.parametrize("fault", ["raise", "sleep"])
+def test_above_a_tool_that_starts_its_own_workers(cluster, report, fault):
+    """As `tune run` and `axolotl train` do. It is rank 1 of 2 to us, and its workers 2-3 of 4."""
+    need_modules("torch")
+    tool = [
+        sys.executable,
+        "-c",
+        "import subprocess, sys; subprocess.run(sys.argv[1:], check=True)",
+    ]
+    worker = ["sh", "-c", f'PYTHONPATH=$PYTHONPATH:{TINY_TORCH["PYTHONPATH"]} exec "$@"', "sh"]
+    agent = ["torchrun", "--nproc-per-node", 2, "--no-python", *worker, *faults.command(fault, 3)]
+    command = [RANKBIND, "run", "--report", report, "--hang-timeout", 10, *tool, *agent]
+    result = cluster.run("login", *launcher_on("srun", [A, B]), *command)
+    check_verdict(result, report, fault, 3, B)
 
 
 def test_restarts_below_torchruns_agent(cluster, tmp_path):

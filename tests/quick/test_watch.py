@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from rankbind.base import procfs
 from support import faults, local
 from support.faults import TINY_TORCH, check_verdict, findings, said
+from support.sick_gpus import SickGpus
 from support.watched import write_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -283,6 +285,56 @@ def test_it_says_when_it_cannot_see_hangs(report):
     parent = start(report, "--hang-timeout", 1, "sleep", 600)
     with local.running(parent):
         assert any("cannot see hangs" in line for line in parent.stderr)
+
+
+def test_a_python_that_the_hook_cannot_reach_is_said_once_and_never_blamed(report, tmp_path):
+    site = TINY_TORCH["PYTHONPATH"]
+    hides = f'[ $RANK = 1 ] && export PYTHONPATH={site} && set -- "$1" -S "$2" sleep 1 5; exec "$@"'
+    command = ["sh", "-c", hides, "sh", *faults.command("sleep", 1)]
+    result = run(report, "--hang-timeout", 6, *command)
+    assert result.returncode == 124
+    blind, stuck = findings(report)
+    assert (blind["code"], "PYTHONPATH" in blind["fix"]) == ("not-watched", True)
+    assert (stuck["code"], stuck["ranks"]) == ("all-stuck", [])
+
+
+def test_no_secret_in_a_verdict(report, tmp_path):
+    source = """
+        import os
+        os.environ["DB_PASS"] = "set-by-the-script"
+        secrets = [os.environ[name] for name in ("DB_PASS", "OPENAI_APIKEY")]
+        raise OSError(f"{secrets} https://s3cr3tlogin@hub/a?token=abc123def at /data/shard-00017")
+    """
+    script, env = write_script(tmp_path, source), {"OPENAI_APIKEY": "given-to-the-job"}
+    verdict = said(run(report, sys.executable, script, env=env, ranks=1))[-1]
+    for text in (verdict, report.read_text()):
+        assert not re.search("set-by|given-to|s3cr3t|abc123", text)
+        assert "/data/shard-00017" in text
+
+
+@pytest.mark.parametrize(("xid", "code"), [(79, "device-fault"), (31, "rank-failed")])
+def test_a_failure_beside_a_gpus_error(xid, code, report, tmp_path):
+    gpus, go = SickGpus(tmp_path), tmp_path / "go"
+    script = f"until [ -e {go} ]; do sleep 0.1; done; [ $RANK = 0 ] && exec sleep 600"
+    words = ["run", "--per-node", "gpu", "--report", report, "sh", "-c", script]
+    parent = local.start(*gpus.prefix(), local.RANKBIND, *words, env=gpus.variables)
+    gpus.wait_for_baseline(1)
+    gpus.inject(1, "xid", xid)
+    go.touch()
+    assert local.finish(parent).returncode == 1
+    found = findings(report)[-1]
+    assert (found["code"], found["hosts"], found["ranks"]) == (code, [HOST], [1])
+    assert (gpus.addresses[1] in found["message"]) == (code == "device-fault")
+
+
+@pytest.mark.parametrize("fault", ["sleep", "mismatch"])
+def test_inspect_gives_the_watchers_verdict(fault, report):
+    parent = start(report, "--stall", 2, *faults.command(fault, 1))
+    with local.running(parent):
+        (watched,) = local.wait_until(lambda: report.exists() and findings(report), "the verdict")
+        seen = json.loads(local.rankbind("inspect", "--json", parent.pid).stdout)["findings"][0]
+    same = ("code", "ranks", "file", "line", "sites")
+    assert [seen[key] for key in same] == [watched[key] for key in same]
 
 
 def test_a_fault_in_the_watcher_does_not_cost_the_job(tmp_path):

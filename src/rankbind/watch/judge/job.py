@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from ...base import codec
 from ...base.records import Record
-from ..evidence import ENDED, HOOK, PY_SPY, SILENT, STOPPED, Evidence, Frame, Group, History, Site
+from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, Evidence, Frame, Group, History, Site
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then
 _LONG_WAIT = 2.0
@@ -191,16 +191,16 @@ class Job:
         # A rendezvous, or a library without a probe, does not say whom it needs.
         is_vague = any(rank.rank not in self._unanswered for rank in self.in_need)
         if is_vague and not late:
-            late = {r.rank for r in self.ranks if not self._has_done_its_part(r)} - in_need
+            # But where all their calls are logged, whoever has made those too has done its part.
+            is_logged = all(
+                rank.logs_calls
+                and not rank.waits_at
+                and not any(group.name.endswith(":any>") for group in rank.groups)
+                for rank in self.in_need
+            )
+            done = {r.rank for r in self.alive if is_logged and r.logs_calls and r.groups}
+            late = self._by_number.keys() - done - in_need
         return [self._by_number[number] for number in sorted(late)]
-
-    def _has_done_its_part(self, rank: Evidence) -> bool:
-        """It has issued every call that the others have, so they cannot be waiting for its next."""
-        if rank.state == SILENT or not (rank.is_alive and rank.groups and rank.logs_calls):
-            return False
-        return all(r.logs_calls and not r.waits_at for r in self.in_need) and not any(
-            group.name.endswith(":any>") for r in self.in_need for group in r.groups
-        )
 
 
 def _issued(seen: dict[int, Group], rank: Evidence) -> int:
