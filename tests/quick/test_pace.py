@@ -79,6 +79,15 @@ def test_a_wait_is_followed_to_its_cause(late, facts, code):
     assert (slow.code, slow.ranks) == (code, (2,))
 
 
+def test_a_rank_that_waits_less_but_works_no_more_is_not_slow():
+    """Batches that come in bursts make the ordinary steps of two ranks differ."""
+    ranks = [
+        rank(0, window(waited=0.1, loader=0.7)._replace(steady=20)),
+        rank(1, window(loader=0.8)),
+    ]
+    assert found(*ranks).code == "loader-bound"
+
+
 def test_a_rank_that_is_late_only_at_the_end():
     others = [rank(n, window(64.0, 0.4), window(6000.0, 0.02)) for n in (0, 1, 3)]
     lines = {"own": [(WORK, 0.6), (DECODE, 0.4)]}

@@ -32,13 +32,18 @@ _ABANDONED_AFTER = 60.0
 
 
 class Folder:
-    def __init__(self, places: tuple[str, ...] = _PLACES) -> None:
-        """Raises OSError if none of the places can be written."""
+    def __init__(self, places: tuple[str, ...] = _PLACES, watches: bool = True) -> None:
+        """Raises OSError if none of the places can be written.
+
+        Without `watches` the hook notes only what restarts need: endings and progress.
+        """
         for place in places:
             self.path = f"{place}/{PREFIX}{os.getpid()}-{os.urandom(6).hex()}"
             try:
                 os.mkdir(self.path, 0o700)
                 self._fill()
+                if not watches:
+                    _write(f"{self.path}/restarts-only", b"")
                 os.mkfifo(f"{self.path}/bell", 0o600)
                 self.bell = os.open(f"{self.path}/bell", os.O_RDWR | os.O_NONBLOCK)
                 # Held for as long as we live, which tells `_sweep` in any pid namespace.

@@ -28,6 +28,7 @@ _WAITS_FOR_CHILD = ("/subprocess.py", "/multiprocessing/popen_fork.py", "/multip
 _BLOCKING_BACKENDS = ("", "gloo", "mpi", "cpu:gloo")
 _WORTH_SAMPLING = 0.08  # the loader's share
 _ENOUGH_SAMPLES = 40
+_SET_UP_CALLS = 3  # as DDP makes
 _LARGE_JOB = 1000  # ranks, from which each sends a shorter history
 
 
@@ -202,6 +203,13 @@ def _lacks_recorder(beat: Beat) -> bool:
     )
 
 
+def _has_trained(beat: Beat) -> bool:
+    """Where nothing counts its steps, the time since its last import must tell."""
+    is_counted = beat.moves and (beat.hooks_calls or beat.recorded)
+    has_stepped = beat.windows or beat.recorded > _SET_UP_CALLS
+    return bool(has_stepped) or beat.at - beat.imported_at > (60 if is_counted else 1)
+
+
 def _blind(beat: Beat) -> str:
     if beat.graphs and (beat.world or 0) > 1:
         return evidence.GRAPHS
@@ -239,7 +247,6 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
         )
     ended_at = call.at if call else beat.ended
     is_paused = any((os.path.basename(frame.file), frame.function) in _PAUSES for frame in stack)
-    steps = beat.windows[-1].steps if beat.windows else beat.recorded - 2
     return seen._replace(
         status=status,
         ago=round(now - ended_at, 4) if ended_at else seen.ago,
@@ -257,7 +264,7 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
         in_debugger=seen.is_alive and (is_paused or tasks.letter(seen.pid) == "t"),
         error=errors.interpret(raised),
         held=errors.interpret(beat.held),
-        has_trained=steps > 0 if beat.moves else beat.at - beat.imported_at > 1,
+        has_trained=_has_trained(beat),
         is_joining=beat.setting_up,
         asked_world=beat.asked_world,
         world=beat.world,

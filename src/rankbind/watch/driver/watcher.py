@@ -53,7 +53,7 @@ def watch(
     charge: Charge, options: Options, post: Post, children: Callable[[int, int], Sequence[Child]]
 ) -> int:
     """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
-    folder = _make_folder()
+    folder = _make_folder(options)
     with Parent(charge, options, folder.path if folder else None) as parent:
         watcher = Watcher(parent, options, post, folder)
         attempt = parent.run(watcher)
@@ -66,10 +66,13 @@ def watch(
         return parent.exit_status(attempt.status if status is None else status)
 
 
-def _make_folder() -> folders.Folder | None:
-    folders.tell_outer_watcher(os.environ)
+def _make_folder(options: Options) -> folders.Folder | None:
+    if options.watch:
+        folders.tell_outer_watcher(os.environ)
+    elif folders.find(os.environ):
+        return None  # our hook would take the place of an outer watcher's
     try:
-        return folders.Folder()
+        return folders.Folder(watches=options.watch)
     except OSError as error:
         say(f"warning: --watch sees only exit statuses here: /tmp: {error.strerror}")
         return None

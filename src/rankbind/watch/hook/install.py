@@ -43,7 +43,10 @@ def install(folder: str) -> None:
     rank.folder = folder
     identity = ":".join([os.environ.get(name, "") for name in _IDENTITY])
     rank.owner, _, owners_identity = os.environ.get(_OWNER, "").partition(" ")
-    rank.samplers += [endings.sample, probe_bytecode.sample]
+    rank.is_watched = not os.path.exists(f"{folder}/restarts-only")
+    rank.samplers.append(endings.sample)
+    if rank.is_watched:
+        rank.samplers.append(probe_bytecode.sample)
     is_new = owners_identity != identity or not os.path.exists(f"{folder}/{rank.owner}.rank")
     if is_new or rank.owner == f"{os.getpid()}-{start_time()}":  # the same name after an exec
         os.environ[_OWNER] = f"{rank.become_rank().name} {identity}"

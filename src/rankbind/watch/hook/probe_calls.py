@@ -106,9 +106,10 @@ class Probe:
         self._recorder = probe_recorder.Recorder()
         self._backward = -1  # the last in which a call was made
         self._waits_in_backward = False
-        guarded(probe_recorder.turn_on, self._torch)
-        inherited = before_fork._library if before_fork else None
-        self._library: object = inherited or guarded(_install, self._torch)
+        self._library: object = before_fork._library if before_fork else None
+        if rank.is_watched:
+            guarded(probe_recorder.turn_on, self._torch)
+            self._library = self._library or guarded(_install, self._torch)
         me.facts["hooks_calls"] = self._library is not None
 
     def sample(self, me: Rank, elapsed: float) -> None:

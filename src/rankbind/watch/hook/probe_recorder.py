@@ -10,6 +10,8 @@ from __future__ import annotations
 import os
 import sys
 
+from . import rank
+
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ class Recorder:
                 me.facts["recorded"] = sum(max(n, 0) for own in counts.values() for n, _ in own)
             self._counts, self._unfinished = counts, None
             me.facts.pop("entries", None)
-        elif self._unfinished is None and (me.idle >= _PATIENCE or "ended" in me.facts):
+        elif self._unfinished is None and rank.is_watched and me.idle >= _PATIENCE:
             self._unfinished = self._read_entries(me, dumps)
         pending = {backend: any(a != b for a, b in own) for backend, own in counts.items()}
         if any(own for backend, own in counts.items() if backend != "gloo"):
@@ -127,11 +129,11 @@ def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[dict[st
 def as_ranges(ranks: list[int]) -> list[list[int]]:
     """As arguments of `range`. Groups are strided, so this is short at any size."""
     runs: list[list[int]] = []
-    for rank in ranks:
+    for member in ranks:
         if runs and runs[-1][1] - runs[-1][0] == 1:
-            runs[-1][1:] = [rank + 1, rank - runs[-1][0]]
-        elif runs and rank == runs[-1][1] - 1 + runs[-1][2]:
-            runs[-1][1] = rank + 1
+            runs[-1][1:] = [member + 1, member - runs[-1][0]]
+        elif runs and member == runs[-1][1] - 1 + runs[-1][2]:
+            runs[-1][1] = member + 1
         else:
-            runs.append([rank, rank + 1, 1])
+            runs.append([member, member + 1, 1])
     return runs

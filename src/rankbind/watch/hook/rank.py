@@ -31,6 +31,7 @@ _FAULTS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _sig
 _GOLDEN_RATIO = 0.6180339887
 
 folder = ""
+is_watched = True  # else only --max-restarts has loaded the hook, which then leaves calls alone
 current: Rank | None = None  # None in a helper, such as a loader worker
 owner = ""  # the name of `current`, or of the watched process that this one helps
 inherited_descriptor: int | None = None  # faulthandler still writes there after a fork

@@ -41,6 +41,10 @@ class _Timed(Record):
         """In its ordinary steps, so that one long pause makes no rank slow."""
         return self.window.steady_waited / max(self.window.steady, 1e-3) + self.share("pending")
 
+    @property
+    def working(self) -> float:
+        return 1 - sum(map(self.share, ("loader", "waited", "pending", "gc", "paused")))
+
 
 def _windows(job: Job, shortest: float = 0.0) -> list[list[_Timed]]:
     """The ranks that make steps, over all steps and then over ever more recent ones."""
@@ -109,7 +113,9 @@ def late_rank(job: Job) -> Finding | None:
         return _cpu_starved(job, late)
     if explains(lambda one: one.share("gc")):
         return _collector(job, late)
-    return _slow_rank(late, others, gap, _since(late[0], others[0], gap))
+    if explains(lambda one: one.working):
+        return _slow_rank(late, others, gap, _since(late[0], others[0], gap))
+    return None
 
 
 def _lateness(timed: Sequence[_Timed], least: float) -> tuple[float, list[_Timed]]:
