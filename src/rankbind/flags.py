@@ -107,6 +107,14 @@ _ALL = (
     Option("hang-timeout", "TIME", values.seconds,
            "end the attempt after a stall this long, with status 124"),
     Option("report", "FILE", str, "keep the job's record there, as JSON; %j is the job's id"),
+    Option("notify", "COMMAND", str,
+           "run this for each verdict and at the end, with the job's record on its stdin"),
+    Option("requeue", "N", values.number(0, 1_000_000),
+           "under Slurm: let the ranks save before the time limit, and requeue, up to N times"),
+    Option("save-before", "TIME", values.seconds,
+           "how long before the limit (default: 5m, and at most half of it)"),
+    Option("save-signal", "NAME", values.signal,
+           "what the ranks get then (default: USR1 if they handle it, else TERM)"),
     _switch("json", "print JSON"),
     _switch("shell", "print export commands for a POSIX shell"),
     Option("machine", "PATH", str, "a snapshot, an hwloc XML file or a copy of /sys and /proc"),
@@ -147,8 +155,9 @@ LOGGING = (
     "show-ranks",
     "log-line-prefix-template",
 )
-WATCHING = ("watch", "stall", "hang-timeout", "report")
-SUPERVISING = (*LOGGING, "shutdown-timeout", "max-restarts", *WATCHING)
+WATCHING = ("watch", "stall", "hang-timeout", "report", "notify")
+REQUEUING = ("requeue", "save-before", "save-signal")
+SUPERVISING = (*LOGGING, "shutdown-timeout", "max-restarts", *WATCHING, *REQUEUING)
 INIT = (*PLANNING, *APPLYING, *MEETING, *IDENTITY)
 RUN = (*STARTING, *INIT, *RENDEZVOUS, *SUPERVISING)
 
@@ -174,7 +183,10 @@ def read(names: Iterable[str], environ: Mapping[str, str], flags: Mapping[str, s
             raise UsageError(f"{shown(source, text)}: {error.message}", error.fix) from None
         chosen[option.field] = None if value == _MEANS_UNSET.get(option.name) else value
         sources.append((option.field, source))
-    if not chosen.keys().isdisjoint(("stall", "hang_timeout", "report")):
+    for _, source in sources:
+        if source.startswith("--save-") and not chosen.get("requeue"):
+            raise UsageError(f"{source} has no effect without --requeue", "add --requeue N")
+    if any(map(chosen.get, ("stall", "hang_timeout", "report", "notify", "requeue"))):
         chosen.setdefault("watch", True)
     return Options(sources=tuple(sources))._replace(**chosen)  # type: ignore[arg-type]
 

@@ -16,7 +16,7 @@ _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
 _DAEMONS = (
     *("bash", "sleep", "sshd", "ps", "munged", "slurmd", "slurmctld", "slurmscriptd"),
     *("sge_qmaster", "sge_execd", "condor_master", "condor_collecto", "condor_negotiat"),
-    *("condor_schedd", "condor_startd"),
+    *("condor_schedd", "condor_startd", "slurmd-wlm", "slurmctld-wlm"),
 )
 _MACHINE_FILES = tempfile.TemporaryDirectory()
 NODES = ["node01", "node02", "node03"]

@@ -53,6 +53,10 @@ class Options(Record):
     stall: float = 60.0
     hang_timeout: float | None = None
     report: str | None = None
+    notify: str = ""
+    requeue: int = 0
+    save_before: float | None = None
+    save_signal: int | None = None
     json: bool = False
     shell: bool = False
     machine: str | None = None
@@ -91,7 +95,7 @@ class Options(Record):
     @property
     def needs_link(self) -> bool:
         """Whether the ranks' parents must be able to talk while the job runs."""
-        return self.watch or self.max_restarts > 0
+        return self.watch or self.max_restarts > 0 or self.requeue > 0 or bool(self.notify)
 
     @property
     def needs_parent(self) -> bool:

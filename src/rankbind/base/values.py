@@ -75,6 +75,18 @@ def seconds(text: str) -> float:
     raise _expected("a time above zero")
 
 
+def signal(text: str) -> int:
+    """`USR1`, `SIGUSR1` or its number. A rank must be able to handle it."""
+    from signal import Signals
+
+    name = "SIG" + text.strip().upper().removeprefix("SIG")
+    for known in Signals:
+        is_meant = name == known.name or whole_number(text) == known
+        if is_meant and known.name not in ("SIGKILL", "SIGSTOP"):
+            return int(known)
+    raise _expected("a signal that a script can handle, such as USR1 or TERM")
+
+
 def _span(text: str, low: int, high: int, example: str) -> range:
     first, dash, last = text.partition("-")
     start, end = whole_number(first), whole_number(last if dash else first)

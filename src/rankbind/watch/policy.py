@@ -1,4 +1,4 @@
-"""Whether a failed job starts again, and when. A pure reader of its record."""
+"""When a job saves, and whether and when it starts again. A pure reader of its record."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 _FUTILE_AFTER = 3  # attempts
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_SAVE_BEFORE, _LAST_CALL = 300.0, 30.0
 
 
 def _repeats(record: JobRecord) -> int:
@@ -29,3 +30,12 @@ def pause_before_restart(record: JobRecord) -> float:
     """A server that refuses connections needs time, not more of them."""
     repeats = _repeats(record) if record.attempts[-1].may_pass else 0
     return min(_FIRST_PAUSE * 2 ** min(repeats - 1, 10), _LONGEST_PAUSE) if repeats else 0.0
+
+
+def save_before(chosen: float | None, time_limit: float) -> float:
+    return chosen or min(_SAVE_BEFORE, time_limit / 2)
+
+
+def last_call(save_before: float, left: float) -> float:
+    """How long before the limit the job is requeued, though ranks are still saving."""
+    return min(_LAST_CALL, save_before / 4, max(left, 0.0) / 4)

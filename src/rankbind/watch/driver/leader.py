@@ -14,9 +14,12 @@ from ..protocol.state import (
     OUTAGE,
     OVER,
     OWN,
+    REQUEUING,
     UP,
     Announce,
     Event,
+    ForbidRequeue,
+    Requeue,
     Save,
     Say,
     Send,
@@ -30,13 +33,16 @@ if TYPE_CHECKING:
     from ...meeting.link import Connection
     from ...supervisor.loop import Timer
     from ..evidence import Evidence
-    from ..protocol.state import State
+    from ..protocol.state import Action, Limit, State
     from .guard import GuardedLoop
     from .output import Output
+    from .outside import Outside
 
 _STEP_COST = 2e-5  # seconds for each peer, for which events gather before a step
 _CHECK_COST = 5e-4
 _FIRST_SAVE = 0.5
+_LONGEST_NOTIFY = 15.0  # beyond the command's own time-out
+_REQUEUE_TIME = 2.0
 
 
 class Leader:
@@ -46,11 +52,14 @@ class Leader:
         state: State,
         connections: dict[int, Connection],
         output: Output,
+        outside: Outside,
         obey: Callable[[Order], None],
     ) -> None:
         """`obey` takes the orders for our own parent."""
         self._loop, self._output, self._obey = loop, output, obey
-        self.state = state
+        self.state, self._outside = state, outside
+        self._limit: Limit | None = None
+        self._has_explained_signal = False
         self._connections = dict(connections)
         self._statuses: list[tuple[int, Status]] = []
         self._links: list[tuple[int, str]] = []
@@ -62,11 +71,19 @@ class Leader:
             self._listen(number, connection)
         self._step_at(0.0)
         loop.call_later(_FIRST_SAVE, self._save_early)
+        if outside.first_limit and (scheduler := outside.scheduler()):
+            scheduler.follow(outside.first_limit, self._hear_limit)
 
     def _save_early(self) -> None:
         """So that a job that is killed before the first look leaves a record too."""
         if self.state.phase != OVER:
             self._output.save(self.state.record, is_last=False)
+
+    def _hear_limit(self, limit: Limit) -> None:
+        """An answer that was long on its way must not undo a later one."""
+        if limit.fate or limit.refusal or not (self._limit or self.state.limit).fate:
+            self._limit = limit
+            self._step_soon()
 
     def _listen(self, number: int, connection: Connection) -> None:
         def read() -> None:
@@ -131,8 +148,9 @@ class Leader:
         self._timer = self._loop.call_later(max(0.0, when - time.monotonic()), self._step)
 
     def _step(self) -> None:
-        event = Event(tuple(self._statuses), tuple(self._links))
-        self._statuses, self._links = [], []
+        self._explain_signal()
+        event = Event(tuple(self._statuses), tuple(self._links), self._limit)
+        self._statuses, self._links, self._limit = [], [], None
         self.state, actions = step(self.state, event, time.monotonic())
         for action in actions:
             if isinstance(action, Say):
@@ -141,11 +159,42 @@ class Leader:
                 self._output.announce(action.finding)
         # Before the orders: once one parent has left, a launcher may kill the rest.
         if any(isinstance(action, Save) for action in actions):
-            self._output.save(self.state.record, is_last=self.state.phase == OVER)
+            self._output.save(self.state.record, is_last=self.state.phase in (REQUEUING, OVER))
+        if actions:
+            self._notify(actions, then=lambda: self._carry_out(actions))
+        self._step_at(self.state.wake_at)
+
+    def _explain_signal(self) -> None:
+        is_told = any(status.signal and not status.is_notice for _, status in self._statuses)
+        if is_told and not self._has_explained_signal and self._output.speaks_for_job:
+            self._has_explained_signal = True
+            scheduler = self._outside.scheduler()
+            self._limit = (scheduler and scheduler.explain_signal()) or self._limit
+
+    def _notify(self, actions: list[Action], then: Callable[[], None]) -> None:
+        """The job waits for the command only at its end, which would kill it."""
+        notifier, state = self._outside.notifier, self.state
+        if notifier is None or not self._output.speaks_for_job:
+            return then()
+        for action in actions:
+            if isinstance(action, Announce):
+                notifier.verdict(action.finding, self._output.whole(state.record))
+        is_last = state.phase in (REQUEUING, OVER)
+        if is_last or (state.outcome and state.outcome.is_from_outside):  # SIGKILL may come first
+            notifier.end(self._output.whole(state.record))
+        deadline = time.monotonic() + (_LONGEST_NOTIFY if is_last else 0.0)
+        if state.phase == REQUEUING:
+            deadline = min(deadline, state.limit.ends_at - _REQUEUE_TIME)
+        return notifier.when_idle(then, deadline)
+
+    def _carry_out(self, actions: list[Action]) -> None:
         for action in actions:
             if isinstance(action, Send):
                 self._send(action.peer, action.order)
-        self._step_at(self.state.wake_at)
+            elif isinstance(action, Requeue) and (scheduler := self._outside.scheduler()):
+                self._hear_limit(scheduler.requeue())
+            elif isinstance(action, ForbidRequeue) and (scheduler := self._outside.scheduler()):
+                scheduler.forbid_requeue()
 
     def _send(self, number: int, order: Order) -> None:
         if number == OWN:

@@ -69,6 +69,10 @@ class Output:
                 continue
         return None
 
+    @property
+    def speaks_for_job(self) -> bool:
+        return not self._is_muted() and not self._is_bystander
+
     def say(self, line: str) -> None:
         if not self._is_muted() and not self._is_bystander:
             self._catch_up()

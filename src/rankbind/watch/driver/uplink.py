@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..record import JobRecord
     from .guard import GuardedLoop
     from .output import Output
+    from .outside import Outside
 
 _LEADER = 0  # its number, to a parent that stands in for it
 
@@ -31,10 +32,11 @@ class Uplink:
         settings: Settings,
         record: JobRecord,
         output: Output,
+        outside: Outside,
         obey: Callable[[Order], None],
     ) -> None:
         self._loop, self._settings, self._record = loop, settings, record
-        self._output, self._obey = output, obey
+        self._output, self._outside, self._obey = output, outside, obey
         self._leader: Leader | None = None
         self._connection: Connection | None = None
         self._hello = Order(HELLO)
@@ -51,7 +53,7 @@ class Uplink:
             number: Peer(Status(hosts.get(number, ""))) for number in (OWN, *sorted(connections))
         }
         state = begin(settings, peers, record, time.monotonic())
-        self._leader = Leader(loop, state, connections, output, obey)
+        self._leader = Leader(loop, state, connections, output, outside, obey)
 
     def send(self, status: Status) -> None:
         if not self._status.has_failed:
@@ -112,9 +114,9 @@ class Uplink:
             OWN: Peer(Status()),
             _LEADER: Peer(Status(hello.host, ranks=hello.ranks), link),
         }
-        settings = self._settings._replace(max_restarts=0)
+        settings = self._settings._replace(max_restarts=0, requeues=0)
         state = begin(settings, peers, record, time.monotonic(), self._status.attempt)
-        self._leader = Leader(self._loop, state, {}, self._output, self._obey)
+        self._leader = Leader(self._loop, state, {}, self._output, self._outside, self._obey)
         self._leader.hear(self._status)
 
     def _hang_up(self) -> None:

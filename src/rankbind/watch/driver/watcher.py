@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 
+from ...base.errors import OWN_FAILURE, RankbindError
 from ...base.records import TYPE_CHECKING, Record
 from ...base.text import say
 from ...supervisor.listener import Listener
@@ -17,10 +18,11 @@ from ...supervisor.processes import signal
 from ...supervisor.signals import NOTICES
 from .. import folder as folders
 from ..evidence import STALE
-from ..protocol.messages import ASK, END, START, STOP, THOROUGH, Order, Status
+from ..protocol.messages import ASK, END, SAVE, START, STOP, THOROUGH, Order, Status
 from ..protocol.state import Settings
 from .guard import GuardedLoop
 from .output import Output, new_record, record_paths
+from .outside import Outside
 from .own_ranks import OwnRanks
 from .uplink import Uplink
 
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from ...meeting.ports import Reservation
     from ...supervisor.attempt import Attempt
     from ...supervisor.charge import Charge, Child, Ending
+    from ..protocol.state import Limit
+    from .slurm_job import SlurmJob
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0
 _SAMPLING_POLL = 0.1
@@ -47,12 +51,21 @@ class Post(Record):
     job: str | None  # the scheduler's id
     devices: Sequence[Device]
     nics: Sequence[str]
+    admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue
 
 
 def watch(
     charge: Charge, options: Options, post: Post, children: Callable[[int, int], Sequence[Child]]
 ) -> int:
     """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
+    if options.requeue:
+        from . import admission
+
+        if not post.link or post.link.serves:
+            admitted = admission.check_job(post.link, options, _is_whole(charge, post))
+            post = post._replace(admitted=admitted)
+        elif not admission.is_admitted(post.link):
+            return OWN_FAILURE
     folder = _make_folder(options)
     with Parent(charge, options, folder.path if folder else None) as parent:
         watcher = Watcher(parent, options, post, folder)
@@ -78,9 +91,15 @@ def _make_folder(options: Options) -> folders.Folder | None:
         return None
 
 
+def _is_whole(charge: Charge, post: Post) -> bool:
+    """Whether the leader hears of all ranks."""
+    ranks = {child.rank for child in charge.children}
+    return bool(post.link) or None in ranks or len(ranks) == charge.world_size
+
+
 def _settings(parent: Parent, options: Options, post: Post) -> Settings:
     ranks, size = {child.rank for child in parent.charge.children}, parent.charge.world_size
-    is_whole = post.link or None in ranks or len(ranks) == size
+    is_whole = _is_whole(parent.charge, post)
     if options.max_restarts and not is_whole and 0 in ranks:
         say("warning: --max-restarts has no effect, as the ranks have held no roll call")
     return Settings(
@@ -91,6 +110,9 @@ def _settings(parent: Parent, options: Options, post: Post) -> Settings:
         max_restarts=options.max_restarts if is_whole else 0,
         shutdown_timeout=parent.timeout,
         epoch=time.time() - time.monotonic(),
+        requeues=options.requeue,
+        requeued=post.admitted[0].requeued if post.admitted else 0,
+        save_before=options.save_before,
     )
 
 
@@ -105,12 +127,16 @@ class Watcher(Listener):
         self._status = Status(parent.charge.host)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
+        self._save: Order | None = None
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
         self._loop = GuardedLoop(parent.loop, self._give_up)
         record = new_record(post.job, parent.charge.run_id, options)
         output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
-        self._uplink = Uplink(self._loop, post.link, self._settings, record, output, self._obey)
+        outside = Outside(self._loop, parent.helpers, options.notify, post.admitted)
+        self._uplink = Uplink(
+            self._loop, post.link, self._settings, record, output, outside, self._obey
+        )
         self._loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:
             self._loop.add_reader(folder.bell, lambda: self._answer_bell(folder.bell))
@@ -138,6 +164,8 @@ class Watcher(Listener):
         def begin() -> None:
             self._ranks = OwnRanks(self._loop, attempt, self._folder)
             self._ranks.monitor(self._post.devices, self._post.nics)
+            if self._save:  # it has overtaken the start
+                self._ranks.tell_to_save(self._options.save_signal)
             self._report()
 
         self._attempt = attempt
@@ -196,7 +224,8 @@ class Watcher(Listener):
             if self._settings.watches and ranks.collector.wants_samples:
                 interval = _SAMPLING_POLL
         self._loop.call_later(interval, self._poll)
-        self._uplink.check(awaits_order=self._status.has_failed and not self._stop)
+        is_answered = self._stop or self._save or (self._parent.ended_by and self._options.requeue)
+        self._uplink.check(awaits_order=self._status.has_failed and not is_answered)
 
     def _answer_bell(self, bell: int) -> None:
         os.read(bell, 4096)
@@ -216,6 +245,9 @@ class Watcher(Listener):
         elif order.kind == STOP:
             self._stop = order
             self._stop_unless_debugged(self._attempt, order)
+        elif order.kind == SAVE:
+            self._save = order
+            self._ranks.tell_to_save(self._options.save_signal)
         elif order.kind in (START, END):
             self._order = order
 
@@ -248,7 +280,9 @@ class Watcher(Listener):
         parent = self._parent
         if self._status.has_failed and self._settings.max_restarts:
             # Its daemons must go before it is done.
-            parent.loop.run_until(lambda: self._stop or parent.ended_by or self._loop.has_failed)
+            parent.loop.run_until(
+                lambda: self._stop or self._save or parent.ended_by or self._loop.has_failed
+            )
             attempt.tidy()
         while not self._loop.has_failed:
             self._loop.call(self._report_done)
@@ -290,7 +324,6 @@ class Watcher(Listener):
 
     def _reserve_port(self) -> int:
         """For a next attempt. With 0 it keeps the port that it has."""
-        from ...base.errors import RankbindError
         from ...meeting import ports
 
         try:

@@ -20,6 +20,11 @@ _LONGEST_INQUIRY = 10.0
 _LOSS_PATIENCE = 3.0  # for ranks to show whether they miss those behind a closed connection
 _SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
 _MAY_PASS = ("Connection", "Timeout", "Dist", "HTTP", "URLError", "gaierror", "OSError")
+_CAUSES = {
+    records.CANCELLED: "from the scheduler or the user",
+    records.TIME_LIMIT: "at the time limit",
+    records.REQUEUED: "for a requeue",
+}
 
 
 def _job(state: State, now: float) -> Job:
@@ -63,6 +68,16 @@ def late_failure(state: State, now: float) -> Outcome:
     return Outcome(records.FAILED, _status(state, job), found)
 
 
+def failure_to_save(state: State, now: float) -> Outcome | None:
+    """A script that raises has failed. Any other end may be its answer to the signal to save."""
+    job = _job(state, now)
+    if not any(rank.error and is_own_fault(rank) for rank in job.failed):
+        return None
+    found = judge.verdict(job) or _command_failed(state)
+    remark = "the job has failed, so it is not requeued"
+    return Outcome(records.FAILED, _status(state, job), found, remark=remark)
+
+
 def _ending(state: State, outcome: Outcome, job: Job) -> State:
     """With what the restart policy needs to know of this attempt."""
     attempt = state.record.attempts[-1]._replace(has_trained=any(r.has_trained for r in job.ranks))
@@ -97,14 +112,15 @@ def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outco
         assert found
         return _ended_by(found, job, _status(state, job))._replace(may_restart=False)
     number = first.status.signal or 0
-    remark = f"{signal_name(number)} from the scheduler or the user ends the job"
+    end = state.limit.fate if state.limit.fate in _CAUSES else records.CANCELLED
+    remark = f"{signal_name(number)} {_CAUSES[end]} ends the job"
     if state.stall:
         remark += ", which had stalled"
     elif all(rank.source == HOOK for rank in job.ranks):
         remark += "; no rank is at fault"
     else:
         remark += "; no rank was seen to fail"
-    return Outcome(records.CANCELLED, 128 + number, remark=remark, is_from_outside=True)
+    return Outcome(end, 128 + number, remark=remark, is_from_outside=True)
 
 
 def _failure(state: State, job: Job, age: float) -> Outcome | None:

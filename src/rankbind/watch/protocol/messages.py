@@ -9,6 +9,7 @@ from ..evidence import Evidence
 HELLO = "hello"  # host, ranks: those on the leader's host; is_deputy
 ASK = "ask"  # depth
 STOP = "stop"  # ranks: those that are ending by themselves
+SAVE = "save"  # the time limit is near
 START = "start"  # the next attempt; port
 END = "end"  # status, or None for each its own
 

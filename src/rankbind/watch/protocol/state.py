@@ -12,12 +12,15 @@ if TYPE_CHECKING:
     from ..record import JobRecord
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
+SAVING, REQUEUING = "saving", "requeuing"
 # A connection. One that is DOWN has carried nothing for OUTAGE seconds, and may come back.
 UP, DOWN, CLOSED = "up", "down", "closed"
 OUTAGE = 20.0
 OWN = -1  # the leader's own parent, among its peers
 NEVER = float("inf")
 HUNG_STATUS = 124
+UNFINISHED_STATUS = 143  # as the time limit's SIGTERM would leave it, whatever the ranks return
+PREEMPTED = "preempted"  # and in its grace time
 
 
 class Settings(Record):
@@ -28,6 +31,18 @@ class Settings(Record):
     max_restarts: int = 0
     shutdown_timeout: float = 30.0
     epoch: float = 0.0  # what to add to `now` for the time of day
+    requeues: int = 0  # at most
+    requeued: int = 0  # so far
+    save_before: float | None = None
+
+
+class Limit(Record):
+    """What the scheduler says of the job."""
+
+    ends_at: float = NEVER
+    length: float = NEVER
+    fate: str = ""  # PREEMPTED, or one of the record's ends; empty while it simply runs
+    refusal: str = ""  # why it has not requeued the job
 
 
 class Peer(Record):
@@ -71,6 +86,7 @@ class State(Record):
     attempt: int = 0
     began: float = 0.0  # this attempt
     wake_at: float = NEVER  # when a step is due even without an event
+    limit: Limit = Limit()
 
     # Running and asking.
     look_at: float = NEVER  # when to ask next, if nothing else calls for it
@@ -93,6 +109,7 @@ class Event(Record):
 
     statuses: tuple[tuple[int, Status], ...] = ()
     links: tuple[tuple[int, str], ...] = ()
+    limit: Limit | None = None
 
 
 class Send(Record):
@@ -112,7 +129,15 @@ class Save(Record):
     """The state's record has changed."""
 
 
-Action = Send | Say | Announce | Save
+class Requeue(Record):
+    """The answer is an event with a limit."""
+
+
+class ForbidRequeue(Record):
+    """The job has had its last."""
+
+
+Action = Send | Say | Announce | Save | Requeue | ForbidRequeue
 Step = tuple[State, list[Action]]
 
 

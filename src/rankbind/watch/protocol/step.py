@@ -7,6 +7,7 @@ from ...base.records import TYPE_CHECKING
 from .. import policy
 from .. import record as records
 from ..evidence import ENDED
+from . import time_limit
 from .messages import ASK, BRIEF, END, HELLO, START, STOP, THOROUGH, Order, Status
 from .state import (
     ASKING,
@@ -15,8 +16,10 @@ from .state import (
     NEVER,
     OVER,
     OWN,
+    REQUEUING,
     RESTARTING,
     RUNNING,
+    SAVING,
     STOPPING,
     UP,
     Action,
@@ -81,7 +84,7 @@ def _absorb(state: State, event: Event, now: float) -> State:
         if status.evidence is not None:
             peer = peer._replace(evidence=status.evidence, heard_at=now)
         peers[number] = peer._replace(status=status._replace(evidence=None))
-    return state._replace(peers=peers)
+    return state._replace(peers=peers, limit=event.limit or state.limit)
 
 
 def _greet(state: State, before: State) -> Step:
@@ -125,6 +128,8 @@ def _alarms(state: State) -> frozenset[object]:
 def _running(state: State, now: float) -> Step:
     alarms = _alarms(state)
     busy = [peer for peer in state.peers.values() if not peer.status.is_done]
+    if (busy or alarms) and time_limit.is_due(state, now):
+        return time_limit.begin_saving(state, now)
     if alarms == state.alarms and all(peer.link != UP for peer in busy):
         done_at = max(peer.heard_at for peer in state.peers.values())
         is_waiting = any(peer.link == DOWN for peer in busy) and now < done_at + _LAST_CHANCE
@@ -132,7 +137,7 @@ def _running(state: State, now: float) -> Step:
             return state._replace(wake_at=done_at + _LAST_CHANCE), []
         return _all_are_done(state, now)
     if alarms == state.alarms and now < state.look_at:
-        return state._replace(wake_at=state.look_at), []
+        return state._replace(wake_at=min(state.look_at, time_limit.save_at(state))), []
     return state._replace(phase=ASKING, since=now, wake_at=now), []
 
 
@@ -157,6 +162,8 @@ def _asking(state: State, now: float) -> Step:
     from . import decisions
 
     alarms = _alarms(state)
+    if "ending" in alarms and time_limit.is_due(state, now):
+        return time_limit.begin_saving(state, now)
     if not state.is_round_open:
         return _ask(state, alarms, now) if now >= state.wake_at else (state, [])
     owed = [peer.asked_at for peer in state.peers.values() if peer.link == UP and peer.owes]
@@ -275,7 +282,8 @@ def _announce_restart(state: State, now: float) -> Step:
     when = f" in {pause:g} s" if pause else ""
     count = f"restart {state.attempt + 1} of at most {state.settings.max_restarts}"
     state, actions = say(state, f"restarting all ranks{when}: {count}", now)
-    return state._replace(phase=RESTARTING, since=now, wake_at=now + pause), actions
+    wake_at = min(now + pause, time_limit.save_at(state))
+    return state._replace(phase=RESTARTING, since=now, wake_at=wake_at), actions
 
 
 def _restarting(state: State, now: float) -> Step:
@@ -283,6 +291,8 @@ def _restarting(state: State, now: float) -> Step:
     assert state.outcome
     if any(p.link != UP or (p.status.signal and not p.status.is_notice) for p in peers):
         return _end(state, state.outcome, state.outcome.status, now, [])
+    if now >= time_limit.save_at(state):
+        return time_limit.leave(state, "the time limit is too near for a restart", now)
     if now < state.wake_at:
         return state, []
     port = max(peer.status.port for peer in peers)
@@ -306,9 +316,17 @@ def _new_attempt(state: State, number: int, now: float) -> State:
         began=now,
         wake_at=look_at,
         look_at=look_at,
+        limit=state.limit,
         pauses=state.pauses,
         said=state.said & {"split-job", "not-watched"},
     )
 
 
-_PHASES = {RUNNING: _running, ASKING: _asking, STOPPING: _stopping, RESTARTING: _restarting}
+_PHASES = {
+    RUNNING: _running,
+    ASKING: _asking,
+    STOPPING: _stopping,
+    RESTARTING: _restarting,
+    SAVING: time_limit.saving,
+    REQUEUING: time_limit.requeuing,
+}

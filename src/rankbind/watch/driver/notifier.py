@@ -1,0 +1,93 @@
+"""--notify: the user's command, with the job's record on its stdin."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from ...base.text import say
+from ...findings.catalogue import SLOWDOWNS, Finding
+from ...supervisor.processes import send, signal_trees
+from .. import record_file
+from ..record import JobRecord
+from .errands import Errands
+from .guard import GuardedLoop
+
+TIMEOUT = 10.0
+_HEAD_START = 2.0  # for one call over the next, so that their messages arrive in order
+_NO_VERDICTS = (*SLOWDOWNS, "not-watched")
+
+
+def run_command(command: str, record: JobRecord) -> str:
+    """What has gone wrong, if anything. Its stdout is not mixed into the ranks'."""
+    try:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.PIPE,
+            stdout=2,
+            start_new_session=True,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+        )
+    except OSError as error:
+        return f"cannot start: {error.strerror}"
+    try:
+        process.communicate(record_file.render(record).encode(), TIMEOUT)
+    except subprocess.TimeoutExpired:
+        send(-process.pid, signal.SIGSTOP)  # or it could start more meanwhile
+        signal_trees([process.pid], signal.SIGKILL)
+        return f"was killed after {TIMEOUT:g} s"
+    return f"has failed with status {process.returncode}" if process.returncode else ""
+
+
+def warn(problem: str) -> None:
+    if problem:
+        say(f"warning: the command of --notify {problem}")
+
+
+class Notifier:
+    def __init__(self, loop: GuardedLoop, errands: Errands, command: str) -> None:
+        self._loop, self._errands, self._command = loop, errands, command
+        self._running = 0
+        self._last_start = 0.0
+        self._queue: list[JobRecord] = []
+        self._told_end: str | None = None
+
+    def verdict(self, found: Finding, record: JobRecord) -> None:
+        """Only the last call's record has an end, by which the command can tell them apart."""
+        if found.code not in _NO_VERDICTS:
+            self._add(record._replace(ended=None, end=None, status=None))
+
+    def end(self, record: JobRecord) -> None:
+        if record.end != self._told_end:
+            self._told_end = record.end
+            self._add(record)
+
+    def when_idle(self, then: Callable[[], None], deadline: float) -> None:
+        if (self._running or self._queue) and time.monotonic() < deadline:
+            self._loop.call_later(0.02, lambda: self.when_idle(then, deadline))
+        else:
+            then()
+
+    def _add(self, record: JobRecord) -> None:
+        self._queue.append(record)
+        self._start_next()
+
+    def _start_next(self) -> None:
+        if not self._queue or (self._running and time.monotonic() < self._last_start + _HEAD_START):
+            return
+        record = self._queue.pop(0)
+        self._running += 1
+        self._last_start = time.monotonic()
+        self._loop.call_later(_HEAD_START, self._start_next)
+        try:
+            self._errands.start(lambda: run_command(self._command, record), self._done)
+        except OSError as error:
+            self._done(f"cannot start: {error.strerror}")
+
+    def _done(self, problem: str) -> None:
+        self._running -= 1
+        warn(problem)
+        self._start_next()

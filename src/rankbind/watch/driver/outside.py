@@ -1,0 +1,45 @@
+"""Whom the leader deals with outside the job: the scheduler, and the command of --notify."""
+
+from __future__ import annotations
+
+import os
+
+from ...base.records import TYPE_CHECKING
+from .errands import Errands
+
+if TYPE_CHECKING:
+    from ..protocol.state import Limit
+    from .guard import GuardedLoop
+    from .notifier import Notifier
+    from .scheduler import Scheduler
+    from .slurm_job import SlurmJob
+
+
+class Outside:
+    """Their modules load only when they are needed."""
+
+    def __init__(
+        self,
+        loop: GuardedLoop,
+        helpers: set[int],
+        notify: str,
+        admitted: tuple[SlurmJob, Limit] | None,
+    ) -> None:
+        self._loop, self._errands = loop, Errands(loop, helpers)
+        self._job = admitted[0] if admitted else None  # under --requeue
+        self.first_limit = admitted[1] if admitted else None
+        self.notifier: Notifier | None = None
+        if notify:
+            from . import notifier
+
+            self.notifier = notifier.Notifier(loop, self._errands, notify)
+
+    def scheduler(self) -> Scheduler | None:
+        # Away from its configuration, as in a container, scontrol would search DNS for one.
+        is_in_reach = "SLURM_JOB_ID" in os.environ and os.path.isfile(os.getenv("SLURM_CONF", ""))
+        if not (self._job or is_in_reach):
+            return None
+        from .scheduler import Scheduler
+        from .slurm_job import SlurmJob
+
+        return Scheduler(self._loop, self._errands, self._job or SlurmJob(os.environ))

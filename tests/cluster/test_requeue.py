@@ -1,0 +1,117 @@
+"""--requeue on real Slurm."""
+
+import pytest
+
+from support import local
+from support.cluster import shell
+from support.requeued import Job
+
+SRUN = ["srun", "rankbind", "run"]
+TWO_NODES = ["-N2", "--ntasks-per-node=1"]
+TOLD_ONCE = "SIGUSR1, worker None"
+
+
+def saver(folder, manner="saves", runs=9):
+    return local.program("saver", folder, manner, runs)
+
+
+def submit(cluster, folder, *flags, manner="saves", runs=9, sbatch=(), prefix=SRUN):
+    command = [*prefix, *flags, *saver(folder, manner, runs)]
+    return Job(cluster, folder, command, *TWO_NODES, "-t1", *sbatch)
+
+
+@pytest.mark.parametrize("slurm", ["cluster", "slurm24"])
+def test_a_job_goes_on_after_its_limit(slurm, request, tmp_path):
+    notify = ["--notify", f"grep -m1 '\"end\"' >> {tmp_path}/told"]
+    cluster = request.getfixturevalue(slurm)
+    job = submit(cluster, tmp_path, "--requeue", 2, "--save-before", 54, *notify, runs=2)
+    job.wait_until_ready(2)
+    job.wait_for("PENDING")
+    assert (job.record["end"], job.saved) == ("requeued", [TOLD_ONCE] * 2), job.output
+    job.run_again()
+    job.wait_for("COMPLETED", "FAILED")
+    assert (job.record["end"], job.field("Restarts")) == ("finished", "1"), job.output
+    assert "run 0 of rank 1" in job.output and "run 1 of rank 1" in job.output
+    assert (tmp_path / "told").read_text().split()[1::2] == ['"requeued",', '"finished",']
+
+
+def test_the_requeues_are_counted_below_a_wrapper_on_one_node(cluster, tmp_path):
+    flags = ["--per-node", 2, "--requeue", 1, "--save-before", 54, "--save-signal", "usr2"]
+    command = ["rankbind", "launch", *flags, "sh", "-c", shell(*saver(tmp_path)) + "; true"]
+    job = Job(cluster, tmp_path, command, "-N1", "-c2", "-t1", "--open-mode=append")
+    job.wait_until_ready(2)
+    job.run_again()
+    job.wait_for("COMPLETED", "FAILED")
+    assert job.saved == ["SIGUSR2, worker None"] * 4, job.output
+    assert (job.record["end"], job.field("ExitCode")) == ("time-limit", "143:0")
+    assert (job.field("Restarts"), job.field("Requeue")) == ("1", "0")
+    assert [path.name for path in tmp_path.glob("output*")] == ["output"]
+
+
+@pytest.mark.parametrize(("manner", "said"), [("deaf", "have ended"), ("slow", "still run")])
+def test_ranks_that_do_not_save_in_a_shortened_limit(manner, said, cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 8, manner=manner)
+    job.wait_until_ready(2)
+    job.end_in(10)
+    job.wait_for("PENDING", "FAILED", "TIMEOUT")
+    assert (job.record["end"], job.field("Restarts")) == ("requeued", "1"), job.output
+    assert said in job.output and job.record["findings"] == []
+    job.cancel()
+
+
+def test_a_rank_that_raises_while_saving_has_failed(cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 54, manner="raises")
+    job.wait_until_ready(2)
+    job.wait_for("PENDING", "FAILED")
+    assert (job.record["end"], job.field("Restarts")) == ("failed", "0"), job.output
+    assert "the disk is full" in job.record["findings"][0]["message"]
+
+
+def test_a_cancelled_job_stays_so(cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 5)
+    job.wait_until_ready(2)
+    job.cancel()
+    assert (job.record["end"], job.field("Restarts")) == ("cancelled", "0"), job.output
+
+
+def test_anothers_requeue_is_recorded_and_not_repeated(cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 3, "--save-before", 54, manner="slow")
+    local.wait_until(lambda: "told to save" in job.output, "the signal")
+    cluster.sh("login", f"scontrol requeue {job.id}")
+    job.wait_for("PENDING")
+    assert (job.record["end"], job.field("Restarts")) == ("requeued", "1"), job.output
+    assert (tmp_path / "output.0").exists()
+    job.cancel()
+
+
+def test_preemption_with_a_grace_time(slurm24, tmp_path):
+    with (slurm24.state / "slurm/slurm.conf").open("a") as file:
+        file.write("PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n")
+        file.write("PartitionName=low Nodes=ALL PriorityTier=1 GraceTime=60\n")
+        file.write("PartitionName=high Nodes=ALL PriorityTier=2\n")
+    slurm24.sh("login", "scontrol reconfigure")
+    job = submit(slurm24, tmp_path, "--requeue", 1, sbatch=["-plow", "-t9"])
+    job.wait_until_ready(2)
+    slurm24.sh("login", "srun -phigh -N3 --exclusive true")
+    assert (job.record["end"], job.field("Restarts")) == ("requeued", "1"), job.output
+    assert [text.partition(",")[0] for text in job.saved] == ["SIGTERM"] * 2
+    job.cancel()
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "flags", "words"),
+    [(["--no-requeue"], [], "sbatch --requeue"), ([], ["--save-before", "2m"], "never train")],
+)
+def test_a_batch_job_is_refused_at_its_start(sbatch, flags, words, cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, *flags, sbatch=sbatch)
+    job.wait_for("FAILED")
+    assert job.output.count(words) == 1 and "run 0" not in job.output
+
+
+@pytest.mark.parametrize(
+    ("before", "words"), [([], "is interactive"), (["/usr/bin/env", "PATH=/"], "needs scontrol")]
+)
+def test_a_step_is_refused_at_its_start(before, words, cluster):
+    run = [local.RANKBIND, "run", "--requeue", 1, "/bin/echo", "ran"]
+    result = cluster.run("login", "srun", "-N2", *before, *run)
+    assert (result.returncode, result.stdout, result.stderr.count(words)) == (125, "", 1)

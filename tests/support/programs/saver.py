@@ -1,0 +1,28 @@
+"""saver.py FOLDER MANNER RUNS: a rank that waits to be told to save, in all but its last run."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+folder, manner, runs = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+run, rank = int(os.environ.get("SLURM_RESTART_COUNT", 0)), os.environ["RANK"]
+print(f"run {run} of rank {rank}", flush=True)
+if run == runs - 1:
+    sys.exit()
+
+got = []
+if manner != "deaf":
+    for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
+        signal.signal(number, lambda number, _: got.append(signal.Signals(number).name))
+worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # any of those signals would end it
+(folder / f"ready-{run}-{rank}").touch()
+while not got:
+    time.sleep(0.02)
+if manner == "raises" and rank == "1":
+    raise OSError("the disk is full")
+time.sleep(600 if manner == "slow" else 0.3)
+(folder / f"saved-{run}-{rank}").write_text(f"{' '.join(got)}, worker {worker.poll()}")
+worker.communicate()
