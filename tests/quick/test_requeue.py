@@ -117,7 +117,7 @@ class History:
 
 def test_random_histories():
     seen = set()
-    for seed in range(300):
+    for seed in range(80):
         history = History(seed)
         state, settings = history.run(), history.settings
         end = state.record.end

@@ -88,7 +88,7 @@ def saving(state: State, now: float) -> Step:
     what = f"ranks still run after {took}" if busy else f"the ranks have ended in {took}"
     ended = {"ended": clock_time(state, now), "status": UNFINISHED_STATUS}
     attempt = state.record.attempts[-1]._replace(end=records.TIME_LIMIT, **ended)  # type: ignore[arg-type]
-    record = records.with_ranks(state.record, evidence_of(state, now))
+    record = records.with_ranks(state.record, evidence_of(state, now), state.settings.epoch + now)
     return leave(state._replace(record=records.with_attempt(record, attempt)), what, now)
 
 
