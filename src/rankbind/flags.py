@@ -114,7 +114,8 @@ _ALL = (
     Option("save-before", "TIME", values.seconds,
            "how long before the limit (default: 5m, and at most half of it)"),
     Option("save-signal", "NAME", values.signal,
-           "what the ranks get then (default: USR1 if they handle it, else TERM)"),
+           "what the ranks get then (default: USR1 if they handle it, else TERM)",
+           ("USR1", "USR2", "TERM")),
     _switch("json", "print JSON"),
     _switch("shell", "print export commands for a POSIX shell"),
     Option("machine", "PATH", str, "a snapshot, an hwloc XML file or a copy of /sys and /proc"),
@@ -130,6 +131,8 @@ _ALL = (
            "slurm, openmpi, mpich, intel-mpi, pals, flux, or an mpirun's path",
            ("slurm", "openmpi", "mpich", "intel-mpi", "pals", "flux")),
     Option("engine-args", "FLAGS", str, "flags for srun or mpirun, such as '--label'"),
+    Option("spare-nodes", "N", values.number(0, hostlist.MAX_HOSTS),
+           "leave N hosts idle, to take the place of a bad one at a restart"),
     _switch("dry-run", "print the command instead of running it"),
     _switch("collective", "also run a real all-reduce with torch"),
     Option("interval", "TIME", values.seconds, "how long to sample (default: 0.5s)"),
@@ -162,7 +165,7 @@ INIT = (*PLANNING, *APPLYING, *MEETING, *IDENTITY)
 RUN = (*STARTING, *INIT, *RENDEZVOUS, *SUPERVISING)
 
 # Variables that we write; they are no misspelt options.
-_EXPORTED = ("DEVICE_INDEX", "NICS", "RUN_ID", "ATTEMPT", "PLACED", "LAUNCHED")
+_EXPORTED = ("DEVICE_INDEX", "NICS", "RUN_ID", "ATTEMPT", "PLACED", "LAUNCHED", "STEP")
 _MEANS_UNSET = {"device": "auto", "memory": "first-touch"}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -199,6 +200,10 @@ class Cluster:
         local.wait_until(lambda: int(time.time()) > revoked_by + 1, "a later second")
         self.sh("login", f"scontrol update job={job} StartTime=now")
         return self.wait_for_batch(folder)
+
+    def crash(self, host):
+        """For good, with all its processes and its link."""
+        os.kill(int((self.state / f"{host}.pid").read_text()), signal.SIGKILL)
 
     def leftovers(self):
         found = []

@@ -69,6 +69,7 @@ class Options(Record):
     hostfile: str | None = None
     via: str | None = None
     engine_args: str = ""
+    spare_nodes: int = 0
     dry_run: bool = False
     collective: bool = False
     interval: float = 0.5

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 
-_ENGINE = ("hosts", "hostfile", "via", "engine-args", "dry-run")
+_ENGINE = ("hosts", "hostfile", "via", "engine-args", "spare-nodes", "dry-run")
 # `launch` leaves these to its engine.
 _PER_NODE = ("launcher", "nnodes", "node-rank", "standalone", "rdzv-endpoint")
 _SHAPING = (*option_table.PLANNING, "memory")

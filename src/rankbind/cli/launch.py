@@ -16,11 +16,17 @@ from ..process import command
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
     command.undo_locale_coercion()
-    launch = prepare(operands, options, flags, os.environ)
+    if options.spare_nodes:
+        from ..launch.spares import SpareLaunch
+
+        with_spares = SpareLaunch(operands, options, flags)
+        launch = with_spares.next_step()
+    else:
+        launch = prepare(operands, options, flags, os.environ)
     for note in launch.invocation.notes:
         say(note)
     if not options.dry_run:
-        return start(launch)
+        return with_spares.run(launch) if options.spare_nodes else start(launch)
     _show(launch.invocation)
     return 0
 

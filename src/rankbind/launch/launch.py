@@ -22,7 +22,16 @@ from . import dialects, hosts
 from .find import find
 from .request import Dialect, Invocation, Request
 
-_OWN_FLAGS = ("hosts", "hostfile", "via", "engine-args", "dry-run", "per-node", "token")
+_OWN_FLAGS = (
+    "hosts",
+    "hostfile",
+    "via",
+    "engine-args",
+    "spare-nodes",
+    "dry-run",
+    "per-node",
+    "token",
+)
 # As `python -m rankbind`, but blind to the working directory's modules.
 _MAIN = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
@@ -34,6 +43,8 @@ class Launch(Record):
     invocation: Invocation
     secrets: dict[str, str]  # variables that are never shown
     dialect: Dialect | None = None  # None on this host alone
+    engine: dialects.Engine | None = None
+    request: Request | None = None
 
 
 def rankbind_command() -> list[str]:
@@ -50,9 +61,13 @@ def rankbind_command() -> list[str]:
 
 
 def prepare(
-    words: Sequence[str], options: Options, flags: Mapping[str, str], environ: Mapping[str, str]
+    words: Sequence[str],
+    options: Options,
+    flags: Mapping[str, str],
+    environ: Mapping[str, str],
+    site: hosts.Site | None = None,
 ) -> Launch:
-    site = hosts.choose(options, environ)
+    site = site or hosts.choose(options, environ)
     passed = [f"--{name}={value}" for name, value in flags.items() if name not in _OWN_FLAGS]
     run = [*rankbind_command(), "run", *passed]
     secrets = {"RANKBIND_TOKEN": options.token or random_word()}
@@ -67,7 +82,9 @@ def prepare(
     counts = _rank_counts(chosen, options)
     notes = [f"the host file's {key}= has no effect" for key in sorted(chosen.unused)]
     only_here = len(counts) == 1 and allocations.position([here], next(iter(counts))) == 0
-    if only_here and not (options.via or options.engine_args or _needs_step(site)):
+    if only_here and not (
+        options.via or options.engine_args or options.spare_nodes or _needs_step(site)
+    ):
         (count,) = chosen.slots.values()
         per_node = options.per_node or count or (None if by_node else 1)
         run += ["--launcher=none", *([f"--per-node={per_node}"] if per_node else [])]
@@ -94,7 +111,7 @@ def prepare(
     invocation = invocation._replace(
         variables={**invocation.variables, **variables}, notes=[*notes, *invocation.notes]
     )
-    return Launch(invocation, secrets, engine.dialect)
+    return Launch(invocation, secrets, engine.dialect, engine, request)
 
 
 def _needs_step(site: hosts.Site) -> bool:

@@ -11,17 +11,21 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, MutableMapping
 
 from ..base.errors import shell_status
 from ..process import command
 from .launch import Launch
-from .request import HOSTFILE
+from .request import HOSTFILE, Invocation
 
 _PASSED_ON = {
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
     signal.SIGALRM, signal.SIGCONT,
 }  # fmt: skip
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_POLL = 0.1
+_LAST_WAIT = 1.0  # an engine waits minutes for the tasks of a host that is lost
 _STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
 _PR_SET_PDEATHSIG = 1
@@ -29,18 +33,33 @@ _LONGEST_REPORT = 1 << 16
 
 
 def start(launch: Launch) -> int:
-    for name, value in {**launch.invocation.variables, **launch.secrets}.items():
-        if value is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = value
-    words = list(launch.invocation.words)
+    os.environ.update(launch.secrets)
+    words = command_line(launch.invocation, os.environ)
     path = command.find(words[0])
-    if launch.invocation.hostfile:
-        words[words.index(HOSTFILE)] = _nameless_file(launch.invocation.hostfile)
     if launch.dialect and launch.dialect.reported_statuses and sys.platform == "linux":
-        return _stay(path, words, launch.dialect.reported_statuses)
+        return _stay(path, words, os.environ, launch.dialect.reported_statuses)[0]
     return command.become(path, words)
+
+
+def run(launch: Launch, is_over: Callable[[], bool]) -> tuple[int, bool]:
+    """The status, and whether we were told to end. Once `is_over`, the engine is ended too."""
+    environ = {**os.environ, **launch.secrets}
+    words = command_line(launch.invocation, environ)
+    reported_statuses = (launch.dialect and launch.dialect.reported_statuses) or (lambda _: [])
+    return _stay(command.find(words[0]), words, environ, reported_statuses, is_over)
+
+
+def command_line(invocation: Invocation, environ: MutableMapping[str, str]) -> list[str]:
+    """Its variables go into `environ`."""
+    for name, value in invocation.variables.items():
+        if value is None:
+            environ.pop(name, None)
+        else:
+            environ[name] = value
+    words = list(invocation.words)
+    if invocation.hostfile:
+        words[words.index(HOSTFILE)] = _nameless_file(invocation.hostfile)
+    return words
 
 
 def _nameless_file(text: str) -> str:
@@ -61,7 +80,13 @@ def culprits_status(engine_status: int, reported: list[int]) -> int:
     return max(status for status in reported if status not in _STOPPED)
 
 
-def _stay(path: str, words: list[str], reported_statuses: Callable[[str], list[int]]) -> int:
+def _stay(
+    path: str,
+    words: list[str],
+    environ: MutableMapping[str, str],
+    reported_statuses: Callable[[str], list[int]],
+    is_over: Callable[[], bool] | None = None,
+) -> tuple[int, bool]:
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -72,20 +97,34 @@ def _stay(path: str, words: list[str], reported_statuses: Callable[[str], list[i
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     engine = subprocess.Popen(
-        words, executable=path, stderr=subprocess.PIPE, close_fds=False, preexec_fn=before_exec
+        words,
+        executable=path,
+        env=environ,
+        stderr=subprocess.PIPE,
+        close_fds=False,
+        preexec_fn=before_exec,
     )
     reported: list[int] = []
     relay = threading.Thread(target=_relay, args=(engine, reported_statuses, reported))
     relay.start()
+    is_told, ended_at = False, None
     while engine.poll() is None:
-        received = signal.sigwaitinfo(awaited)
+        received = signal.sigtimedwait(awaited, _POLL) if is_over else signal.sigwaitinfo(awaited)
+        if received is None:
+            if ended_at is None and not is_told and is_over and is_over():
+                ended_at = time.monotonic()
+                engine.terminate()
+            elif ended_at and time.monotonic() > ended_at + _LAST_WAIT:
+                engine.kill()
+            continue
+        is_told |= received.si_signo in _ENDING
         # The terminal has told the engine too, and srun takes a second Ctrl-C as an abort.
         if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_THE_TERMINAL:
             engine.send_signal(received.si_signo)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     relay.join()
     status = engine.returncode
-    return shell_status(status) if status < 0 else culprits_status(status, reported)
+    return shell_status(status) if status < 0 else culprits_status(status, reported), is_told
 
 
 def _relay(

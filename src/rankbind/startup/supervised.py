@@ -33,7 +33,7 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
     )
     job = _job_id(prepared) or charge.run_id
     options = options._replace(
-        log_dir=_filled(options.log_dir, job), report=_filled(options.report, job)
+        log_dir=with_job_id(options.log_dir, job), report=with_job_id(options.report, job)
     )
     status = _watch(prepared, charge, options) if options.needs_link else supervise(charge, options)
     prepared.launcher.close(shell_status(status))
@@ -43,6 +43,7 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
 
 
 def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
+    from ..watch import step_variable
     from ..watch.driver.watcher import Post, watch
 
     def again(attempt: int, port: int) -> list[Child]:
@@ -57,7 +58,10 @@ def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
         job=_job_id(prepared),
         devices=[device for row in rows for device in row.known_devices],
         nics=[nic for me in own for nic in me.nics],
+        step=step_variable.take(os.environ),
     )
+    if post.step.attempt:
+        charge = charge._replace(children=again(post.step.attempt, 0))
     return watch(charge, options, post, again)
 
 
@@ -66,7 +70,7 @@ def _job_id(prepared: Prepared) -> str | None:
     return allocation.job_id or None if allocation else None
 
 
-def _filled(path: str | None, job: str) -> str | None:
+def with_job_id(path: str | None, job: str) -> str | None:
     """`%j` is the job's id, as in Slurm's own file names."""
     name = job.replace("/", "_")
     return path and "%".join(part.replace("%j", name) for part in path.split("%%"))

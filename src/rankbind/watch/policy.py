@@ -5,11 +5,14 @@ from __future__ import annotations
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..findings.catalogue import Finding
     from .record import JobRecord
 
 _FUTILE_AFTER = 3  # attempts
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _SAVE_BEFORE, _LAST_CALL = 300.0, 30.0
+# Verdicts that a host may have caused. An exception or a mismatch is the script's own.
+_SYMPTOMS = {"rank-killed": "killed", "rank-stuck": "stuck", "host-lost": "cut off"}
 
 
 def _repeats(record: JobRecord) -> int:
@@ -39,3 +42,28 @@ def save_before(chosen: float | None, time_limit: float) -> float:
 def last_call(save_before: float, left: float) -> float:
     """How long before the limit the job is requeued, though ranks are still saving."""
     return min(_LAST_CALL, save_before / 4, max(left, 0.0) / 4)
+
+
+def last_verdict(record: JobRecord) -> Finding | None:
+    """Of the last attempt."""
+    return _verdicts(record).get(record.attempts[-1].number) if record.attempts else None
+
+
+def _verdicts(record: JobRecord) -> dict[int, Finding]:
+    """Each attempt's last, as a stall may have passed before something else failed."""
+    return {f.attempt: f for f in record.findings if f.severity == "error" or f.code in _SYMPTOMS}
+
+
+def bad_hosts(record: JobRecord) -> dict[str, str]:
+    """The hosts on which the next attempt would fail too, each with the evidence."""
+    last = last_verdict(record)
+    if last and last.code == "device-fault":
+        return dict.fromkeys(last.hosts, "a device there has a fault")
+    has_others = len({row.host for row in record.ranks}) > 1
+    if not (last and last.code in _SYMPTOMS and len(last.hosts) == 1 and has_others):
+        return {}
+    earlier = [f for f in _verdicts(record).values() if f.code in _SYMPTOMS and f is not last]
+    has_followed = any(f.ranks == last.ranks and f.hosts != last.hosts for f in earlier)
+    if has_followed or not earlier or earlier[-1].hosts != last.hosts:
+        return {}
+    return {last.hosts[0]: f"its ranks were {_SYMPTOMS[last.code]} again, and no other host's"}

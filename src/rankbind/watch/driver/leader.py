@@ -25,6 +25,7 @@ from ..protocol.state import (
     Send,
 )
 from ..protocol.step import step
+from ..step_variable import LAST_ENDS
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -180,7 +181,8 @@ class Leader:
             if isinstance(action, Announce):
                 notifier.verdict(action.finding, self._output.whole(state.record))
         is_last = state.phase in (REQUEUING, OVER)
-        if is_last or (state.outcome and state.outcome.is_from_outside):  # SIGKILL may come first
+        has_ended = is_last or (state.outcome and state.outcome.is_from_outside)  # SIGKILL may come
+        if has_ended and (state.settings.spares is None or state.record.end in LAST_ENDS):
             notifier.end(self._output.whole(state.record))
         deadline = time.monotonic() + (_LONGEST_NOTIFY if is_last else 0.0)
         if state.phase == REQUEUING:

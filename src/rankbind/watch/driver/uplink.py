@@ -34,13 +34,14 @@ class Uplink:
         output: Output,
         outside: Outside,
         obey: Callable[[Order], None],
+        attempt: int,
     ) -> None:
         self._loop, self._settings, self._record = loop, settings, record
         self._output, self._outside, self._obey = output, outside, obey
         self._leader: Leader | None = None
         self._connection: Connection | None = None
         self._hello = Order(HELLO)
-        self._status = Status()
+        self._status = Status(attempt=attempt)
         self._unanswered_since = time.monotonic()
         if link and not link.serves:
             self._connection = link.peers[0]
@@ -52,7 +53,7 @@ class Uplink:
         peers = {
             number: Peer(Status(hosts.get(number, ""))) for number in (OWN, *sorted(connections))
         }
-        state = begin(settings, peers, record, time.monotonic())
+        state = begin(settings, peers, record, time.monotonic(), attempt)
         self._leader = Leader(loop, state, connections, output, outside, obey)
 
     def send(self, status: Status) -> None:

@@ -20,6 +20,7 @@ from .. import folder as folders
 from ..evidence import STALE
 from ..protocol.messages import ASK, END, SAVE, START, STOP, THOROUGH, Order, Status
 from ..protocol.state import Settings
+from ..record import JobRecord, parted
 from .guard import GuardedLoop
 from .output import Output, new_record, record_paths
 from .outside import Outside
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from ...supervisor.attempt import Attempt
     from ...supervisor.charge import Charge, Child, Ending
     from ..protocol.state import Limit
+    from ..step_variable import LaunchStep
     from .slurm_job import SlurmJob
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0
@@ -51,6 +53,7 @@ class Post(Record):
     job: str | None  # the scheduler's id
     devices: Sequence[Device]
     nics: Sequence[str]
+    step: LaunchStep
     admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue
 
 
@@ -69,7 +72,7 @@ def watch(
     folder = _make_folder(options)
     with Parent(charge, options, folder.path if folder else None) as parent:
         watcher = Watcher(parent, options, post, folder)
-        attempt = parent.run(watcher)
+        attempt = parent.run(watcher, post.step.attempt)
         while (order := watcher.await_order(attempt)) and order.kind == START:
             parent.charge = charge._replace(children=children(order.attempt, order.port))
             attempt = parent.run(watcher, order.attempt)
@@ -113,7 +116,19 @@ def _settings(parent: Parent, options: Options, post: Post) -> Settings:
         requeues=options.requeue,
         requeued=post.admitted[0].requeued if post.admitted else 0,
         save_before=options.save_before,
+        spares=post.step.spares,
     )
+
+
+def _after_last_step(new: JobRecord, options: Options) -> JobRecord:
+    """`launch` has moved the job to other hosts, and has left us its record."""
+    from .. import record_file
+
+    try:
+        left = parted(record_file.read(options.report or ""))[1]
+    except RankbindError:
+        return new
+    return left._replace(ended=None, end=None, status=None, logs=new.logs)
 
 
 class Watcher(Listener):
@@ -124,7 +139,7 @@ class Watcher(Listener):
         self._settings = _settings(parent, options, post)
         self._attempt: Attempt | None = None
         self._ranks: OwnRanks | None = None
-        self._status = Status(parent.charge.host)
+        self._status = Status(parent.charge.host, post.step.attempt)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
         self._save: Order | None = None
@@ -133,9 +148,18 @@ class Watcher(Listener):
         self._loop = GuardedLoop(parent.loop, self._give_up)
         record = new_record(post.job, parent.charge.run_id, options)
         output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
+        if post.step.attempt and (not post.link or post.link.serves):
+            record = _after_last_step(record, options)
         outside = Outside(self._loop, parent.helpers, options.notify, post.admitted)
         self._uplink = Uplink(
-            self._loop, post.link, self._settings, record, output, outside, self._obey
+            self._loop,
+            post.link,
+            self._settings,
+            record,
+            output,
+            outside,
+            self._obey,
+            post.step.attempt,
         )
         self._loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:

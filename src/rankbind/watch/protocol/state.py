@@ -34,6 +34,7 @@ class Settings(Record):
     requeues: int = 0  # at most
     requeued: int = 0  # so far
     save_before: float | None = None
+    spares: int | None = None  # hosts that `launch` has left; None if it has never had any
 
 
 class Limit(Record):

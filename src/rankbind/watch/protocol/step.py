@@ -260,10 +260,19 @@ def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
         and is_whole
         and not is_told
     ):
+        spares = state.settings.spares
+        bad = policy.bad_hosts(state.record) if spares is not None else {}
+        if bad and len(bad) <= (spares or 0):  # `launch` starts the next attempt, on other hosts
+            return _end(state, outcome, status, now, [])
+        for host, why in bad.items():
+            state, more = say(state, f"no spare is left for {host}, although {why}", now)
+            actions += more
         if not policy.is_futile(state.record):
-            return _announce_restart(state, now)
+            state, more = _announce_restart(state, now)
+            return state, actions + more
         why = "the same failure has come back at the same place, with no progress between"
-        state, actions = say(state, f"no more restarts: {why}", now)
+        state, more = say(state, f"no more restarts: {why}", now)
+        actions += more
     is_buried = now - state.spoke_at > _LONG_AGO or any(peer.status.has_killed for peer in peers)
     if outcome.summary and is_buried and now > state.spoke_at:
         state, more = say(state, f"the job ended with status {status}: {outcome.summary}", now)
