@@ -233,3 +233,28 @@ def test_hosts_are_asked_in_groups_and_a_hung_one_is_named(broken_cluster, tmp_p
     lost = [(f["code"], f["hosts"]) for f in report["findings"] if f["code"] == "host-lost"]
     assert (result.returncode, lost) == (3, [("host-lost", [C])])
     assert not any(finding["ranks"] for finding in report["findings"])
+
+
+def test_every_job_at_once_and_each_user_sees_what_they_may(cluster, tmp_path, single_file):
+    srun = [*AS_NOBODY, *launcher_on("srun", [C]), "--chdir=/"]
+    other = cluster.start("login", *srun, "sh", "-c", "echo $SLURM_JOB_ID; exec sleep 300")
+    number = other.stdout.readline().strip()
+
+    def jobs(which, *flags, before=()):
+        command = [*before, *single_file, "inspect", "--json", "--job", which, *flags]
+        found = json.loads(cluster.run("login", *command, env={"PATH": "/usr/bin"}).stdout)["jobs"]
+        return {(job["id"], job["user"], job["ranks"]) for job in found}
+
+    try:
+        with waiting(cluster, tmp_path, launcher_on("srun", [A, B]), 2, 1) as records:
+            own = records[0]["env"]["SLURM_JOB_ID"]
+            assert jobs("all") == {(own, "root", 2), (number, "nobody", 1)}
+            assert jobs("all", "--user", "root") == {(own, "root", 2)}
+            assert jobs("all", before=AS_NOBODY) == {(number, "nobody", 1)}
+            named = jobs(f"{own},{number},99999", before=AS_NOBODY)
+            assert named == {(own, "root", 0), (number, "nobody", 1), ("99999", None, 0)}
+            text = cluster.run("login", RANKBIND, "inspect", "--job", "all", "--user=root").stdout
+    finally:
+        cluster.sh("login", f"scancel {number}")
+        local.finish(other)
+    assert re.search(rf"^{own} +root +2 +2 +rank-stuck .*rank 1 on node02", text, re.MULTILINE)

@@ -11,12 +11,12 @@ from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import clip, whole_number
 from ..diagnose.executing import tidy_up_on_signals
-from ..diagnose.inspect import accounts, remote, whole_job
+from ..diagnose.inspect import accounts, many_jobs, remote, whole_job
 from ..diagnose.inspect.host import Scope, inspect
 from ..diagnose.inspect.parts import SeenRank
 from ..findings.catalogue import exit_status
 from ..launchers import hostfile
-from . import inspect_text
+from . import inspect_jobs, inspect_text
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
@@ -28,6 +28,10 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     pids, hosts = _pids(operands), _hosts(options, flags)
     if pids and (hosts or "job" in flags):
         raise UsageError("process ids mean this host, so they exclude --job and --hosts")
+    if options.job and not pids and many_jobs.is_several(options.job):
+        if hosts:
+            raise UsageError("--hosts and --hostfile narrow one job, but --job names several")
+        return inspect_jobs.main(options)
     machine = None
     if hosts or (options.job and not pids):
         parts, coverage = remote.collect(options, hosts)

@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from typing import IO, Generic, TypeVar
 
 from ..base.errors import RankbindError
 from ..base.records import Record
@@ -19,6 +21,9 @@ from ..supervisor.processes import signal_trees
 
 _MAX_OUTPUT = 16 << 20  # bytes, from the end
 _GRACE = 5.0  # seconds for a launcher to stop its remote processes
+_POLL = 0.01
+
+T = TypeVar("T")
 
 
 class Command(Record):
@@ -60,16 +65,66 @@ def execute_together(commands: Sequence[Command], timeout: float = math.inf) -> 
             seconds = time.perf_counter() - start
         finally:
             _stop(processes)
-        executions = []
-        for status, log in zip(statuses, logs, strict=True):
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_OUTPUT))
-            executions.append(Execution(status, seconds, log.read().decode(errors="replace")))
-        return executions
+        pairs = zip(statuses, logs, strict=True)
+        return [Execution(status, seconds, _tail(log)) for status, log in pairs]
 
 
-def in_batches(commands: Sequence[Command], timeout: float, size: int) -> list[Execution]:
-    batches = (commands[first : first + size] for first in range(0, len(commands), size))
-    return [execution for batch in batches for execution in execute_together(batch, timeout)]
+class Pool(Generic[T]):
+    """Runs a bounded number of commands at once. One that hangs holds up only its own place."""
+
+    def __init__(self, size: int, per_second: float, timeout: float) -> None:
+        """After the first `size`, at most `per_second` commands start."""
+        self._size, self._gap, self._timeout = size, 1 / per_second, timeout
+        self._queue: deque[tuple[T, Command]] = deque()
+        self._running: dict[subprocess.Popen[bytes], tuple[T, IO[bytes], float]] = {}
+        self._overdue: set[subprocess.Popen[bytes]] = set()
+        self._next_start = -math.inf
+
+    def __enter__(self) -> Pool[T]:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _stop(list(self._running))
+        for _key, log, _began in self._running.values():
+            log.close()
+
+    def add(self, key: T, command: Command) -> None:
+        self._queue.append((key, command))
+
+    def results(self) -> Iterator[tuple[T, Execution]]:
+        """As they come, also of commands that are added meanwhile."""
+        while self._queue or self._running:
+            now = time.perf_counter()
+            while self._queue and len(self._running) < self._size and now >= self._next_start:
+                self._next_start = max(self._next_start, now - self._size * self._gap) + self._gap
+                key, command = self._queue.popleft()
+                log = tempfile.TemporaryFile()  # noqa: SIM115
+                self._running[_start(command, log.fileno())] = key, log, now
+            for process in [p for p in self._running if self._is_over(p, now)]:
+                key, ended_log, began = self._running.pop(process)
+                status = None if process in self._overdue else process.returncode
+                self._overdue.discard(process)
+                with ended_log:
+                    yield key, Execution(status, now - began, _tail(ended_log))
+            time.sleep(_POLL)
+
+    def _is_over(self, process: subprocess.Popen[bytes], now: float) -> bool:
+        if process.poll() is not None:
+            return True
+        late = now - self._running[process][2] - self._timeout
+        if late > 0 and process not in self._overdue:
+            self._overdue.add(process)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+        elif late > _GRACE:
+            signal_trees([process.pid], signal.SIGKILL)
+            return True
+        return False
+
+
+def _tail(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_OUTPUT))
+    return log.read().decode(errors="replace")
 
 
 def _start(command: Command, log: int) -> subprocess.Popen[bytes]:

@@ -42,6 +42,7 @@ CONSEQUENCES = {
     "far-memory": "Every copy to the device crosses the processor's interconnect",
     "unknown-locality": "Ranks are spread evenly, but may not be next to their devices",
     "shared-device": "They share its time and memory, and NCCL refuses such ranks",
+    "idle-devices": "The job holds them, so no other can use them",
     "wrong-device": "The rank may be bound next to another device than its own",
     "local-rank-is-not-device": "A script that takes LOCAL_RANK as its device picks the wrong one",
     "too-many-threads": "Threads that spin while they wait slow each other severalfold",

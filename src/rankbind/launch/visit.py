@@ -20,7 +20,7 @@ from .slurm import SLURM
 _SRUN = Engine(SLURM, "srun")
 _CONFIGURATION = ("SLURM_CONF", "SLURM_CONF_SERVER")
 _ESSENTIAL = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "LANG", *_CONFIGURATION)
-_JOB_ROW = re.compile(r"^job (\d+) (\d+) (\S+) ?(\S*)$", re.MULTILINE)
+_JOB_ROW = re.compile(r"^job (\d+) (\d+) (\S+) (\S+) (\S+) ?(\S*)$", re.MULTILINE)
 _HAS_PROCESSES = ("RUNNING", "COMPLETING", "STOPPED", "SUSPENDED")
 
 
@@ -32,31 +32,53 @@ class Route(Record):
     variables: Sequence[str] = ()  # to pass on, where the engine must be told
 
 
-def job_query(job: str) -> list[str]:
-    """The command whose output `into_job` takes."""
-    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job):
-        raise UsageError(f"--job {clip(job)!r} is not a Slurm job's id", "take it from `squeue`")
+class Listed(Record):
+    """A job as `squeue` lists it. An array or a heterogeneous job has several."""
+
+    number: str
+    owner: str  # a user id
+    state: str
+    name: str  # as people know it, such as 4711_3
+    user: str
+    nodes: str
+
+    @property
+    def has_processes(self) -> bool:
+        return self.state in _HAS_PROCESSES and bool(self.nodes)
+
+    def route(self) -> Route:
+        return Route(_SRUN, hostlist.expand(self.nodes), self.number, self.owner)
+
+
+def job_query(jobs: Sequence[str], uid: int | None = None) -> list[str]:
+    """The command whose output `listed` takes. Without `jobs`, for all that run."""
+    if wrong := [job for job in jobs if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job)]:
+        raise UsageError(
+            f"--job {clip(wrong[0])!r} is not a Slurm job's id", "take it from `squeue`, or say all"
+        )
     if not shutil.which("squeue"):
         raise RankbindError(
             "--job needs Slurm's squeue and srun, which are not on PATH",
             "name the job's hosts with --hosts",
         )
-    return ["squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=job %A %U %T %N"]
+    which = ["--states=all", f"--jobs={','.join(jobs)}"] if jobs else ["--states=running", "--all"]
+    whose = [] if uid is None else [f"--user={uid}"]
+    return ["squeue", "--noheader", *which, *whose, "--format=job %A %U %T %i %u %N"]
+
+
+def listed(listing: str) -> list[Listed]:
+    return [Listed(*row) for row in _JOB_ROW.findall(listing)]
 
 
 def into_job(job: str, listing: str, only: Sequence[str]) -> list[Route]:
-    """One route for each running part: an array or a heterogeneous job has several."""
-    rows = _JOB_ROW.findall(listing)
+    """One route for each running part."""
+    rows = listed(listing)
     if not rows:
         said = f" ({clip(listing.strip())})" if listing.strip() else ""
         raise RankbindError(f"Slurm lists no job {job}{said}", "take the id from `squeue`")
-    routes = [
-        Route(_SRUN, hostlist.expand(nodes), number, owner)
-        for number, owner, state, nodes in rows
-        if state in _HAS_PROCESSES
-    ]
+    routes = [row.route() for row in rows if row.has_processes]
     if not routes:
-        raise RankbindError(f"job {job} is {rows[0][2].lower()}, not running")
+        raise RankbindError(f"job {job} is {rows[0].state.lower()}, not running")
     if not only:
         return routes
     held = {host for route in routes for host in route.hosts}
@@ -88,7 +110,8 @@ def environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environ.items()
-        if name in _CONFIGURATION or not name.startswith(("SLURM_", "SRUN_", "RANKBIND_"))
+        if name in _CONFIGURATION
+        or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_", "RANKBIND_"))
     }
 
 

@@ -14,7 +14,7 @@ from ...findings.observations import Node, Observed
 from ...launchers import allocations
 from ...machine import sysfs, visible
 from ...machine.model import Device, Machine
-from . import looks, sampling
+from . import idle_devices, looks, sampling
 from .discovery import Process, Survey, owner
 from .parts import HostPart
 from .sampler import Sample, Sampler
@@ -63,7 +63,7 @@ def inspect(scope: Scope, interval: float) -> tuple[Machine, list[HostPart]]:
                 world_size=leader.world_size,
                 num_nodes=leader.num_nodes,
                 ranks=[seen[sample.process.pid] for sample in job],
-                findings=_findings(machine, host, job, others),
+                findings=_findings(machine, host, job, others, survey),
                 absent=_absent(present),
                 is_whole=len(present) == len(job),
             )
@@ -103,7 +103,7 @@ def _absent(present: list[Process]) -> list[int | None]:
 
 
 def _findings(
-    machine: Machine, host: str, job: list[Sample], others: list[Observed]
+    machine: Machine, host: str, job: list[Sample], others: list[Observed], survey: Survey
 ) -> list[Finding]:
     leader = job[-1].process
     views = (visible.view(machine, sample.process.environ, None, live=False) for sample in job)
@@ -125,6 +125,7 @@ def _findings(
         running.crowded_by_other_jobs(node, others),
         running.throttled(node, worst.quota, worst.throttled) if worst.quota else None,
         running.memory_limit(node, *sampling.numa_memory(machine)),
+        idle_devices.of_job(node, [sample.process.pid for sample in job], survey.processes),
         None if leader.identity else rules.forgot_srun(leader.environ),
     ]
     return catalogue.fold([*findings, *filter(None, more)])

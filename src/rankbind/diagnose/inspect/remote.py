@@ -4,36 +4,43 @@ from __future__ import annotations
 
 import base64
 import os
-import pwd
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.options import Options
 from ...base.text import clip
+from ...findings.catalogue import CONSEQUENCES
 from ...launch import visit
 from ...launch.launch import rankbind_command
 from ...launchers.allocations import position
-from ..executing import Command, Execution, execute, in_batches
+from ..executing import Command, Execution, Pool, execute
 from . import accounts
 from .parts import HostPart
 from .whole_job import Coverage
 
 OPERAND = "for-collector"  # makes `inspect` answer in this module's form
 _AT_ONCE = 32  # launchers
+_PER_SECOND = 20  # new ones after those, as each is work for Slurm's controller
+_LARGEST_GROUP = 128  # hosts for one launcher
+_MAX_ANSWER, _MAX_RANKS = 64 << 20, 1 << 22
 _ALLOWANCE = 20.0  # seconds, beside the sampling, for a host to answer
 _CHUNK = 900  # launchers keep lines of this length whole
 _LINE = re.compile(r"<rankbind (\S+) (\d+) ([\w+/=]+)>")
 
 
 def answer(host: str, parts: Sequence[HostPart]) -> None:
+    for line in answer_lines(host, parts):
+        os.write(1, line.encode())
+
+
+def answer_lines(host: str, parts: Sequence[HostPart]) -> list[str]:
     text = codec.encode(parts)
     data = base64.b64encode(zlib.compress(text.encode())).decode()
     chunks = [data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)]
-    for number, chunk in enumerate(chunks):
-        os.write(1, f"<rankbind {host} {number} {chunk}>\n".encode())
+    return [f"<rankbind {host} {number} {chunk}>\n" for number, chunk in enumerate(chunks)]
 
 
 def _answers(output: str) -> dict[str, list[HostPart]]:
@@ -45,85 +52,108 @@ def _answers(output: str) -> dict[str, list[HostPart]]:
     for host, numbered in chunks.items():
         data = "".join(numbered[number] for number in sorted(numbered))
         try:
-            answers[host] = codec.decode(list[HostPart], zlib.decompress(base64.b64decode(data)))
+            text = zlib.decompressobj().decompress(base64.b64decode(data), _MAX_ANSWER)
+            parts = codec.decode(list[HostPart], text)
         except (ValueError, zlib.error, RankbindError):
             continue
+        if all(map(_is_plausible, parts)):
+            answers[host] = parts
     return answers
+
+
+def _is_plausible(part: HostPart) -> bool:
+    """An answer comes from a process of the job's owner, and must not break root's look."""
+    is_known = all(found.code in CONSEQUENCES for found in part.findings)
+    return is_known and bool(part.ranks) and (part.world_size or 0) <= _MAX_RANKS
 
 
 def collect(options: Options, hosts: Sequence[str]) -> tuple[list[HostPart], Coverage]:
     """`hosts` narrows a job that is given by its id, or stands in its place."""
-    user = accounts.find(options.user) if options.user else None
-    parts: list[HostPart] = []
-    answered: list[str] = []
-    silent: dict[str, str] = {}
-    for route in _routes(options, hosts):
-        found, failures = _Visits(route, options, user).ask_all()
-        parts += [part for host in route.hosts for part in found.get(host, ())]
-        answered += [host for host in route.hosts if host in found]
-        silent |= failures
+    if options.job:
+        routes = visit.into_job(options.job, ask_scheduler([options.job]).output, hosts)
+    else:
+        routes = [visit.to_hosts(hosts, options.via, os.environ)]
+    visits = [Visit(route, options) for route in routes if route.hosts]
+    for _ in ask_all(visits, options.interval):
+        pass
+    parts = [part for one in visits for part in one.parts()]
+    answered = [host for one in visits for host in one.coverage().answered]
+    silent = {host: why for one in visits for host, why in one.silent.items()}
     return parts, Coverage(answered, silent, is_allocation=not hosts)
 
 
-def _routes(options: Options, hosts: Sequence[str]) -> list[visit.Route]:
-    if not options.job:
-        return [visit.to_hosts(hosts, options.via, os.environ)]
-    query = execute(Command(visit.job_query(options.job)), _ALLOWANCE)
+def ask_scheduler(jobs: Sequence[str], uid: int | None = None) -> Execution:
+    query = execute(Command(visit.job_query(jobs, uid), visit.environment(os.environ)), _ALLOWANCE)
     if query.status is None:
         raise RankbindError(f"the scheduler did not answer within {_ALLOWANCE:g} s")
-    return visit.into_job(options.job, query.output, hosts)
+    return query
 
 
-class _Visits:
-    def __init__(
-        self, route: visit.Route, options: Options, user: pwd.struct_passwd | None
-    ) -> None:
+class Visit:
+    """To the hosts of one job. Raises RankbindError if we may not look at it."""
+
+    def __init__(self, route: visit.Route, options: Options) -> None:
         self.route = route
-        self.timeout = _ALLOWANCE + 2 * options.interval
-        self.words = [*rankbind_command(), "inspect", OPERAND, f"--interval={options.interval:f}"]
-        self.environ: Mapping[str, str] = visit.environment(os.environ)
-        self.user = None
+        self.found: dict[str, list[HostPart]] = {}
+        self.silent: dict[str, str] = {}  # each with its reason
+        self._words = [*rankbind_command(), "inspect", OPERAND, f"--interval={options.interval:f}"]
+        self._environ: Mapping[str, str] = visit.environment(os.environ)
+        self._user = None
         if options.job:
-            self.words.append(f"--job={route.job}")
-        if route.owner:
-            user = accounts.find(route.owner)
+            self._words.append(f"--job={route.job}")
+        name = route.owner or options.user
+        user = accounts.find(name) if name else None
         if user and route.owner and user.pw_uid != os.getuid():
             # Only a job's owner may add a step to it, and should not see root's variables.
-            self.user = user
-            self.environ = visit.essential(self.environ)
+            self._user = user
+            self._environ = visit.essential(self._environ)
         elif user:
-            self.words.append(f"--user={user.pw_uid}")
+            self._words.append(f"--user={user.pw_uid}")
 
-    def ask_all(self) -> tuple[dict[str, list[HostPart]], dict[str, str]]:
-        """Each host's parts, and why each of the others gave none."""
-        hosts = self.route.hosts
-        size = -(-len(hosts) // _AT_ONCE)
-        found: dict[str, list[HostPart]] = {}
-        if size > 1:
-            groups = [hosts[first : first + size] for first in range(0, len(hosts), size)]
-            for group, execution in zip(groups, self._run(groups), strict=True):
-                for name, parts in _answers(execution.output).items():
-                    if (index := position(group, name)) is not None:
-                        found[group[index]] = [part.renamed(group[index]) for part in parts]
-        # One dead host fails its whole group, so the rest are asked one by one.
-        rest = [host for host in hosts if host not in found]
-        silent = {}
-        for host, execution in zip(rest, self._run([[host] for host in rest]), strict=True):
-            if answers := list(_answers(execution.output).values()):
-                found[host] = [part.renamed(host) for part in answers[0]]
-            else:
-                silent[host] = self._why(execution)
-        return found, silent
+    def command(self, hosts: Sequence[str]) -> Command:
+        words = visit.command_line(self.route, hosts, self._words)
+        return Command(words, self._environ, self._user)
 
-    def _run(self, groups: Sequence[Sequence[str]]) -> list[Execution]:
-        commands = [
-            Command(visit.command_line(self.route, group, self.words), self.environ, self.user)
-            for group in groups
-        ]
-        return in_batches(commands, self.timeout, _AT_ONCE)
+    def take(self, hosts: Sequence[str], output: str) -> list[str]:
+        """Returns those that have not answered."""
+        for name, parts in _answers(output).items():
+            index = 0 if len(hosts) == 1 else position(hosts, name)
+            if index is not None:
+                self.found[hosts[index]] = [part.renamed(hosts[index]) for part in parts]
+        return [host for host in hosts if host not in self.found]
 
-    def _why(self, execution: Execution) -> str:
-        if execution.status is None:
-            return f"waited {self.timeout:g} s"
-        lines = [line.strip() for line in execution.output.splitlines() if line.strip("- ")]
-        return clip(lines[0], 200) if lines else f"exit status {execution.status}"
+    def parts(self) -> list[HostPart]:
+        return [part for host in self.route.hosts for part in self.found.get(host, ())]
+
+    def coverage(self) -> Coverage:
+        answered = [host for host in self.route.hosts if host in self.found]
+        return Coverage(answered, self.silent, is_allocation=True)
+
+
+def ask_all(visits: Sequence[Visit], interval: float) -> Iterator[Visit]:
+    """Each one as soon as all its hosts have answered, or have been given up."""
+    timeout = _ALLOWANCE + 2 * interval
+    shares = max(_AT_ONCE // max(len(visits), 1), 1)  # launchers for each
+    with Pool[tuple[Visit, Sequence[str]]](_AT_ONCE, _PER_SECOND, timeout) as pool:
+        for one in visits:
+            hosts = one.route.hosts
+            size = min(-(-len(hosts) // shares), _LARGEST_GROUP)
+            for group in (hosts[first : first + size] for first in range(0, len(hosts), size)):
+                pool.add((one, group), one.command(group))
+        for (one, asked), execution in pool.results():
+            for host in one.take(asked, execution.output):
+                if len(asked) > 1:  # one dead host fails its whole group
+                    pool.add((one, [host]), one.command([host]))
+                else:
+                    one.silent[host] = _why(execution, timeout)
+            if len(one.found) + len(one.silent) == len(one.route.hosts):
+                yield one
+
+
+def _why(execution: Execution, timeout: float) -> str:
+    if execution.status is None:
+        return f"waited {timeout:g} s"
+    lines = [line.strip() for line in execution.output.splitlines() if line.strip("- ")]
+    if lines and _LINE.match(lines[0]):
+        return "its answer made no sense"
+    return clip(lines[0], 200) if lines else f"exit status {execution.status}"
