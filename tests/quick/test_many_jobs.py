@@ -10,7 +10,7 @@ from rankbind.diagnose.inspect import idle_devices
 from rankbind.findings.catalogue import Finding
 from rankbind.findings.observations import Node
 from rankbind.machine.load import load
-from support import local
+from support import docs, local
 from support.inspected import parts
 from support.local import PROJECT, rankbind, refused
 from support.pretend_slurm import PretendSlurm
@@ -109,3 +109,11 @@ def test_only_granted_devices_are_called_idle():
     assert "3 of the job's 4 GPUs" in idle_devices.judge(node, [held[0].pci]).evidence
     assert idle_devices.judge(node, [device.pci for device in held]) is None
     assert idle_devices.judge(node._replace(variables={}), []) is None
+
+
+def test_the_page_shows_real_output(slurm):
+    slurm.add(4711, parts("mm mm", 2))
+    slurm.add(4712, parts("ww wl", 2))
+    table = inspect(slurm, "4711,4712").stdout.partition("\n\n")[0]
+    head, _, rest = (PROJECT / "docs/cluster.md").read_text().partition("```text\n")
+    docs.check_file("docs/cluster.md", f"{head}```text\n{table}\n{rest[rest.index('```') :]}")

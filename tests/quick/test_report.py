@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -15,7 +16,7 @@ from rankbind.watch import record as records
 from rankbind.watch import record_file, timeline
 from rankbind.watch.collect.usage import Usage
 from rankbind.watch.evidence import Evidence, Frame, Pace, Window
-from support import faults, local
+from support import docs, faults, local
 from support.local import PROJECT, rankbind, refused, succeeded
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -234,3 +235,16 @@ def test_refusals(tmp_path):
     refused(rankbind("report", tmp_path / "none"), 2, "No such file")
     path = stored(tmp_path, job())
     refused(rankbind("report", path, "--svg", path), 2, "would overwrite")
+
+
+def test_the_page_shows_real_output(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        record = job()
+    time.tzset()
+    evidence, fix = "the ranks wait for data 70% of the time", "raise num_workers to 6"
+    found = Finding("loader-bound", evidence, fix, at=record.ended)
+    output = succeeded(rankbind("report", stored(tmp_path, records.with_finding(record, found))))
+    head, _, rest = (PROJECT / "docs/report.md").read_text().partition("```text\n")
+    docs.check_file("docs/report.md", f"{head}```text\n{output.stdout}{rest[rest.index('```') :]}")

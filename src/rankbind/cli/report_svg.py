@@ -17,7 +17,7 @@ _WIDTH, _LEFT, _PLOT, _LINE = 960, 110, 800, 18
 _CHARACTERS = 120  # in a line
 _COLOURS = ("#e69f00", "#56b4e9", "#cc79a7", "#009e73")  # of the parts; safe for the colour-blind
 _BLANK, _RED, _DARK = "#e8eaee", "#c1121f", "#333a45"
-_MAX_FINDINGS, _MAX_MARKS = 6, 40
+_MAX_FINDINGS, _MAX_LINES = 6, 40
 
 
 def _text(x: float, y: float, words: str, extra: str = "") -> str:
@@ -85,9 +85,11 @@ class _Plot:
             )
 
     def marks(self) -> Iterator[str]:
-        for attempt in self._record.attempts[1:][-_MAX_MARKS:]:
+        later = self._record.attempts[1:]
+        bottom = self.bottom if len(later) <= _MAX_LINES else self._top  # many would hide the rows
+        for attempt in later:
             x = self._x(wording.moment(attempt.started).timestamp())
-            yield _line(x, self._top - 4, self.bottom, _DARK, ' stroke-dasharray="4 3"')
+            yield _line(x, self._top - 11, bottom, _DARK, ' stroke-dasharray="4 3"')
         findings = wording.telling_findings(self._record)[:_MAX_FINDINGS]
         for number, found in reversed(list(enumerate(findings, 1))):
             if not found.at:

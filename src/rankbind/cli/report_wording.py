@@ -105,15 +105,16 @@ def usage(record: JobRecord) -> str:
     busiest = max(record.ranks, key=lambda row: row.cpus_used or 0, default=None)
     used, request = [], []
     if busiest and busiest.cpus_used:
-        used.append(f"{busiest.cpus_used:.1f} of {count(busiest.cpus, 'CPU')} a rank")
+        cpus = f"{busiest.cpus_used:.2f} of its {count(busiest.cpus, 'CPU')}"
+        used.append(f"The busiest rank used {cpus} on average.")
         enough = math.ceil(busiest.cpus_used * _MARGIN)
         if enough < busiest.cpus and not any(f.code in _NEED_THEIR_CPUS for f in record.findings):
             request.append(f"{count(enough, 'CPU')} a rank")
     if peak := max(by_host.values(), default=0):
-        used.append(f"{_size(peak)} of memory a node")
+        used.append(f"Memory peaked at {_size(peak)} a node.")
         if all(row.peak_memory for row in record.ranks):
             request.append(f"{math.ceil(peak * _MARGIN / 2**30)} GiB a node")
-    text = f"Used at most: {', and '.join(used)}." if used else ""
+    text = " ".join(used)
     # A job that was cut short may not have reached its peak, and a kill may have been for memory.
     is_typical = record.end in (records.FINISHED, records.TIME_LIMIT, records.REQUEUED)
     if request and is_typical and not any(f.code == "rank-killed" for f in record.findings):
