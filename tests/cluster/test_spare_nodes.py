@@ -88,3 +88,8 @@ def test_a_host_that_dies_is_replaced(engine, host, broken_cluster, tmp_path):
     assert places(tmp_path)[2:] == [f"1-{name}" for name in NODES if name != host], result.stderr
     end, attempts, events = story(tmp_path)
     assert (end, len(attempts)) == ("finished", 2) and f"--exclude={host}" in events
+    for name in {"login", *NODES} - {host}:
+        local.wait_until(
+            lambda name=name: not broken_cluster.sh(name, "pgrep -x 'python|rankbind|ssh' || true"),
+            f"the old attempt to be gone from {name}",
+        )

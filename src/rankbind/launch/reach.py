@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import signal
 import subprocess
 import time
 from collections.abc import Sequence
 
+from ..supervisor.processes import signal_trees
 from . import dialects
 from .launch import Launch
 from .start import command_line
@@ -57,8 +56,7 @@ def _answers(
     finally:
         for probe in probes:
             if probe.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(probe.pid, signal.SIGKILL)
+                signal_trees([probe.pid], signal.SIGKILL)
                 probe.wait()
 
 

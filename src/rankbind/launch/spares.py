@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Mapping, Sequence
 
+from ..base import procfs
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import count, say
 from ..launchers import allocations
 from ..meeting.wire import random_word
 from ..startup.supervised import with_job_id
+from ..supervisor.processes import adopt_orphans, signal_trees
 from ..watch import policy, record_file, step_variable
 from ..watch import record as records
 from ..watch.driver import notifier
@@ -26,6 +29,17 @@ from .launch import Launch, prepare
 from .slurm import SLURM
 
 _RESTARTS_PER_SPARE = 2  # a host that is not lost must fail twice to be left out
+
+
+def _children() -> set[int]:
+    return set(procfs.children_by_parent().get(os.getpid(), ()))
+
+
+def _kill(pids: set[int]) -> None:
+    signal_trees(pids, signal.SIGKILL)
+    for pid in pids:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
 
 
 class SpareLaunch:
@@ -77,13 +91,18 @@ class SpareLaunch:
         return launch._replace(secrets={**launch.secrets, **variables})
 
     def run(self, launch: Launch) -> int:
+        adopt_orphans()
+        inherited = _children()
         try:
             while True:
                 status, is_told = start.run(launch, self._has_lost_a_host)
                 record = self._read()
                 if record and record.end in step_variable.LAST_ENDS:
                     return status
-                if is_told or not status or not self._replace_hosts(launch):
+                if is_told or not status:
+                    return self._end(status, is_told)
+                _kill(_children() - inherited)  # such as the engine's ssh to a lost host
+                if not self._replace_hosts(launch):
                     return self._end(status, is_told)
                 launch = self.next_step()
         except KeyboardInterrupt:
