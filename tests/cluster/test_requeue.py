@@ -35,6 +35,34 @@ def test_a_job_goes_on_after_its_limit(slurm, request, tmp_path):
     assert (tmp_path / "told").read_text().split()[1::2] == ['"requeued",', '"finished",']
 
 
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ("srun -o {log} {run}", "log.0"),
+        ("srun {run} > {log}", "log.0"),
+        ("srun {run} >> {log}", "log"),
+    ],
+)
+def test_a_steps_own_log_is_not_lost(line, kept, cluster, tmp_path):
+    run = shell("rankbind", "run", "--requeue", 1, "--save-before", 54, *saver(tmp_path, runs=2))
+    line = line.format(run=run, log=tmp_path / "log")
+    job = Job(cluster, tmp_path, ["sh", "-c", line], *TWO_NODES, "-t1")
+    job.wait_until_ready(2)
+    job.run_again()
+    job.wait_for("COMPLETED", "FAILED")
+    assert "run 0 of rank 1" in (tmp_path / kept).read_text(), job.output
+    assert "run 1 of rank 1" in (tmp_path / "log").read_text()
+
+
+def test_a_log_for_each_task_must_be_appended_to(cluster, tmp_path):
+    srun = ["srun", "-o", tmp_path / "output-%t"]
+    run = ["rankbind", "run", "--requeue", 1, "echo", "ran"]
+    script = f"{shell(*srun, *run)} || {shell(*srun, '--open-mode=append', *run)}"
+    job = Job(cluster, tmp_path, ["sh", "-c", script], *TWO_NODES, "-t1")
+    job.wait_for("COMPLETED", "FAILED")
+    assert (job.output.count("each task's own log"), job.output.count("ran\n")) == (1, 2)
+
+
 def test_the_requeues_are_counted_below_a_wrapper_on_one_node(cluster, tmp_path):
     flags = ["--per-node", 2, "--requeue", 1, "--save-before", 54, "--save-signal", "usr2"]
     command = ["rankbind", "launch", *flags, "sh", "-c", shell(*saver(tmp_path)) + "; true"]

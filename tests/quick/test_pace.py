@@ -101,6 +101,29 @@ def test_a_throttled_gpu_is_named():
     assert "GPU 0000:4e:00.0" in found(rank(0, window(waited=0.3)), hot).text()
 
 
+@pytest.mark.parametrize(
+    ("pending", "hot", "expected"),
+    [
+        (0.9, {2}, (2,)),
+        (0.9, set(), None),
+        (0.9, {0, 1, 2, 3}, None),  # none holds the others up
+        (0.02, {2}, None),  # nobody waits for a GPU
+    ],
+)
+def test_a_throttled_gpu_whose_wait_no_timer_sees(pending, hot, expected):
+    ranks = [rank(n, window(pending=pending)) for n in range(4)]
+    slow = found(
+        *(r._replace(throttled_devices=(f"gpu{r.rank}",) * (r.rank in hot)) for r in ranks)
+    )
+    assert (slow and slow.ranks) == expected
+
+
+def test_a_throttled_gpu_below_an_agent_names_only_the_host():
+    ranks = [rank(n, window(pending=0.9))._replace(host=f"node{n // 2}") for n in range(4)]
+    slow = found(*ranks[:2], *(r._replace(throttled_devices=("gpu",)) for r in ranks[2:]))
+    assert (slow.code, slow.ranks, slow.hosts) == ("slow-rank", (), ("node1",))
+
+
 def test_a_late_rank_that_changes_is_not_blamed():
     swings = {"noise": 0.4}
     slow = found(rank(0, window(10.0, 0.42, **swings)), rank(1, window(10.0, 0.22, **swings)))

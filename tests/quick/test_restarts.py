@@ -49,12 +49,33 @@ def attempts_of(source, tmp_path, restarts=20):
 
 
 @pytest.mark.parametrize(
-    ("source", "status"), [("import a_missing_package", 1), ("import sys; sys.exit(7)", 7)]
+    ("source", "status"),
+    [
+        ("import a_missing_package", 1),
+        ("import sys; sys.exit(7)", 7),
+        ("import os; raise MemoryError(f'process {os.getpid()} has too little')", 1),
+    ],
 )
 def test_a_failure_without_progress_is_not_tried_for_ever(source, status, tmp_path):
     attempts, result = attempts_of(source, tmp_path)
     assert (attempts, result.returncode) == (3, status)
     assert "no more restarts: the same failure has come back" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [(["gone.py"], 2), (["-m", "gone"], 1), (["t.py"], 1)]
+)
+def test_a_script_that_cannot_begin_is_not_tried_for_ever(words, status, tmp_path):
+    (tmp_path / "t.py").write_text("def (")
+    result = local.rankbind("run", "--max-restarts", 20, sys.executable, *words, cwd=tmp_path)
+    assert (result.stderr.count("restarting all ranks"), result.returncode) == (2, status)
+
+
+def test_the_same_hang_without_progress_is_not_tried_for_ever(tmp_path):
+    script = write_script(tmp_path, "import threading\nthreading.Event().wait()")
+    flags = ["--max-restarts", 20, "--hang-timeout", 1]
+    result = local.rankbind("run", *flags, sys.executable, script)
+    assert (result.stderr.count("restarting all ranks"), result.returncode) == (2, 124)
 
 
 def test_the_same_failure_after_progress_keeps_its_restarts(tmp_path):

@@ -188,6 +188,20 @@ def test_a_crash_after_the_scripts_end_blames_no_line(wrapper, ending, fix, repo
     assert "SIGABRT after the script had ended" in found["message"] and fix in found["fix"]
 
 
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit $?', "sh"]])
+def test_a_raised_system_exit_is_no_crash_after_the_end(wrapper, report, tmp_path):
+    source = """
+        import os, time
+        if os.environ["RANK"] == "1":
+            raise SystemExit(3)
+        time.sleep(600)
+    """
+    result = run(report, *wrapper, sys.executable, write_script(tmp_path, source))
+    (found,) = findings(report)
+    assert (result.returncode, found["code"], found["ranks"]) == (3, "rank-failed", [1])
+    assert "after the script" not in found["message"]
+
+
 def test_an_exceptions_text_stays_text(report, tmp_path):
     source = r'raise ValueError("\x1b[2J $(true) \udcff\nrankbind: forged")'
     result = run(report, sys.executable, write_script(tmp_path, source, "a b.py"), ranks=1)

@@ -56,7 +56,7 @@ def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
         link=prepared.meeting.link if prepared.meeting else None,
         has_first_rank=not (prepared.layout and prepared.layout.first_rank),
         job=_job_id(prepared),
-        devices=[device for row in rows for device in row.known_devices],
+        devices={row.local_rank: row.known_devices for row in rows},
         nics=[nic for me in own for nic in me.nics],
         step=step_variable.take(os.environ),
     )

@@ -133,7 +133,7 @@ class Evidence(Record):
     log: str = ""  # the file with its stderr, if that does not reach the console
     stopped_workers: tuple[int, ...] = ()
     device_faults: tuple[str, ...] = ()  # of its parent's devices and network ports
-    throttled_devices: tuple[str, ...] = ()
+    throttled_devices: tuple[str, ...] = ()  # its own, or all that an agent above it has
     unchecked_devices: str = ""  # why
 
     # Its script, from the hook or py-spy.

@@ -13,7 +13,7 @@ from ..hook import frames, store, timing
 from . import beat as beats
 from . import dumps, errors, spy, tasks, waits
 from .activity import Activity
-from .beat import Beat
+from .beat import Beat, Exit
 from .usage import Usage
 from .workers import Workers
 
@@ -26,6 +26,8 @@ _PAUSES = {
 _TRANSFERS = ("/socket.py", "/ssl.py")  # the kernel's counters miss what they receive
 _WAITS_FOR_CHILD = ("/subprocess.py", "/multiprocessing/popen_fork.py", "/multiprocessing/spawn.py")
 _BLOCKING_BACKENDS = ("", "gloo", "mpi", "cpu:gloo")
+# Python's own when it cannot flush its output, and a shell's for a signal.
+_STATUSES_OF_SHUTDOWN = {120, *range(129, 160)}
 _WORTH_SAMPLING = 0.08  # the loader's share
 _ENOUGH_SAMPLES = 40
 _SET_UP_CALLS = 3  # as DDP makes
@@ -121,6 +123,7 @@ class Observer:
             still=round(still, 2),
             waited=round(waited, 2) if is_waiting else 0.0,
             waits_at=Site(call, rank.stack) if call else None,
+            has_trained=_has_trained(beat, max(still, waited * is_waiting) - since),
         )
 
     def _wait(self, rank: Evidence, beat: Beat, stack: tuple[Frame, ...]) -> tuple[str, bool]:
@@ -203,11 +206,11 @@ def _lacks_recorder(beat: Beat) -> bool:
     )
 
 
-def _has_trained(beat: Beat) -> bool:
-    """Where nothing counts its steps, the time since its last import must tell."""
+def _has_trained(beat: Beat, stalled: float) -> bool:
+    """Where nothing counts its steps, the time from its last import to any stall must tell."""
     is_counted = beat.moves and (beat.hooks_calls or beat.recorded)
     has_stepped = beat.windows or beat.recorded > _SET_UP_CALLS
-    return bool(has_stepped) or beat.at - beat.imported_at > (60 if is_counted else 1)
+    return bool(has_stepped) or beat.at - stalled - beat.imported_at > (60 if is_counted else 1)
 
 
 def _blind(beat: Beat) -> str:
@@ -218,6 +221,15 @@ def _blind(beat: Beat) -> str:
     if _lacks_recorder(beat) and beat.windows:
         return evidence.NO_RECORDER
     return "" if {"torch", "jax", "mpi4py"} & {*beat.libraries} else evidence.NO_LIBRARY
+
+
+def _has_chosen_to_fail(beat: Beat, call: Exit | None, status: int | None) -> bool:
+    """As against a crash in Python's shutdown, after a script that has ended well."""
+    if call:
+        return bool(call.status) and not call.is_late
+    # `raise SystemExit(1)` and a missing script leave no call, but a shutdown that runs to its end.
+    is_plain = bool(status and status > 0 and status not in _STATUSES_OF_SHUTDOWN)
+    return is_plain and beat.exiting
 
 
 def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str) -> Evidence:
@@ -232,7 +244,7 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
     if seen.state == ENDED and status is None and beat.ended:
         status = 1 if beat.error else call.status if call else 0
     raised = beat.error or (call.error if call and call.status else ())
-    has_ended = bool(beat.ended) and not (call and call.status and not call.is_late)
+    has_ended = bool(beat.ended) and not _has_chosen_to_fail(beat, call, status)
     exact = seen.state == RUNNING and not (beat.exiting or (beat.ended and frames.is_script(stack)))
     is_crash = seen.state == ENDED and status != 0 and not beat.exiting
     crash, is_after_script = dumps.of_crash(path) if is_crash else ((), False)
@@ -264,7 +276,6 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
         in_debugger=seen.is_alive and (is_paused or tasks.letter(seen.pid) == "t"),
         error=errors.interpret(raised),
         held=errors.interpret(beat.held),
-        has_trained=_has_trained(beat),
         is_joining=beat.setting_up,
         asked_world=beat.asked_world,
         world=beat.world,

@@ -11,7 +11,7 @@ from ..collect.collector import Collector, Process
 from ..evidence import HOOK
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from ...machine.health import Monitor
     from ...machine.model import Device
@@ -35,8 +35,12 @@ class OwnRanks:
         self.has_failed = bool(attempt.status)  # a child could not be forked
         self._followed: set[Process] = set()
         self._monitor: Monitor | None = None
+        self._addresses: dict[int | None, set[str | None]] = {}  # of each rank's devices
 
-    def monitor(self, devices: Sequence[Device], nics: Sequence[str]) -> None:
+    def monitor(self, by_local_rank: Mapping[int, Sequence[Device]], nics: Sequence[str]) -> None:
+        devices = [device for own in by_local_rank.values() for device in own]
+        for child in self._attempt.running.values():
+            self._addresses[child.rank] = {d.pci for d in by_local_rank.get(child.local_rank, ())}
         if devices or nics:
             from ...machine.health import Monitor
 
@@ -85,11 +89,16 @@ class OwnRanks:
         return tuple(
             rank._replace(
                 device_faults=health.faults,
-                throttled_devices=health.throttled,
+                throttled_devices=self._among_its_own(rank.rank, health.throttled),
                 unchecked_devices=health.unchecked,
             )
             for rank in ranks
         )
+
+    def _among_its_own(self, rank: int, addresses: Sequence[str]) -> tuple[str, ...]:
+        """An agent's worker may use any of the node's devices."""
+        own = self._addresses.get(rank)
+        return tuple(address for address in addresses if own is None or address in own)
 
     def tell_to_save(self, number: int | None) -> None:
         """Each script's own process alone: the signal would kill a wrapper or a loader's worker."""

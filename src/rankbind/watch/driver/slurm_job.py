@@ -10,9 +10,10 @@ import time
 from collections.abc import Mapping
 
 from ...base.errors import RankbindError
-from ...base.text import clip, say, whole_number
+from ...base.text import clip, whole_number
 from ..protocol.state import NEVER, PREEMPTED, Limit
 from ..record import CANCELLED, REQUEUED, TIME_LIMIT
+from . import requeue_logs
 
 TIMEOUT = 20.0  # a busy controller is slow
 _BRIEF = 2.0
@@ -117,32 +118,15 @@ class SlurmJob:
 
     def _find_logs(self, job: Mapping[str, str]) -> None:
         mode = self._environ.get("SLURM_OPEN_MODE", "")
-        if not mode and re.search(r"JobFileAppend\s*= (1|[Yy])", self._scontrol("show", "config")):
-            return
-        if mode.startswith("a"):
-            return
-        for path in filter(None, (job.get("StdOut"), job.get("StdErr"))):
-            path = os.path.realpath(path)
-            if os.path.isfile(path) and os.access(os.path.dirname(path), os.W_OK):
-                self._logs.add(path)
-            elif os.path.isfile(path) or not os.path.exists(path):
-                raise RankbindError(
-                    f"--requeue: Slurm would empty {path} at a requeue, and it cannot be set "
-                    f"aside from {os.uname().nodename}",
-                    "submit the job with `sbatch --open-mode=append`",
-                )
+        appends = mode.startswith("a") or bool(
+            not mode and re.search(r"JobFileAppend\s*= (1|[Yy])", self._scontrol("show", "config"))
+        )
+        named = [path for path in (job.get("StdOut"), job.get("StdErr")) if path]
+        self._logs = requeue_logs.at_risk(self._environ, named, appends)
 
     def set_logs_aside(self) -> None:
-        """Slurm writes on to the renamed file, and the next run gets a new one."""
         while self._logs:
-            path, number = self._logs.pop(), self.requeued
-            while os.path.lexists(f"{path}.{number}"):
-                number += 1
-            try:
-                os.rename(path, f"{path}.{number}")
-                say(f"this log is kept as {path}.{number}, as Slurm empties it at a requeue")
-            except OSError as error:
-                say(f"warning: cannot keep {path} from being emptied: {error.strerror}")
+            requeue_logs.set_aside(self._logs.pop(), self.requeued)
 
     def requeue(self) -> str:
         """Returns the job's fate, which another may have settled. Raises RankbindError.

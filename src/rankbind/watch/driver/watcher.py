@@ -28,7 +28,7 @@ from .own_ranks import OwnRanks
 from .uplink import Uplink
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from ...base.options import Options
     from ...machine.model import Device
@@ -51,7 +51,7 @@ class Post(Record):
     link: Link | None
     has_first_rank: bool
     job: str | None  # the scheduler's id
-    devices: Sequence[Device]
+    devices: Mapping[int, Sequence[Device]]  # by local rank
     nics: Sequence[str]
     step: LaunchStep
     admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue

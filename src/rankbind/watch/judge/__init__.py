@@ -40,6 +40,7 @@ SLOWDOWNS: tuple[Rule, ...] = (
     pace.loader_bound,
     pace.long_pauses,
     pace.uneven_steps,
+    pace.throttled_device,
 )
 # Each of these holds whatever the others say.
 REMARKS: tuple[Rule, ...] = (coverage.split_job, coverage.not_watched)

@@ -39,7 +39,7 @@ def device_fault(job: Job) -> Finding | None:
         details.append(sentence(f"{numbers(hit[:1])} {_fault(hit[0], several=False)[1]}"))
     lines, sites = wording.those_in_need(job)
     evidence = f"on {hosts[0]}, {faulty[0].device_faults[0]}"
-    fix = f"leave {hosts[0]} out of the job (sbatch --exclude), and tell the site"
+    fix = wording.exclude(hosts[0])
     found = finding("device-fault", evidence, fix, hit, (), [*details, *lines], sites)
     return found._replace(hosts=hosts)
 

@@ -159,8 +159,26 @@ def _slow_rank(
     fix = f"compare its data and its work on that line with theirs, and look at {ranks[0].host}"
     if throttled := first.rank.throttled_devices:
         details.append(f"The GPU {throttled[0]} on its host is slowed by heat or by its hardware.")
-        fix = f"leave {ranks[0].host} out of the job (sbatch --exclude), and tell the site"
+        fix = wording.exclude(ranks[0].host)
     return finding("slow-rank", evidence, fix, ranks, stack, details)
+
+
+def throttled_device(job: Job) -> Finding | None:
+    """Under NCCL a slow GPU's rank seems to wait like all others, so only NVML can tell."""
+    for timed in _windows(job)[:1]:
+        hot = [one.rank for one in timed if one.rank.throttled_devices]
+        if 0 < len(hot) < len(timed) and all(one.share("pending") >= _LATE for one in timed):
+            first = hot[0]
+            evidence = (
+                f"the GPU {first.throttled_devices[0]} on {first.host} is slowed by heat or by its "
+                "hardware, and all ranks keep to its pace"
+            )
+            users = [rank for rank in hot if rank.host == first.host]
+            users = [rank for rank in users if rank.throttled_devices == first.throttled_devices]
+            named = users if len(users) == 1 else []  # under an agent it may be any rank's
+            found = finding("slow-rank", evidence, wording.exclude(first.host), named)
+            return found._replace(hosts=(first.host,))
+    return None
 
 
 def _duration(seconds: float) -> str:

@@ -48,6 +48,10 @@ def exception(error: Error) -> str:
     return f"{error.kind}: {error.message.rstrip('.')}" if error.message else error.kind
 
 
+def exclude(host: str) -> str:
+    return f"leave {host} out of the job (sbatch --exclude), and tell the site"
+
+
 def at(stack: Sequence[Frame], exact: bool = True) -> str:
     """A clause to append; empty if there is no stack."""
     frame = stacks.own_frame(stack)

@@ -5,16 +5,18 @@ Only three facts end it: a rank's failure, a signal, and --hang-timeout.
 
 from __future__ import annotations
 
+import os
+
 from ...base.errors import shell_status
 from ...base.text import signal_name
 from ...findings.catalogue import Finding
 from .. import judge, stacks
 from .. import record as records
 from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
-from ..judge import Job, failures, wording
+from ..judge import Job, failures
 from ..judge.job import is_own_fault
 from . import notices
-from .state import HUNG_STATUS, OUTAGE, Outcome, State, Step, evidence_of
+from .state import HUNG_STATUS, OUTAGE, Outcome, Stall, State, Step, evidence_of
 
 _LONGEST_INQUIRY = 10.0
 _LOSS_PATIENCE = 3.0  # for ranks to show whether they miss those behind a closed connection
@@ -81,19 +83,32 @@ def failure_to_save(state: State, now: float) -> Outcome | None:
 def _ending(state: State, outcome: Outcome, job: Job) -> State:
     """With what the restart policy needs to know of this attempt."""
     attempt = state.record.attempts[-1]._replace(has_trained=any(r.has_trained for r in job.ranks))
-    first = failures.first_to_fail(job)[0] if job.failed else None
-    error = first and first.error
-    frame = first and stacks.own_frame(error.stack if error else first.stack if first.exact else ())
-    if first and frame:
-        what = wording.exception(error) if error else f"status {shell_status(first.status)}"
-        may_pass = bool(error) and any(word in what.partition(":")[0] for word in _MAY_PASS)
-        attempt = attempt._replace(failure=f"{what}, at {stacks.where(frame)}", may_pass=may_pass)
+    failure = _failure_and_place(job, state.stall if outcome.end == records.HUNG else None)
+    may_pass = any(word in failure.partition(",")[0] for word in _MAY_PASS)
+    attempt = attempt._replace(failure=failure, may_pass=may_pass)
     record = records.with_attempt(state.record, attempt)
     if newer := outcome.restated:
         is_older = ((f.at, f.code) == (newer.at, newer.code) for f in record.findings)
         findings = (newer if old else f for f, old in zip(record.findings, is_older, strict=True))
         record = record._replace(findings=tuple(findings))
     return state._replace(outcome=outcome, record=record)
+
+
+def _failure_and_place(job: Job, stall: Stall | None) -> str:
+    """Without an exception's message, in which a process id or a size may differ each time."""
+    if stall:
+        found = stall.finding
+        return f"{found.code}, at {os.path.basename(found.file)}:{found.line}" if found.file else ""
+    if not job.failed:
+        return ""
+    first = failures.first_to_fail(job)[0]
+    what = first.error.kind if first.error else f"status {shell_status(first.status)}"
+    stack = first.error.stack if first.error else first.stack if first.exact else ()
+    if frame := stacks.own_frame(stack):
+        return f"{what}, at {stacks.where(frame)}"
+    # Python has run no line, as when the script is missing or cannot be compiled.
+    has_not_begun = first.source == HOOK and not (stack or first.stack) and (first.status or 0) >= 0
+    return f"{what}, at the start" if has_not_begun else ""
 
 
 def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outcome | None:
