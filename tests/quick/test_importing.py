@@ -48,6 +48,15 @@ def test_run_imports_only_the_light_parts_of_the_standard_library(ranks):
         assert ours.isdisjoint(HEAVY)
 
 
+@pytest.mark.parametrize("flags", [[], ["--per-node=1"], ["--watch"]])
+def test_a_healthy_short_job_loads_neither_the_judge_nor_the_secret_filter(flags):
+    code = RUN.replace("'true'", f"*{flags}, 'true'")
+    imports = succeeded(local.finish(importing(code, {}))).stderr
+    assert "rankbind.startup.run" in imports
+    assert "rankbind.watch.judge" not in imports
+    assert "rankbind.base.secrets" not in imports
+
+
 def test_python_m_takes_none_of_its_own_modules_from_the_working_directory(tmp_path):
     (tmp_path / "textwrap.py").write_text("raise SystemExit(9)")
     result = succeeded(local.run(sys.executable, "-m", "rankbind", "--help", cwd=tmp_path))

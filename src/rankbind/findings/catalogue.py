@@ -97,12 +97,15 @@ class Finding(Record):
             where = f"{clip(hostlist.fold(self.hosts), 200)}: "
         return f"{where}{self.evidence}. {CONSEQUENCES.get(self.code, '')}".rstrip(". ") + "."
 
+    def _parts(self) -> tuple[str, ...]:
+        return f"{self.severity} [{self.code}]: {self.message}", *self.details, f"Fix: {self.fix}."
+
     def lines(self) -> list[str]:
-        head = f"{self.severity} [{self.code}]: {self.message}"
-        return [masked(line) for line in (head, *self.details, f"Fix: {self.fix}.")]
+        return list(map(masked, self._parts()))
 
     def text(self) -> str:
-        return " ".join(self.lines())
+        """One line for `say`, which masks it."""
+        return " ".join(self._parts())
 
     def as_json(self) -> dict[str, object]:
         return {

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import os
 import select
-import signal
 import time
 
 from ..base.helpers import helper_command
 from ..base.records import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Iterable, Iterator
 
     from .model import Device
+else:
+    import _signal as signal  # the wrapper module would load enum
 
 ASKING, FAULT, THROTTLED, UNCHECKED, DONE = "asking", "fault", "throttled", "unchecked", "done"
 _EXIT_WAIT = 0.2  # seconds; a process that is asleep in a driver outlives SIGKILL

@@ -22,7 +22,7 @@ def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options)
     if _number(prepared, spec) == 0:
         say_unmasked(job_line(seen, decision.plan, applied, options))
     for trouble in applied.troubles:
-        say_unmasked(trouble.text())
+        say_unmasked(trouble.text())  # only our words, CPU numbers and the kernel's error
     findings: list[Finding] = []
     speaks_for = prepared.layout.speaks_for if prepared.layout else seen.host
     if not me.local_rank:

@@ -7,13 +7,11 @@ import os
 from ...findings.catalogue import SLOWDOWNS, Finding
 from .. import judge
 from .. import record as records
-from ..evidence import LOST, NO_LIBRARY, NO_PYTHON, SILENT
+from ..evidence import LOST, SILENT
 from ..judge import Job, stalls, wording
-from .state import CLOSED, DOWN, Action, Save, Stall, State, Step, announce, say
+from .state import CLOSED, DOWN, Action, Save, Stall, State, Step, announce, is_blind, say
 
 _SURE_AFTER = 15.0  # seconds of steps, before a slowdown is said during the run
-# A wrapper may take this long to start its Python, and a script to import its libraries.
-_START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 _LONGEST_PAUSE = 60.0  # between two looks at a healthy job
 _SECONDS_PER_RANK = 0.01  # and the shortest, so that a large job's leader stays idle
 
@@ -138,11 +136,7 @@ def _stall_is_over(state: State, now: float) -> Step:
 
 
 def _remarks(state: State, job: Job, now: float) -> Step:
-    age, limit = now - state.began, state.settings.hang_timeout
-    too_early = {
-        reason for reason, time in _START_UP.items() if age < min(time, max(limit or time, 5))
-    }
-    ranks = [r._replace(blind="") if r.blind in too_early or r.starting else r for r in job.ranks]
+    ranks = [r if is_blind(state, r, now) else r._replace(blind="") for r in job.ranks]
     actions: list[Action] = []
     for found in judge.remarks(Job(ranks, job.size)) if state.settings.watches else ():
         if found.code not in state.said:

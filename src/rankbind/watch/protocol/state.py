@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from ...base.records import TYPE_CHECKING, Record
 from .. import record as records
-from ..evidence import LOST, SILENT, Evidence
+from ..evidence import LOST, NO_LIBRARY, NO_PYTHON, SILENT, Evidence
 from .messages import Order, Status
 
 if TYPE_CHECKING:
     from ...findings.catalogue import Finding
     from ..record import JobRecord
+
+# A wrapper may take this long to start its Python, and a script to import its libraries.
+_START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
 SAVING, REQUEUING = "saving", "requeuing"
@@ -155,6 +158,13 @@ def evidence_of(state: State, now: float) -> list[Evidence]:
             unheard = now - peer.asked_at
             found += [Evidence(n, status.host, state=condition, idle=unheard) for n in status.ranks]
     return found
+
+
+def is_blind(state: State, rank: Evidence, now: float) -> bool:
+    """Whether we cannot see all of this rank, although it has had its time to start."""
+    usual, limit = _START_UP.get(rank.blind, 0.0), state.settings.hang_timeout
+    is_early = now - state.began < min(usual, max(limit or usual, 5))
+    return bool(rank.blind) and not (is_early or rank.starting)
 
 
 def to_all(state: State, order: Order) -> list[Action]:

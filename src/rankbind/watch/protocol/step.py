@@ -34,6 +34,7 @@ from .state import (
     announce,
     clock_time,
     evidence_of,
+    is_blind,
     say,
     to_all,
 )
@@ -150,7 +151,7 @@ def _all_are_done(state: State, now: float) -> Step:
     outcome = Outcome(records.FINISHED, 0)
     actions: list[Action] = []
     has_status = any(peer.status.status for peer in state.peers.values())
-    if has_status or any(rank.world or rank.pace or rank.blind for rank in ranks):
+    if has_status or any(r.world or r.pace or is_blind(state, r, now) for r in ranks):
         from . import decisions  # the judge takes longer to import than a short job to run
 
         state, actions = decisions.review(state, now)
