@@ -33,8 +33,8 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType | None:
         """Current bytecode begins with its source's time and size (PEP 552)."""
-        fields = (0, int(self._source.st_mtime) % (1 << 32), self._source.st_size)
-        header = MAGIC_NUMBER + b"".join(field.to_bytes(4, "little") for field in fields)
+        time, size = int(self._source.st_mtime) % (1 << 32), self._source.st_size
+        header = MAGIC_NUMBER + bytes(4) + time.to_bytes(4, "little") + size.to_bytes(4, "little")
         try:
             data = self.get_data(self.cached)
         except OSError:
@@ -47,7 +47,10 @@ class _Loader(SourceFileLoader):
     def get_data(self, path: str) -> bytes:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+            data = b""
+            while chunk := os.read(descriptor, 1 << 16):
+                data += chunk
+            return data
         finally:
             os.close(descriptor)
 

@@ -33,8 +33,13 @@ def names(folder: str) -> list[str]:
 
 def numbered(folder: str, prefix: str = "") -> list[int]:
     """The numbers N of a folder's entries `<prefix>N`, in numeric order."""
-    tails = (name[len(prefix) :] for name in names(folder) if name.startswith(prefix))
-    return sorted(int(tail) for tail in tails if tail.isascii() and tail.isdigit())
+    try:
+        tails = [
+            name.removeprefix(prefix) for name in os.listdir(folder) if name.startswith(prefix)
+        ]
+    except OSError:
+        return []
+    return sorted(map(int, filter(str.isdecimal, tails)))
 
 
 def link(path: str) -> str:

@@ -11,6 +11,8 @@ from ..base.text import clip, say
 from . import commands
 
 _FAILURES = {"check": 3, "inspect": 2, "plan": 2, "report": 2, "snapshot": 2, "ticket": 2}
+# A command line with only these flags needs no translation.
+_NOT_TORCHRUNS = (*option_table.INIT, *option_table.WATCHING, *option_table.REQUEUING)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -77,7 +79,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         raise UsageError(f"`{name}` takes no argument such as {clip(operands[0])!r}")
     if not operands and "CMD" in command.operands:
         raise UsageError(f"`{name}` needs a command", f"for example, {command.example}")
-    if "module" in command.options and ("nnodes" in flags or flags.keys() - option_table.INIT):
+    if "module" in command.options and ("nnodes" in flags or flags.keys() - _NOT_TORCHRUNS):
         from . import torchrun
 
         chosen, operands = torchrun.read(command.options, flags, operands)

@@ -12,14 +12,15 @@ from .model import Core, Numa
 
 def read_set(folder: str, list_name: str, mask_name: str = "") -> frozenset[int] | None:
     """Older kernels have only the mask."""
-    for name, parse in ((list_name, cpulist.parse_list), (mask_name, cpulist.parse_mask)):
-        text = files.read(f"{folder}/{name}") if name else None
-        if text is not None:
-            try:
-                return parse(text)
-            except RankbindError as error:
-                raise RankbindError(f"{folder}/{name}: {error.message}") from None
-    return None
+    path, parse = f"{folder}/{list_name}", cpulist.parse_list
+    text = files.read(path)
+    if text is None and mask_name:
+        path, parse = f"{folder}/{mask_name}", cpulist.parse_mask
+        text = files.read(path)
+    try:
+        return None if text is None else parse(text)
+    except RankbindError as error:
+        raise RankbindError(f"{path}: {error.message}") from None
 
 
 def read_numa(root: str) -> tuple[tuple[Numa, ...], dict[int, int]]:

@@ -68,7 +68,7 @@ class Machine(Record):
 
     @property
     def cpus(self) -> frozenset[int]:
-        return frozenset(cpu for core in self.cores for cpu in core.cpus)
+        return frozenset().union(*[core.cpus for core in self.cores])
 
     def cpus_of(self, numa: Iterable[int | None]) -> frozenset[int]:
         wanted = set(numa)

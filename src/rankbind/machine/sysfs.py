@@ -21,7 +21,7 @@ def read(root: str = "", details: bool = False) -> Machine:
     numa, numa_of = cpus.read_numa(root)
     cores = cpus.read_cores(root, numa_of, cpuset or frozenset())
     numa = numa or (Numa(0, True, {}),)
-    online = frozenset(cpu for core in cores for cpu in core.cpus)
+    online = frozenset().union(*[core.cpus for core in cores])
     status = files.table(files.read(f"{root}/proc/self/status"))
     memory = cpulist.parse_list(status.get("Mems_allowed_list", "")) or cgroups.cpuset("mems")
     allowed = cpuset or online
