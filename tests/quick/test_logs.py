@@ -71,11 +71,13 @@ def test_a_job_with_the_same_id_overwrites_nothing(tmp_path):
     code = f"""
 import os
 from rankbind.base.options import Options
-from rankbind.supervisor.parent import Charge, Child, supervise
+from rankbind.supervisor.model import Child, LocalJob
+from rankbind.supervisor.parent import supervise
 def start(variables, before_exec):
     before_exec()
     os.execvp("echo", ["echo", os.environ["WORD"]])
-supervise(Charge([Child(3, 0, start)], "a", "id", 4, False), Options(log_dir={str(tmp_path)!r}))"""
+job = LocalJob([Child(3, 0, start)], "a", "id", 4, False)
+supervise(job, Options(log_dir={str(tmp_path)!r}))"""
     for word in ("first", "second"):
         assert (
             local.run(sys.executable, "-c", code, env={"WORD": word}).stdout == f"[rank3]: {word}\n"

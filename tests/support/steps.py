@@ -24,4 +24,4 @@ def decided(root, environ, options, command=PYTHON, node_rank=0, num_nodes=1):
         run_id="run",
         payloads=("",),
     )
-    return seen, decide(seen, None if claim.settled else layout, options)
+    return seen, decide(seen, None if claim.under_agent else layout, options)

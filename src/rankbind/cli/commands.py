@@ -20,7 +20,7 @@ _PER_NODE = ("launcher", "nnodes", "node-rank", "standalone", "rdzv-endpoint")
 _SHAPING = (*option_table.PLANNING, "memory")
 
 
-class Command(Record):
+class Subcommand(Record):
     summary: str
     operands: str
     options: tuple[str, ...]
@@ -28,67 +28,67 @@ class Command(Record):
 
 
 COMMANDS = {
-    "run": Command(
+    "run": Subcommand(
         "Become a bound rank of the job, then run the command.",
         "[--] CMD...",
         option_table.RUN,
         "srun rankbind run python train.py",
     ),
-    "launch": Command(
+    "launch": Subcommand(
         "Start the whole job through srun or an mpirun.",
         "[--] CMD...",
         (*_ENGINE, *(name for name in option_table.RUN if name not in _PER_NODE)),
         "rankbind launch --hosts node01,node02 --per-node gpu python train.py",
     ),
-    "env": Command(
+    "env": Subcommand(
         "Show this process's identity, and where each value came from.",
         "",
         ("json", "shell", *option_table.RUN),
         "mpirun -n 2 rankbind env",
     ),
-    "plan": Command(
+    "plan": Subcommand(
         "Show where ranks would sit, on this machine or another.",
         "",
         ("machine", "ranks", "allowed", "inherited", "json", "as", "svg", *_SHAPING),
         "rankbind plan --ranks 2",
     ),
-    "snapshot": Command(
+    "snapshot": Subcommand(
         "Print this machine as JSON, for `plan --machine`.",
         "",
         ("machine",),
         "rankbind snapshot > node.json",
     ),
-    "check": Command(
+    "check": Subcommand(
         "Under the real launcher: will this job start, and sit well?",
         "",
         ("json", "collective", *option_table.RUN),
         "srun rankbind check",
     ),
-    "inspect": Command(
+    "inspect": Subcommand(
         "Say why a running job is slow or stuck, even one that never used rankbind.",
         "[PID...]",
         ("json", "interval", "job", "hosts", "hostfile", "via", "user"),
         "rankbind inspect",
     ),
-    "report": Command(
+    "report": Subcommand(
         "Show how a watched job went, from its --report file or its --log-dir.",
         "PATH",
         ("json", "svg"),
         "rankbind report logs/4711",
     ),
-    "bench": Command(
+    "bench": Subcommand(
         "Measure whether binding helps a command.",
         "[--] CMD...",
         ("runs", "metric", "json", "per-node", *(n for n in _SHAPING if n != "bind")),
         "rankbind bench --metric '([0-9.]+) it/s' -- mpirun -n 2 python train.py",
     ),
-    "ticket": Command(
+    "ticket": Subcommand(
         "Print what a support ticket needs, without secrets.",
         "",
         ("json", "collective", *option_table.RUN),
         "srun rankbind ticket > ticket.txt",
     ),
-    "completion": Command(
+    "completion": Subcommand(
         "Print a completion script for bash, zsh or fish.",
         "SHELL",
         (),

@@ -26,7 +26,7 @@ _POLL = 0.01
 T = TypeVar("T")
 
 
-class Command(Record):
+class ExternalCommand(Record):
     words: Sequence[str]
     environ: Mapping[str, str] | None = None  # None: our own
     user: pwd.struct_passwd | None = None  # to run as, for root
@@ -49,11 +49,13 @@ def tidy_up_on_signals() -> None:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
-def execute(command: Command, timeout: float = math.inf) -> Execution:
+def execute(command: ExternalCommand, timeout: float = math.inf) -> Execution:
     return execute_together([command], timeout)[0]
 
 
-def execute_together(commands: Sequence[Command], timeout: float = math.inf) -> list[Execution]:
+def execute_together(
+    commands: Sequence[ExternalCommand], timeout: float = math.inf
+) -> list[Execution]:
     with ExitStack() as stack:
         logs = [stack.enter_context(tempfile.TemporaryFile()) for _ in commands]
         processes: list[subprocess.Popen[bytes]] = []
@@ -69,18 +71,18 @@ def execute_together(commands: Sequence[Command], timeout: float = math.inf) -> 
         return [Execution(status, seconds, _tail(log)) for status, log in pairs]
 
 
-class Pool(Generic[T]):
+class CommandPool(Generic[T]):
     """Runs a bounded number of commands at once. One that hangs holds up only its own place."""
 
     def __init__(self, size: int, per_second: float, timeout: float) -> None:
         """After the first `size`, at most `per_second` commands start."""
         self._size, self._gap, self._timeout = size, 1 / per_second, timeout
-        self._queue: deque[tuple[T, Command]] = deque()
+        self._queue: deque[tuple[T, ExternalCommand]] = deque()
         self._running: dict[subprocess.Popen[bytes], tuple[T, IO[bytes], float]] = {}
         self._overdue: set[subprocess.Popen[bytes]] = set()
         self._next_start = -math.inf
 
-    def __enter__(self) -> Pool[T]:
+    def __enter__(self) -> CommandPool[T]:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,7 +90,7 @@ class Pool(Generic[T]):
         for _key, log, _began in self._running.values():
             log.close()
 
-    def add(self, key: T, command: Command) -> None:
+    def add(self, key: T, command: ExternalCommand) -> None:
         self._queue.append((key, command))
 
     def results(self) -> Iterator[tuple[T, Execution]]:
@@ -127,7 +129,7 @@ def _tail(log: IO[bytes]) -> str:
     return log.read().decode(errors="replace")
 
 
-def _start(command: Command, log: int) -> subprocess.Popen[bytes]:
+def _start(command: ExternalCommand, log: int) -> subprocess.Popen[bytes]:
     user = command.user
     try:
         return subprocess.Popen(

@@ -12,8 +12,8 @@ from . import dialects
 from .launch import Launch
 from .start import command_line
 
-_PATIENCE = 15.0
-_LEAST_PATIENCE, _SLOWER = 3.0, 4  # once a host has answered, the others get 4 times its time
+_TIMEOUT = 15.0
+_SHORTEST_TIMEOUT, _SLOWER = 3.0, 4  # once a host has answered, the others get 4 times its time
 _SECOND_CHANCE = 1.0  # for a host that the ranks have lost, once the others have answered
 _AT_ONCE = 32
 
@@ -41,7 +41,7 @@ def _answers(
     launch: Launch, groups: Sequence[Sequence[str]], trusts_first: bool = False
 ) -> list[bool]:
     start = time.monotonic()
-    deadline = start + _PATIENCE
+    deadline = start + _TIMEOUT
     probes: list[subprocess.Popen[bytes]] = []
     try:
         probes.extend(_probe(launch, hosts) for hosts in groups)
@@ -49,7 +49,7 @@ def _answers(
             if trusts_first and probes[0].returncode == 0:
                 deadline = min(deadline, time.monotonic() + _SECOND_CHANCE)
             elif not trusts_first and 0 in [probe.returncode for probe in probes]:
-                allowed = max(_LEAST_PATIENCE, _SLOWER * (time.monotonic() - start))
+                allowed = max(_SHORTEST_TIMEOUT, _SLOWER * (time.monotonic() - start))
                 deadline = min(deadline, start + allowed)
             time.sleep(0.02)
         return [probe.returncode == 0 for probe in probes]

@@ -40,7 +40,7 @@ class Claim(Numbering):
     why_no_address = "does not say where the job meets"
     channel = ""  # how to ask the launcher for the roll call's address, if one must
     owns_pmi = True  # the PMI and PMIx variables, if any, are this launcher's
-    settled = False  # an agent has held a rendezvous of its own: wait for nobody
+    under_agent = False  # an agent has held a rendezvous of its own: wait for nobody
     self_numbered = False  # the nodes take their numbers at the roll call
     task_cpus: int | None = None  # the CPUs that the launcher was told to give each task
     masks_alike: bool | None = None  # whether the node's ranks were all left the same CPU mask
@@ -123,7 +123,7 @@ class Claim(Numbering):
     def require_address(self) -> None:
         """Fail on every member, the first included, where the others could never find it."""
         others = (self.meeting_hosts, self.channel, self.allocation, self.learns_address)
-        if not self.master_addr and not self.settled and not any(others):
+        if not self.master_addr and not self.under_agent and not any(others):
             raise RankbindError(
                 f"MASTER_ADDR is not set, and {self.launcher} {self.why_no_address}",
                 f"set MASTER_ADDR to the host of {self.role} 0, or pass --master-addr",

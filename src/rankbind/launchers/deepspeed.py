@@ -14,5 +14,5 @@ def read(claim: Claim) -> bool:
     claim.take("local_world_size", "LOCAL_SIZE")
     claim.take("node_rank", "CROSS_RANK")
     claim.take("num_nodes", "CROSS_SIZE")
-    claim.settled = True
+    claim.under_agent = True
     return True

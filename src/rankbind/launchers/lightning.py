@@ -17,5 +17,5 @@ def read(claim: Claim) -> bool:
         claim.require("rank", "LOCAL_RANK")
         if is_loopback(environ.get("MASTER_ADDR", "")):
             claim.put("num_nodes", 1, "MASTER_ADDR")
-    claim.settled = True
+    claim.under_agent = True
     return True

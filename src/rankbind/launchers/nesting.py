@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from ..base.options import Options
 
 
-class Process(Record):
+class ClaimReader(Record):
+    """Asks the launchers' files what they make of one process."""
+
     environ: Mapping[str, str]
     hostname: str
     pid: int = 0  # 0 where the variables are not a running process's
@@ -46,17 +48,17 @@ class Process(Record):
         return ancestry.nearest_daemon(self.pid, candidates) if self.pid else None
 
 
-def innermost(process: Process, options: Options) -> Claim:
+def innermost(reader: ClaimReader, options: Options) -> Claim:
     """Only a platform's claim may still hold an error: the options may make up for it."""
-    claims = _launchers(process)
+    claims = _launchers(reader)
     if not claims:
-        alone = Claim("none", "alone", process.environ, process.hostname)
-        return process.first(rows.PLATFORM) or alone
+        alone = Claim("none", "alone", reader.environ, reader.hostname)
+        return reader.first(rows.PLATFORM) or alone
     claim = claims[0]
     if claim.row.by_hand:
         from . import manual
 
-        platform = process.first(rows.PLATFORM)
+        platform = reader.first(rows.PLATFORM)
         if len(claims) == 1:
             return platform if platform and manual.yields_to(claim, platform) else claim
         if not manual.is_inside(claim, claims[1], platform):
@@ -65,21 +67,21 @@ def innermost(process: Process, options: Options) -> Claim:
     if len(claims) > 1:
         _nest(claim, claims[1])
     else:
-        _hold_against_platform(claim, process, options)
+        _hold_against_platform(claim, reader, options)
     return claim
 
 
-def _launchers(process: Process) -> list[Claim]:
+def _launchers(reader: ClaimReader) -> list[Claim]:
     """The claims that are not stale, innermost first."""
-    agent = process.first(rows.AGENT)
+    agent = reader.first(rows.AGENT)
     starters = rows.in_layers(rows.TASKS)
-    if not agent and not any(row.is_marked(process.environ) for row in rows.LAUNCHERS):
+    if not agent and not any(row.is_marked(reader.environ) for row in rows.LAUNCHERS):
         return []
-    daemon = process.nearest_daemon(
-        [row for row in starters if row.scripts or row.is_marked(process.environ)]
+    daemon = reader.nearest_daemon(
+        [row for row in starters if row.scripts or row.is_marked(reader.environ)]
     )
-    claims = [claim for row in starters if (claim := process.read(row, daemon))]
-    if not any(claim.owns_pmi for claim in claims) and (other := process.first(rows.ANY_PMI)):
+    claims = [claim for row in starters if (claim := reader.read(row, daemon))]
+    if not any(claim.owns_pmi for claim in claims) and (other := reader.first(rows.ANY_PMI)):
         claims.insert(0, other)
     if agent:
         claims.insert(0, agent)
@@ -99,7 +101,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
     if claim.row.self_started and outer.local_world_size == 1:
         claim.fill("num_nodes", outer.world_size, outer.sources.get("world_size", ""))
         _spread_evenly(claim)
-    if not claim.settled and _repeats(claim, outer):
+    if not claim.under_agent and _repeats(claim, outer):
         # One rank may match by chance, so nothing is taken that all ranks must agree on.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
     elif _has_own_world(claim) and (outer.world_size or 0) > 1:
@@ -112,7 +114,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
 
 def _has_own_world(claim: Claim) -> bool:
     """Whether an agent's job ends at this node's edge."""
-    is_agent = claim.settled and not claim.row.pools_nodes
+    is_agent = claim.under_agent and not claim.row.pools_nodes
     return is_agent and 1 in (claim.num_nodes, claim.world_size)
 
 
@@ -124,11 +126,11 @@ def _repeats(claim: Claim, outer: Claim) -> bool:
     )
 
 
-def _hold_against_platform(claim: Claim, process: Process, options: Options) -> None:
+def _hold_against_platform(claim: Claim, reader: ClaimReader, options: Options) -> None:
     """A launcher that each of a platform's nodes runs by itself makes a world on each."""
     if claim.row.self_started:
         claim.fill("num_nodes", options.nnodes, options.source("nnodes"))
-        if platform := process.first(rows.PLATFORM):
+        if platform := reader.first(rows.PLATFORM):
             claim.fill_from(platform, "num_nodes")
         _spread_evenly(claim)
     on_one_node = claim.num_nodes == 1 or claim.all_ranks_local
@@ -136,18 +138,18 @@ def _hold_against_platform(claim: Claim, process: Process, options: Options) -> 
     if (
         not on_one_node
         or options.nnodes
-        or allocations.find(process.environ)
+        or allocations.find(reader.environ)
         or claim.row.pools_nodes
     ):
         return
-    platform = process.first(rows.PLATFORM)
+    platform = reader.first(rows.PLATFORM)
     if not platform or platform.role != "node" or (platform.num_nodes or 1) == 1:
         return
     evidence = (
         f"{claim.launcher} knows of this node only ({claim.cite('world_size')}), but "
         f"{platform.launcher} has {platform.num_nodes} ({platform.cite('num_nodes')})"
     )
-    if not claim.settled:
+    if not claim.under_agent:
         raise RankbindError(
             f"{evidence}, so each would train alone",
             "run `rankbind run --per-node N` on each node in its place, or pass "

@@ -58,14 +58,14 @@ def _maps_cpus(policy: str) -> bool:
 
 
 def _judge(settings: list[tuple[str, str]]) -> str:
-    verdict = "default"
+    choice = "default"
     for name, value in settings:
         key = name.lower().replace("-", "").replace("_", "")
         if key.endswith(_BIND):
             return "unknown" if value.lower().startswith("none") else "asked"
         if key.endswith(_OTHER) or key in _UNREADABLE or (key.endswith(_MAP) and _maps_cpus(value)):
-            verdict = "asked"
-    return verdict
+            choice = "asked"
+    return choice
 
 
 def _flags(command: list[str], program: str) -> Iterator[tuple[str, str]]:

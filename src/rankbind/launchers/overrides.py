@@ -44,7 +44,7 @@ def apply_nodes(claim: Claim, options: Options) -> Claim:
 def _is_one_of_several_launches(claim: Claim, options: Options) -> bool:
     """As with `srun -N1` in each of two jobs, both given --nnodes 2."""
     one_per_node = 1 in (claim.local_world_size, claim.world_size)
-    started = not claim.settled and not claim.row.by_hand
+    started = not claim.under_agent and not claim.row.by_hand
     fewer = (claim.world_size or 0) < (options.nnodes or 0)
     return describe_node(options) and started and one_per_node and fewer
 
@@ -53,7 +53,7 @@ def _meets_at_endpoint(claim: Claim, options: Options) -> bool:
     """A c10d endpoint may be any node. An mpirun's rank 0 could not serve on another's."""
     is_c10d = options.rdzv_endpoint is not None and options.node_rank is None
     is_one_per_node = claim.local_world_size == 1 and claim.world_size == options.nnodes != 1
-    is_rank_0_unknown = bool(claim.channel) and not (claim.master_addr or claim.settled)
+    is_rank_0_unknown = bool(claim.channel) and not (claim.master_addr or claim.under_agent)
     return is_c10d and options.per_node is not None and is_one_per_node and is_rank_0_unknown
 
 
@@ -109,9 +109,9 @@ def apply_address(claim: Claim, options: Options) -> None:
 
 def _apply_port(claim: Claim, options: Options) -> None:
     endpoint_port = options.rdzv_endpoint[1] if options.rdzv_endpoint else None
-    if endpoint_port and not claim.settled:
+    if endpoint_port and not claim.under_agent:
         claim.put("master_port", endpoint_port, options.source("rdzv_endpoint"))
-    elif options.master_port and not claim.settled:
+    elif options.master_port and not claim.under_agent:
         claim.put("master_port", options.master_port, options.source("master_port"))
     elif claim.environ.get("MASTER_PORT"):
         claim.require("master_port", "MASTER_PORT")
@@ -119,9 +119,9 @@ def _apply_port(claim: Claim, options: Options) -> None:
 
 def _apply_host(claim: Claim, options: Options) -> bool:
     """Whether the user has named one."""
-    if options.rdzv_endpoint and not claim.settled:
+    if options.rdzv_endpoint and not claim.under_agent:
         claim.put("master_addr", options.rdzv_endpoint[0], options.source("rdzv_endpoint"))
-    elif options.master_addr and not claim.settled:
+    elif options.master_addr and not claim.under_agent:
         claim.put("master_addr", options.master_addr, options.source("master_addr"))
     elif claim.environ.get("MASTER_ADDR"):
         try:
@@ -137,7 +137,7 @@ def _refuse_loopback(claim: Claim, launchers_own: str | None) -> None:
     if not hostlist.is_loopback(claim.master_addr or "") or not claim.spans_nodes:
         return
     # Agents, pods and hand-set "nodes" may share a machine; a launcher's hosts cannot.
-    real_hosts = claim.role == "rank" and not claim.settled and not claim.row.by_hand
+    real_hosts = claim.role == "rank" and not claim.under_agent and not claim.row.by_hand
     first_is_elsewhere = (
         claim.node_rank and launchers_own and not hostlist.is_loopback(launchers_own)
     )

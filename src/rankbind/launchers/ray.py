@@ -13,5 +13,5 @@ def read(claim: Claim) -> bool:
     claim.require("local_rank", "LOCAL_RANK")
     claim.require("local_world_size", "LOCAL_WORLD_SIZE")
     claim.take("node_rank", "NODE_RANK")
-    claim.settled = True
+    claim.under_agent = True
     return True

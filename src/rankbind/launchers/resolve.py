@@ -7,7 +7,7 @@ from ..base.records import TYPE_CHECKING
 from ..base.text import closest, shown
 from . import allocations, nesting, overrides, rows
 from .claim import Claim
-from .nesting import Process
+from .nesting import ClaimReader
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -23,13 +23,13 @@ def resolve(
     `agent` says that the command starts ranks itself, so WORLD_SIZE may be meant for those.
     """
     as_node = agent or options.per_node is not None or overrides.describe_node(options)
-    process = Process(environ, hostname, pid, as_node, agent)
+    reader = ClaimReader(environ, hostname, pid, as_node, agent)
     if options.standalone or options.launcher == "none":
         claim = Claim("none", "alone", environ, hostname)
     elif options.launcher:
-        claim = _chosen(process, options)
+        claim = _chosen(reader, options)
     else:
-        claim = nesting.innermost(process, options)
+        claim = nesting.innermost(reader, options)
     if claim.row.by_hand:
         from .manual import choose_role
 
@@ -46,9 +46,9 @@ def resolve(
 
 def seems_first(environ: Mapping[str, str], hostname: str) -> bool:
     """Whether this is rank 0 or node 0, from as much as can be read where `resolve` fails."""
-    process = Process(environ, hostname)
+    reader = ClaimReader(environ, hostname)
     for row in sorted(rows.LAUNCHERS, key=lambda row: row.by_hand):
-        claim = process.read(row)
+        claim = reader.read(row)
         if claim and claim.rank is not None:
             return claim.rank == 0
         if claim and claim.node_rank is not None:
@@ -56,7 +56,7 @@ def seems_first(environ: Mapping[str, str], hostname: str) -> bool:
     return True
 
 
-def _chosen(process: Process, options: Options) -> Claim:
+def _chosen(reader: ClaimReader, options: Options) -> Claim:
     name = options.launcher or ""
     choice = shown(options.source("launcher"), name)
     module = rows.find(name).module
@@ -64,7 +64,7 @@ def _chosen(process: Process, options: Options) -> Claim:
     if row is None:
         near = closest(name, rows.NAMES)
         raise UsageError(f"{choice} names no launcher", f"use {near or ', '.join(rows.NAMES)}")
-    claim = process.read(row, process.nearest_daemon([row]))
+    claim = reader.read(row, reader.nearest_daemon([row]))
     if claim is None:
         raise RankbindError(
             f"{choice}, but that launcher did not start this process (looked for {row.markers})",

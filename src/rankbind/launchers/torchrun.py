@@ -18,7 +18,7 @@ def read(claim: Claim) -> bool:
     if claim.local_rank == 0:
         _read_true_local_rank(claim)
     claim.job_id = claim.environ.get("TORCHELASTIC_RUN_ID", "")
-    claim.settled = True
+    claim.under_agent = True
     return True
 
 

@@ -171,9 +171,9 @@ class Pmi(Channel):
             return  # only Hydra is known to need, and to bear, a finalize after the rank's end
         import subprocess
 
-        watcher = helper_command(
-            f"{__package__}.pmi_watcher", self._descriptor, str(self._whole_rank())
+        finalizer = helper_command(
+            f"{__package__}.pmi_finalizer", self._descriptor, str(self._whole_rank())
         )
         subprocess.run(
-            watcher, stdin=subprocess.DEVNULL, pass_fds=[int(self._descriptor)], check=False
+            finalizer, stdin=subprocess.DEVNULL, pass_fds=[int(self._descriptor)], check=False
         )

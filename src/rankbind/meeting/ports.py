@@ -33,7 +33,7 @@ class Reservation(Record):
             sock.close()
 
 
-class Listener(Record):
+class ListeningPort(Record):
     port: int
     sock: Socket
     lock: Socket | None  # tells other rankbinds that the port is taken, even while nobody listens
@@ -62,7 +62,7 @@ def sequence(token: str, allowed: range) -> list[int]:
     return [allowed[(start + step) % len(allowed)] for step in steps]
 
 
-def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> Listener:
+def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> ListeningPort:
     """Listen on the first free port; failing that, on one that only closed connections hold.
 
     A port that the user chose is not `exclusive`: it is the program's to bind as it likes.
@@ -84,7 +84,7 @@ def reserve_any(allowed: range, loopback: bool = False) -> Reservation:
     return listen(sequence(wire.random_word(), allowed), loopback).into_reservation()
 
 
-def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> Listener:
+def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> ListeningPort:
     # Off Linux there are no abstract names, and a reservation would lock out the framework too.
     lock = Socket(_socket.AF_UNIX) if exclusive and sys.platform == "linux" else None
     sock = None
@@ -98,7 +98,7 @@ def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> Liste
         for opened in filter(None, (lock, sock)):
             opened.close()
         raise
-    return Listener(port, sock, lock)
+    return ListeningPort(port, sock, lock)
 
 
 def _bound(port: int, loopback: bool, reuse: bool) -> Socket:

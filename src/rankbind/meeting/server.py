@@ -32,7 +32,7 @@ class Server:
         """A member of which `belongs` says no must first look for another server."""
         self._belongs = belongs
         self._endpoint = endpoint
-        self._doom: RankbindError | None = None  # told to the members once they have come
+        self._port_error: RankbindError | None = None  # told to the members once they have come
         self._listeners = self._listen()
         self.port = self._listeners[0].port
         self._me = me
@@ -48,7 +48,7 @@ class Server:
             return False
         return member.insists or self._belongs is None or self._belongs(member)
 
-    def _listen(self) -> list[ports.Listener]:
+    def _listen(self) -> list[ports.ListeningPort]:
         endpoint = self._endpoint
         if not endpoint.chosen_port:
             return [ports.listen(endpoint.ports, endpoint.loopback)]
@@ -56,15 +56,15 @@ class Server:
         try:
             listeners.append(ports.listen(endpoint.ports, endpoint.loopback, exclusive=False))
         except RankbindError as error:
-            self._doom = RankbindError(
+            self._port_error = RankbindError(
                 f"{endpoint.chosen_port}: {error.message}",
                 "choose another port, or unset it and rankbind will find a free one",
             )
         try:
             listeners.append(ports.listen(endpoint.spare_ports, endpoint.loopback))
         except RankbindError:
-            if self._doom:
-                raise self._doom from None
+            if self._port_error:
+                raise self._port_error from None
         return listeners
 
     @property
@@ -76,8 +76,8 @@ class Server:
     ) -> list[list[Member]]:
         """The nodes, once all are here and `review` has not raised. A failure is told to all."""
         try:
-            if self._doom:
-                raise self._doom
+            if self._port_error:
+                raise self._port_error
             self._wait_for_all(deadline, suspicion)
             nodes = layout.group_by_node(self._roll.in_order())
             if review:

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 
 class Ownership(Record):
-    verdict: str  # a key of ACTIONS
+    choice: str  # a key of ACTIONS
     pools: dict[frozenset[int], list[int]]  # each pool of CPUs, with the ranks that have it
 
     @property
     def keeps(self) -> bool:
-        return self.verdict in ("off", "near", "unsure", "unlocated")
+        return self.choice in ("off", "near", "unsure", "unlocated")
 
 
 ACTIONS = {

@@ -49,8 +49,8 @@ class _Node:
 
     def usable(self, held: frozenset[int], ranks: Sequence[int]) -> frozenset[int]:
         """A pool without the reserved CPUs."""
-        verdict, options = self.owned.verdict, self.options
-        if not options.reserve or verdict == "off" or (verdict == "asked" and len(ranks) == 1):
+        choice, options = self.owned.choice, self.options
+        if not options.reserve or choice == "off" or (choice == "asked" and len(ranks) == 1):
             return held
         if rest := held - options.reserve:
             return rest
@@ -64,13 +64,13 @@ class _Node:
 
     def divide(self, held: frozenset[int], cpus: frozenset[int], ranks: list[int]) -> _Division:
         """`cpus` is what `--reserve` has left of `held`."""
-        topology, verdict, policy = self.topology, self.owned.verdict, self.options.policy
-        if self.owned.keeps or self.drives_all or (verdict == "asked" and len(ranks) == 1):
+        topology, choice, policy = self.topology, self.owned.choice, self.options.policy
+        if self.owned.keeps or self.drives_all or (choice == "asked" and len(ranks) == 1):
             return _Division(dict.fromkeys(ranks, cpus))
         whole_numa = neighbours.whole_numa(topology, held)
         extent = "whole" if whole_numa == topology.cores_in.keys() else "part"
         hidden = []
-        if verdict not in ("asked", "far"):
+        if choice not in ("asked", "far"):
             hidden = neighbours.hidden_devices(topology, self.seats)
         if not self.unseen_ranks:
             # Where a scheduler has cut our CPUs out of the node, their users have their own.
@@ -82,7 +82,7 @@ class _Node:
             hidden += self._left_to_others()
         floors = self._floors(cpus, ranks)
         remark = ""
-        granted = None if verdict == "force" else self.granted
+        granted = None if choice == "force" else self.granted
         if policy != "socket" and (limit := neighbours.unenforced_limit(topology, cpus, granted)):
             extent, amount = "shared", f"{limit[0]:g} CPU" + ("" if limit[0] == 1 else "s")
             floors = dict.fromkeys(ranks, int(-(-limit[0] // len(ranks))))
@@ -110,7 +110,7 @@ class _Node:
         for rank, mask in zip(ranks, masks, strict=True):
             by_mask = len(self.topology.cores(mask & cpus)) if separate else 0
             by_count = -(-(self.seats[rank].task_cpus or 0) * cores // len(cpus))
-            floors[rank] = by_mask if self.owned.verdict == "far" else max(by_mask, by_count)
+            floors[rank] = by_mask if self.owned.choice == "far" else max(by_mask, by_count)
         return floors
 
 
@@ -133,16 +133,16 @@ def plan(machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks
         remark = division.remark or remark
         if division.undivided:
             limits.append(len(topology.cores(usable)))
-    verdict = owned.verdict
-    if verdict == "far" and all(cpus[rank] == seat.mask for rank, seat in enumerate(seats)):
-        verdict = "near"  # as near as the job's CPUs allow
-    action = ownership.ACTIONS[verdict].format(accelerator=node.unlocated) + remark
-    if verdict == "asked" and len(owned.pools) < len(seats):
+    choice = owned.choice
+    if choice == "far" and all(cpus[rank] == seat.mask for rank, seat in enumerate(seats)):
+        choice = "near"  # as near as the job's CPUs allow
+    action = ownership.ACTIONS[choice].format(accelerator=node.unlocated) + remark
+    if choice == "asked" and len(owned.pools) < len(seats):
         action += ", divided among the ranks that share a mask"
     limit = min(limits, default=float("inf")) / (len(seats) + unseen_ranks)
     threads = _threads(topology, list(cpus.values()), limit)
     numa_of = {mask: topology.numa_of(mask) for mask in threads}
-    moved = not owned.keeps and verdict != "asked"
+    moved = not owned.keeps and choice != "asked"
     rows = []
     for rank, devices in enumerate(node.devices):
         numa = tuple(sorted(numa for numa in numa_of[cpus[rank]] if numa is not None))
@@ -161,7 +161,7 @@ def plan(machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks
         rows=tuple(rows),
         action=action,
         cpus=frozenset(ours),
-        deliberate=verdict in ("off", "asked"),
+        deliberate=choice in ("off", "asked"),
         unlocated=node.unlocated,
     )
 

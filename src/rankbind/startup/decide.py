@@ -107,13 +107,13 @@ def _placed(seen: Observation, layout: Layout | None, options: Options, child: i
     me = _identity(seen, layout, child)
     even = not me.num_nodes or (me.world_size or 0) == (me.local_world_size or 0) * me.num_nodes
     # Under an agent, the variable stays as the agent has it.
-    is_virtual = seen.settled and bool(me.local_rank) and seen.environ.get("LOCAL_RANK") == "0"
+    is_virtual = seen.under_agent and bool(me.local_rank) and seen.environ.get("LOCAL_RANK") == "0"
     return Placed(
         me._replace(cpus=tuple(sorted(seen.mask))),
         vendor="cpu" if options.device == "cpu" else "",
         even=layout.even if layout else even,
         consecutive=layout.consecutive if layout else True,
-        joined=layout is not None or seen.settled,
+        joined=layout is not None or seen.under_agent,
         mask_launcher=seen.mask_launcher,
         virtual_local_rank=me.role == "rank" and (options.virtual_local_rank or is_virtual),
         run_id=layout.run_id if layout else seen.run_id,

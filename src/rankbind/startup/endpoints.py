@@ -147,7 +147,7 @@ def names_of_server(claim: Claim, options: Options, channel: Channel | None) -> 
 def _spare_names(claim: Claim, options: Options, names: list[str]) -> list[str]:
     """The hosts on which rank 0 may be, if the user's address or our guess is wrong."""
     is_guess = claim.address_is_users or not (claim.master_addr or claim.meeting_hosts)
-    if claim.num_nodes == 1 or not is_guess or claim.row.by_hand or claim.settled:
+    if claim.num_nodes == 1 or not is_guess or claim.row.by_hand or claim.under_agent:
         return []
     try:
         hosts = claim.hosts or list(claim.allocation.slots() if claim.allocation else ())

@@ -16,7 +16,7 @@ from ..base.text import closest
 from ..launchers.claim import Claim
 from ..process import affinity, inherited
 from ..process.rank import Placed, Rank
-from . import identity, report, steps
+from . import identity, messages, steps
 from .apply import apply
 from .model import Command
 
@@ -75,7 +75,7 @@ def place_here(claim: Claim, options: Options) -> Placed:
     prepared = prepare(claim, options)
     spec = prepared.decision.specs[0]
     applied = apply(spec, options)
-    report.announce(prepared, spec, applied, options)
+    messages.announce(prepared, spec, applied, options)
     return applied.placed
 
 

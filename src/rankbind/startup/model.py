@@ -44,7 +44,7 @@ class Observation(Record):
     environ: Mapping[str, str]  # without what is stale
     command: Command
     stale: Sequence[str] = ()  # our own exports for another process
-    settled: bool = False  # an agent has held a rendezvous of its own
+    under_agent: bool = False  # an agent has held a rendezvous of its own
     mask_launcher: str = ""  # whose flags decide about CPUs and devices
     by_hand: bool = False  # or no launcher has any
     tasks: int | None = None  # that launcher's processes on this node, where it started an agent

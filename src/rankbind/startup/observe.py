@@ -40,7 +40,7 @@ def observe(
 ) -> Observation:
     """`root` is a folder that stands for /."""
     mode = _mode(claim, command, options)
-    binder = claim.outer if claim.settled and claim.outer else claim
+    binder = claim.outer if claim.under_agent and claim.outer else claim
     seen = Observation(
         mode=mode,
         job=claim.job(),
@@ -48,7 +48,7 @@ def observe(
         environ=claim.environ,
         command=command,
         stale=inherited.stale(os.environ),
-        settled=claim.settled,
+        under_agent=claim.under_agent,
         mask_launcher=binder.launcher,
         by_hand=binder.row.by_hand or binder.role == "alone",
         tasks=None if binder is claim else binder.local_world_size,
@@ -58,14 +58,14 @@ def observe(
         user_set_threads=_user_set_threads(claim.environ),
         modules=[name for name in _TELLING_MODULES if name in sys.modules],
         arguments=command.words or sys.argv,
-        run_id=_workers_run_id(claim) if claim.settled else "",
+        run_id=_workers_run_id(claim) if claim.under_agent else "",
         doubts=[Finding(code, evidence, _DOUBT_FIXES[code]) for code, evidence in claim.doubts],
     )
     if mode != ALONE or options.memory or _holds_more_than_granted(claim, seen):
         seen = _with_machine(seen, claim, options, ask_pmix, root)
     if mode in (NODE, AGENT):
         return seen._replace(ranks=planning.ranks_to_start(seen, options))
-    if seen.machine and seen.seat and (claim.settled or options.meet == "off"):
+    if seen.machine and seen.seat and (claim.under_agent or options.meet == "off"):
         assumed, position = seats.assume(claim, seen.machine, seen.seat, options.devices_per_rank)
         return seen._replace(assumed_seats=assumed, assumed_position=position)
     return seen
@@ -74,7 +74,7 @@ def observe(
 def _mode(claim: Claim, command: Command, options: Options) -> str:
     if not command.agent and options.per_node is None:
         return NODE if claim.role == "alone" and options.has_rendezvous else claim.role
-    if claim.role == "rank" and claim.settled:
+    if claim.role == "rank" and claim.under_agent:
         raise RankbindError(
             f"{claim.launcher} has already started this rank ({claim.cite('local_rank')}), "
             "but the command would start ranks again: two agents of one job on one host",

@@ -17,7 +17,7 @@ from ..placement.devices import nearest_nics
 from ..placement.model import Seat
 from ..process import inherited
 from ..process.rank import Placed
-from . import in_program, report
+from . import in_program, messages
 from .apply import apply
 from .decide import decide
 from .model import Spec
@@ -36,7 +36,7 @@ def place(claim: Claim, options: Options, chosen: Sequence[int]) -> Placed:
         prepared = prepared._replace(seen=seen, decision=decide(seen, prepared.layout, options))
     spec = prepared.decision.specs[0]
     applied = apply(spec, options)
-    report.announce(prepared, spec, applied, options)
+    messages.announce(prepared, spec, applied, options)
     return applied.placed
 
 

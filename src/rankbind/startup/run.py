@@ -9,7 +9,7 @@ from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from ..launchers.claim import two_agents
 from ..process import command, inherited
-from . import command_line, identity, report, steps
+from . import command_line, identity, messages, steps
 from .apply import apply
 from .model import NODE, Command, Spec
 
@@ -57,7 +57,7 @@ def become(
 ) -> NoReturn:
     applied = apply(spec, options)
     if announces:
-        report.announce(prepared, spec, applied, options)
+        messages.announce(prepared, spec, applied, options)
     if steps.may_split(prepared.seen):
         from . import splits
 

@@ -74,7 +74,7 @@ def assume(
 ) -> tuple[list[Seat], int]:
     """Where ranks do not meet: the node's seats as far as we can infer them, and our position."""
     ranks, position = claim.local_world_size, claim.local_rank
-    starter = agent_pid(claim.environ) if claim.settled else claim.daemon_pid
+    starter = agent_pid(claim.environ) if claim.under_agent else claim.daemon_pid
     if position is None:
         only = seat.devices if len(seat.devices) == 1 else ()
         return [seat._replace(intent="asked", devices=only)], 0
@@ -100,7 +100,7 @@ def _has_private_devices(claim: Claim, machine: Machine, seat: Seat, starter: in
         return False
     if claim.row.self_started:
         return False
-    theirs = procfs.environ(starter) if claim.settled else None
+    theirs = procfs.environ(starter) if claim.under_agent else None
     return theirs is None or any(
         theirs.get(name) != claim.environ.get(name) for name in vendors.MASKS
     )

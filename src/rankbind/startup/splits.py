@@ -56,7 +56,7 @@ def refuse(seen: Observation, me: Rank, options: Options) -> None:
         if doubt.code == "split-job" and not _is_under_elastic_agent(seen.environ):
             raise split_job(doubt.evidence)
     agents = _agents(seen)
-    if not seen.settled and not all(agent.is_conditional for agent in agents):
+    if not seen.under_agent and not all(agent.is_conditional for agent in agents):
         _refuse_agents(seen, me, agents)
 
 
@@ -183,7 +183,7 @@ def may_start_launcher(seen: Observation, me: Rank) -> bool:
 def may_hide_agent(seen: Observation, me: Rank, options: Options) -> bool:
     """Whether only the running command can show if an agent in it joins the other nodes."""
     command, copies = seen.command, _copies(seen)
-    if copies == 1 or me.num_nodes != copies or seen.settled or options.meet == "off":
+    if copies == 1 or me.num_nodes != copies or seen.under_agent or options.meet == "off":
         return False
     if agents := _agents(seen):
         joining = [a for a in agents if not apart(a, copies, _gets_flags(seen, a))]

@@ -32,7 +32,7 @@ def prepare(
     """`talks` makes even an agent's workers meet, as they do when they are watched."""
     launcher = LauncherChannel(claim, options.timeout, in_program)
     try:
-        if options.meet != "off" and not claim.settled:
+        if options.meet != "off" and not claim.under_agent:
             launcher.complete_claim()
         seen = observe(claim, command, options, launcher.job_fact)
         if seen.mode == ALONE and command.words:
@@ -41,7 +41,7 @@ def prepare(
             needs = need_local_rank(command.programs)
             seen = seen._replace(command=command._replace(needs_local_rank=needs))
         seen, meeting = _meet(claim, seen, options, launcher, talks or options.needs_link)
-        layout = meeting.layout if meeting and not claim.settled else None
+        layout = meeting.layout if meeting and not claim.under_agent else None
         seen = seen._replace(gloo_interface=_gloo_interface(seen, layout, options))
         decision = decide(seen, layout, options)
         if may_split(seen):
@@ -62,7 +62,12 @@ def may_split(seen: Observation) -> bool:
     """False for the plainest launches, which then load nothing more."""
     command, job = seen.command, seen.job
     is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1
-    if seen.doubts or command.agent or command.scripted or (is_one_per_node and not seen.settled):
+    if (
+        seen.doubts
+        or command.agent
+        or command.scripted
+        or (is_one_per_node and not seen.under_agent)
+    ):
         return True
     names = rows.of_all("commands") + rows.of_all("submitters")
     return any(program.name.startswith(names) for program in command.programs)
@@ -72,14 +77,14 @@ def _meet(
     claim: Claim, seen: Observation, options: Options, launcher: LauncherChannel, talks: bool
 ) -> tuple[Observation, Meeting | None]:
     has_peers = getattr(claim, claim.size_field) != 1
-    if (options.meet == "off" and has_peers) or (claim.settled and not talks):
+    if (options.meet == "off" and has_peers) or (claim.under_agent and not talks):
         return seen, None
     agent = seen.command.agent
     if seen.mode == AGENT and agent and (agent.stated.stands_alone or agent.stated.finds_peers):
         return seen, None
     from . import rendezvous
 
-    if claim.settled:
+    if claim.under_agent:
         meeting = rendezvous.beside_agent(claim, seen, options)
         return seen._replace(run_id=seen.run_id or meeting.layout.run_id), meeting
     if agent and agent.stated.address and not (claim.master_addr or claim.channel or claim.hosts):

@@ -7,7 +7,9 @@ import os
 from ..base.errors import shell_status
 from ..base.records import TYPE_CHECKING
 from ..launchers import allocations
-from ..supervisor.parent import Charge, Child, die_of, supervise
+from ..supervisor.model import Child, LocalJob
+from ..supervisor.parent import supervise
+from ..supervisor.signals import die_of
 from .decide import decide
 from .run import become
 
@@ -24,25 +26,29 @@ _SIGINT = 2
 
 def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> int:
     placed = prepared.decision.specs[0].placed
-    charge = Charge(
+    local_job = LocalJob(
         children=children(prepared, options),
         host=prepared.seen.host,
         run_id=placed.run_id or f"pid{os.getpid()}",
         world_size=placed.me.world_size,
         starts_ranks=starts_ranks,
     )
-    job = _job_id(prepared) or charge.run_id
+    job = _job_id(prepared) or local_job.run_id
     options = options._replace(
         log_dir=with_job_id(options.log_dir, job), report=with_job_id(options.report, job)
     )
-    status = _watch(prepared, charge, options) if options.needs_link else supervise(charge, options)
+    status = (
+        _watch(prepared, local_job, options)
+        if options.needs_link
+        else supervise(local_job, options)
+    )
     prepared.launcher.close(shell_status(status))
     if status == -_SIGINT or (status < 0 and not starts_ranks):  # SIGINT must end a shell's loop
         die_of(-status)
     return shell_status(status)
 
 
-def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
+def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
     from ..watch import step_variable
     from ..watch.driver.watcher import Post, watch
 
@@ -61,8 +67,8 @@ def _watch(prepared: Prepared, charge: Charge, options: Options) -> int:
         step=step_variable.take(os.environ),
     )
     if post.step.attempt:
-        charge = charge._replace(children=again(post.step.attempt, 0))
-    return watch(charge, options, post, again)
+        local_job = local_job._replace(children=again(post.step.attempt, 0))
+    return watch(local_job, options, post, again)
 
 
 def _job_id(prepared: Prepared) -> str | None:
@@ -84,7 +90,7 @@ def children(prepared: Prepared, options: Options, attempt: int = 0, port: int =
         if port and layout:
             layout = layout._replace(master_port=port)
         specs = decide(seen, layout, options, attempt).specs
-        if port and seen.settled:
+        if port and seen.under_agent:
             specs = [_on_own_store(spec, port) for spec in specs]
     return [_child(prepared, spec, options, announces=not attempt) for spec in specs]
 

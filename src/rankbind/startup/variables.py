@@ -41,7 +41,7 @@ def add(
     placed, environ = spec.placed, seen.environ
     changes: Changes = dict.fromkeys(seen.stale)
     defaults = _network(seen, options, placed)
-    if seen.mode == AGENT or seen.per_node is not None or seen.settled:
+    if seen.mode == AGENT or seen.per_node is not None or seen.under_agent:
         changes |= exports.without_mpi_identity(environ)
     if seen.command.words:
         defaults["PYTHONUNBUFFERED"] = "1"  # or a rank that is killed loses its last lines
@@ -74,15 +74,15 @@ def add(
 def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Share) -> Changes:
     me, environ = placed.me, seen.environ
     changes = exports.identity(me) | exports.devices(me) | lightning.overrides(placed, environ)
-    if seen.settled:
+    if seen.under_agent:
         changes["RANKBIND_ATTEMPT"] = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    if not seen.settled or share.attempt:
+    if not seen.under_agent or share.attempt:
         changes["RANKBIND_ATTEMPT"] = str(share.attempt)
         changes |= exports.as_torchrun(me, share.attempt, options.max_restarts)
     if seen.command.needs_local_rank:
         changes |= {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
     if placed.virtual_local_rank:
-        is_mpi_rank = seen.mode == RANK and not seen.settled
+        is_mpi_rank = seen.mode == RANK and not seen.under_agent
         changes |= exports.virtual_local_rank(environ if is_mpi_rank else ())
     vendor = vendors.find(seen.view.vendor)
     if vendor and share.devices and seen.mode != ALONE:
@@ -108,7 +108,7 @@ def _rank_defaults(
     defaults = exports.frameworks(placed, environ, options.device == "cpu")
     if options.rdzv_id and "TORCHELASTIC_RUN_ID" in defaults:
         defaults["TORCHELASTIC_RUN_ID"] = options.rdzv_id
-    if not seen.settled:
+    if not seen.under_agent:
         defaults["ROLE_NAME"] = options.role or "default"
     if options.has_rendezvous or (seen.mode == NODE and seen.per_node is not None):
         defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"  # as under torchrun

@@ -9,8 +9,8 @@ from ..base.errors import OWN_FAILURE, CommandError, RankbindError
 from ..base.records import TYPE_CHECKING
 from ..base.text import say
 from . import error_files
-from .charge import Ending
 from .family import Family
+from .model import Ending
 from .processes import send, signal
 from .signals import NOTICES
 from .stopping import DYING_TIME, Shutdown, describe_leftovers
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Collection
     from typing import NoReturn
 
-    from .charge import Child
     from .listener import Listener
+    from .model import Child
     from .parent import Parent
     from .relay import Relay
 
@@ -41,7 +41,7 @@ class Attempt:
             self.family,
             self._leftovers,
             parent.timeout,
-            parent.charge.host,
+            parent.local_job.host,
             self.say,
             self._abandon,
         )
@@ -105,7 +105,7 @@ class Attempt:
         parent = self.parent
         parent.receiver.block()
         try:
-            for child in parent.charge.children:
+            for child in parent.local_job.children:
                 variables = self._listener.variables(self, child)
                 if path := self._error_file(child):
                     variables = {error_files.VARIABLE: path, **variables}
@@ -123,7 +123,7 @@ class Attempt:
 
     def _error_file(self, child: Child) -> str | None:
         parent = self.parent
-        if not parent.charge.starts_ranks and os.environ.get(error_files.VARIABLE):
+        if not parent.local_job.starts_ranks and os.environ.get(error_files.VARIABLE):
             return os.environ[error_files.VARIABLE]  # an agent above us reads it
         if parent.logs and child.local_rank in parent.logs.error_files:
             return parent.logs.error_files[child.local_rank]

@@ -11,7 +11,7 @@ from .processes import catches, group_of, is_running, send, session_of, signal
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
-    from .charge import Child
+    from .model import Child
 
 
 class Family:

@@ -9,7 +9,7 @@ from .processes import signal
 
 if TYPE_CHECKING:
     from .attempt import Attempt
-    from .charge import Child, Ending
+    from .model import Child, Ending
 
 
 class Listener:
@@ -28,7 +28,7 @@ class Listener:
         if not ending.status or attempt.is_stopping or attempt.shutdown.has_killed:
             return
         parent = attempt.parent
-        message = describe(ending, parent.charge.host)
+        message = describe(ending, parent.local_job.host)
         if parent.ended_by in (signal.SIGTERM, signal.SIGINT):
             if ending.status not in (-parent.ended_by, 128 + parent.ended_by):
                 attempt.say(message)

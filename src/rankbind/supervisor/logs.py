@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ..base.options import Options
-    from .charge import Charge, Child
     from .loop import Loop
+    from .model import Child, LocalJob
 
 _STREAMS = {1: "stdout", 2: "stderr"}
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -51,8 +51,8 @@ def _label(child: Child, host: str, options: Options) -> bytes:
 class Logs:
     """A parent's logs. `open` prepares each attempt."""
 
-    def __init__(self, charge: Charge, options: Options) -> None:
-        self._charge = charge
+    def __init__(self, local_job: LocalJob, options: Options) -> None:
+        self._local_job = local_job
         self._options = options
         self._tee = options.tee
         if options.log_dir and options.tee is None and options.redirects is None:
@@ -65,19 +65,19 @@ class Logs:
         self.hidden_stderr: dict[int, str] = {}
 
     def _job_folder(self) -> str | None:
-        options, charge = self._options, self._charge
+        options, local_job = self._options, self._local_job
         if options.log_dir == os.devnull:
             return None
         if options.log_dir:
-            return os.path.join(os.path.abspath(options.log_dir), charge.run_id)
-        if not any(self._saved(child) for child in charge.children):
+            return os.path.join(os.path.abspath(options.log_dir), local_job.run_id)
+        if not any(self._saved(child) for child in local_job.children):
             return None
-        folder = make_private_folder(f"rankbind-{charge.run_id}-")
+        folder = make_private_folder(f"rankbind-{local_job.run_id}-")
         if not folder:
-            say(f"warning: no log files on {charge.host}: give a --log-dir that can be written")
-        elif charge.starts_ranks or charge.children[0].local_rank == 0:
-            pattern = folder if charge.starts_ranks else folder.rpartition("-")[0] + "-*"
-            say(f"the logs of {charge.host} are in {pattern}; --log-dir chooses the place")
+            say(f"warning: no log files on {local_job.host}: give a --log-dir that can be written")
+        elif local_job.starts_ranks or local_job.children[0].local_rank == 0:
+            pattern = folder if local_job.starts_ranks else folder.rpartition("-")[0] + "-*"
+            say(f"the logs of {local_job.host} are in {pattern}; --log-dir chooses the place")
         return folder
 
     def _saved(self, child: Child) -> int:
@@ -87,13 +87,13 @@ class Logs:
         self._allow_descriptors()
         self.error_files, self.hidden_stderr = {}, {}
         routes = [
-            route for child in self._charge.children for route in self._routes(child, attempt)
+            route for child in self._local_job.children for route in self._routes(child, attempt)
         ]
-        return Relay(loop, routes, len(self._charge.children) != self._charge.world_size)
+        return Relay(loop, routes, len(self._local_job.children) != self._local_job.world_size)
 
     def _allow_descriptors(self) -> None:
         soft, hard = self._file_limit
-        wanted = soft + 6 * len(self._charge.children)
+        wanted = soft + 6 * len(self._local_job.children)
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
         except (ValueError, OSError):
@@ -102,7 +102,7 @@ class Logs:
     def _routes(self, child: Child, attempt: int) -> list[Route]:
         files = self._create_files(child, attempt)
         is_visible = is_shown(child, self._options)
-        label = _label(child, self._charge.host, self._options)
+        label = _label(child, self._local_job.host, self._options)
         routes = []
         for stream in _STREAMS:
             file, path = files.get(stream, (None, ""))
@@ -120,7 +120,7 @@ class Logs:
     def _create_files(self, child: Child, attempt: int) -> dict[int, tuple[int, str]]:
         if not self._folder:
             return {}
-        name = self._charge.host if child.rank is None else str(child.rank)
+        name = self._local_job.host if child.rank is None else str(child.rank)
         path = os.path.join(self._folder, f"attempt_{attempt}", name)
         files = {}
         try:
@@ -135,7 +135,7 @@ class Logs:
             if error.errno not in _FULL and attempt == 0 and self._options.log_dir:
                 given = shown(self._options.source("log_dir"), self._options.log_dir)
                 raise UsageError(
-                    f"{given}: cannot write there on {self._charge.host}: {error.strerror}",
+                    f"{given}: cannot write there on {self._local_job.host}: {error.strerror}",
                     "name a folder that every node can write to",
                 ) from None
             if not self._has_warned:

@@ -16,7 +16,7 @@ import time
 
 from .processes import is_launcher_busy
 
-_PATIENCE = 2.0  # a reader that takes longer is no launcher, or is stopped
+_READ_TIMEOUT = 2.0  # a reader that takes longer is no launcher, or is stopped
 
 
 def unread(pipe: int) -> int:
@@ -37,7 +37,7 @@ class Pacer:
 
 class _PipePacer(Pacer):
     def write(self, data: bytes) -> int:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _READ_TIMEOUT
         pause = 0.00002
         while (waiting := unread(self._descriptor)) and waiting + len(data) > self.block:
             if time.monotonic() > deadline:
@@ -63,7 +63,7 @@ class _TerminalPacer(Pacer):
         if self._emptied.poll(0):
             self._unread = 0
         elif self._unread + len(data) > 2 * self.block:
-            deadline = time.monotonic() + _PATIENCE
+            deadline = time.monotonic() + _READ_TIMEOUT
             while not self._emptied.poll(self._WAIT) and time.monotonic() < deadline:
                 if not is_launcher_busy():
                     break  # it has read so soon that we took its wake-up for ours

@@ -9,12 +9,11 @@ from ..base import files, procfs
 from ..base.records import TYPE_CHECKING
 from . import error_files
 from .attempt import Attempt
-from .charge import Charge, Child
 from .forwarding import forward
 from .listener import Listener
 from .loop import Loop
 from .processes import adopt_orphans, has_terminal, signal
-from .signals import Receiver, die_of
+from .signals import Receiver
 from .stopping import DEFAULT_TIMEOUT
 from .watchdog import Watchdog
 from .witness import Witness
@@ -22,29 +21,30 @@ from .witness import Witness
 if TYPE_CHECKING:
     from ..base.options import Options
     from .logs import Logs
+    from .model import LocalJob
 
-__all__ = ["Charge", "Child", "Parent", "die_of", "supervise"]
 
-
-def supervise(charge: Charge, options: Options) -> int:
+def supervise(local_job: LocalJob, options: Options) -> int:
     """The first failure's status, negative for a signal."""
-    with Parent(charge, options) as parent:
+    with Parent(local_job, options) as parent:
         return parent.exit_status(parent.run(Listener()).status)
 
 
 class Parent:
-    def __init__(self, charge: Charge, options: Options, evidence: str | None = None) -> None:
-        """`evidence` is a folder that must go if we are killed."""
-        self.charge = charge  # may be replaced between attempts
+    def __init__(
+        self, local_job: LocalJob, options: Options, hook_folder: str | None = None
+    ) -> None:
+        """`hook_folder` is removed if we are killed."""
+        self.local_job = local_job  # may be replaced between attempts
         self._has_timeout = options.shutdown_timeout is not None
         self.timeout = (
             DEFAULT_TIMEOUT if options.shutdown_timeout is None else options.shutdown_timeout
         )
         # A launcher's rank stays in our process group, where the launcher's signals find it. So do
         # ranks on a terminal, for the shell's job control. Others are kept apart from each other.
-        self.own_sessions = charge.starts_ranks and not has_terminal()
+        self.own_sessions = local_job.starts_ranks and not has_terminal()
         # What a launcher's rank leaves behind is the launcher's business, unless we are asked.
-        self.tidies = charge.starts_ranks or self._has_timeout or options.max_restarts > 0
+        self.tidies = local_job.starts_ranks or self._has_timeout or options.max_restarts > 0
         self.received: dict[int, float] = {}  # when each signal last came
         self.ended_by: int | None = None  # the signal by which the job was ended from outside
         self.helpers = _children() if self.tidies else set()  # children that are not the ranks'
@@ -52,13 +52,13 @@ class Parent:
         if options.handles_output:
             from . import logs
 
-            self.logs = logs.Logs(charge, options)
+            self.logs = logs.Logs(local_job, options)
         if self.tidies:
             adopt_orphans()
         self.loop = Loop()
         self.receiver = Receiver(self.loop, self._take_signals)
         self.folder = error_files.make_private_folder("rankbind-")  # node-local; gone at the end
-        self.watchdog = Watchdog([*filter(None, (self.folder, evidence))], self.own_sessions)
+        self.watchdog = Watchdog([*filter(None, (self.folder, hook_folder))], self.own_sessions)
         self.witness = Witness(self.own_sessions)
         self._attempt: Attempt | None = None
         self._listener = Listener()
@@ -84,7 +84,7 @@ class Parent:
     def exit_status(self, status: int) -> int:
         """After Ctrl-C we must die of it, or a shell would go on to its next command."""
         has_killed = self._attempt is not None and self._attempt.shutdown.has_killed
-        if self._is_interrupted and (has_killed or (status and self.charge.starts_ranks)):
+        if self._is_interrupted and (has_killed or (status and self.local_job.starts_ranks)):
             return -signal.SIGINT
         return status
 
@@ -112,7 +112,7 @@ class Parent:
 
     def _take_signal(self, attempt: Attempt, number: int, reached_ranks: bool) -> None:
         self.received[number] = time.monotonic()
-        forward(attempt.family, number, reached_ranks, stands_in=not self.charge.starts_ranks)
+        forward(attempt.family, number, reached_ranks, stands_in=not self.local_job.starts_ranks)
         if number in self.receiver.ignored:
             return  # as under nohup: only a rank that has set a handler of its own is concerned
         if number == signal.SIGINT:
@@ -132,7 +132,9 @@ class Parent:
         self._is_interrupted = True
         self.ended_by = signal.SIGINT
         attempt.shutdown.start_clock()
-        if self.charge.starts_ranks or not self.charge.children[0].rank:  # once, under a launcher
+        if (
+            self.local_job.starts_ranks or not self.local_job.children[0].rank
+        ):  # once, under a launcher
             attempt.say(
                 f"interrupted: the ranks have {self.timeout:g} s to stop (--shutdown-timeout). "
                 "Ctrl-C again kills them."

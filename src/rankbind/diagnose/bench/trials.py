@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ...base.errors import UsageError
 from ...base.records import Record
 from ...base.text import clip, masked
-from ..executing import Command, Execution, execute
+from ..executing import Execution, ExternalCommand, execute
 
 LAUNCHED, BOUND = "as launched", "bound"
 _OUR_NOTE = re.compile("rankbind: (?!error)")
@@ -63,7 +63,7 @@ def measure(
     for pair in range(pairs):
         # Each goes first in turn, so that a warm cache or a drifting machine favours neither.
         for variant in (BOUND, LAUNCHED) if pair % 2 else (LAUNCHED, BOUND):
-            value, failure = _value(execute(Command(commands[variant])), metric)
+            value, failure = _value(execute(ExternalCommand(commands[variant])), metric)
             runs.append(Run(variant, pair, value, masked(failure)))
             progress()
         if pair == 0 and all(run.failure for run in runs):

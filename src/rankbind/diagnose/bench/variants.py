@@ -12,7 +12,7 @@ from ...base.records import Record
 from ...frameworks.agents import recognise
 from ...launchers import rows
 from ...machine.vendors import MASKS
-from ..executing import Command, execute
+from ..executing import ExternalCommand, execute
 from .trials import BOUND, LAUNCHED
 
 _PREFIXES = (("rankbind", "run"), ("rankbind", "launch"))
@@ -102,6 +102,6 @@ def _inherited(variant: Variant) -> dict[str, list[str]]:
     options_at = max(i for i, word in enumerate(prefix) if word.startswith("--bind="))
     interpreting = ("-m", "--module")  # these would take the shell for a Python module
     options = [word for word in prefix[options_at:] if word not in interpreting]
-    output = execute(Command([*prefix[:options_at], *options, *_PROBE])).output
+    output = execute(ExternalCommand([*prefix[:options_at], *options, *_PROBE])).output
     lines = (line.split("|") for line in re.findall("<inherited (.*?)>", output))
     return {rank: facts for rank, *facts in lines if len(facts) == len(_FACTS)}

@@ -15,7 +15,7 @@ from ...startup.apply import apply
 from ...startup.command_line import interpreter
 from ...startup.model import Spec
 from ...startup.steps import Prepared
-from ..executing import Command, Execution, execute_together
+from ..executing import Execution, ExternalCommand, execute_together
 
 PASSED = "passed"
 _NO_TORCH, _ON_CPUS = 77, 78  # the program's exit statuses
@@ -71,7 +71,7 @@ def all_reduce(prepared: Prepared, options: Options) -> Outcome:
     for spec in prepared.decision.specs:
         words = (python, "-c", _program(spec, options.timeout))
         become_rank = partial(apply, spec._replace(argv=words), options._replace(strict=False))
-        commands.append(Command(words, before_exec=become_rank))
+        commands.append(ExternalCommand(words, before_exec=become_rank))
     runs = execute_together(commands, time_limit(options))
     statuses = {run.status for run in runs}
     if _NO_TORCH in statuses:

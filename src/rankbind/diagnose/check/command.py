@@ -12,7 +12,7 @@ from ...launchers.resolve import seems_first
 from ...meeting.deadline import Deadline
 from ...meeting.meet import meet
 from ...meeting.model import Endpoint, Meeting, Member
-from ...startup import identity, report, steps, warnings
+from ...startup import identity, messages, steps, warnings
 from ...startup.model import Command
 from ...startup.steps import Prepared
 from . import collective, node
@@ -51,7 +51,7 @@ def _check(prepared: Prepared, options: Options) -> Report | None:
     meeting, specs = prepared.meeting, prepared.decision.specs
     assert meeting
     layout, me, host = meeting.layout, specs[0].placed.me, meeting.me.host
-    findings = report.job_findings(prepared, specs[0], options)
+    findings = messages.job_findings(prepared, specs[0], options)
     for spec in specs:
         findings += warnings.about_local_rank(prepared.seen, prepared.decision, spec, options)
     runtime_timeout = min(options.timeout, _RUNTIME_TIMEOUT)

@@ -33,7 +33,11 @@ def describe(prepared: Prepared, options: Options) -> NodeNote:
     if planned is None or plan is None:
         return NodeNote([], list(decision.troubles))
     seats = decision.seats
-    if seen.settled and prepared.meeting and len(prepared.meeting.layout.payloads) == len(seats):
+    if (
+        seen.under_agent
+        and prepared.meeting
+        and len(prepared.meeting.layout.payloads) == len(seats)
+    ):
         seats = planning.seats_in(prepared.meeting.layout)
     as_placed = [*decision.troubles, *warnings.about_node(seen, decision, options)]
     as_launched = []

@@ -12,7 +12,7 @@ from ...base.text import clip, count
 from ...findings.catalogue import Finding
 from ...machine import pci
 from ...machine.vendors import Vendor
-from ..executing import Command, Execution, execute_together
+from ..executing import Execution, ExternalCommand, execute_together
 from .runtime_calls import MARK, Answer
 
 _PACKAGES = os.path.abspath(__file__).rsplit(os.sep, 4)[0]  # the folder that holds rankbind
@@ -40,7 +40,7 @@ def confirm(vendor: Vendor, views: Sequence[Expected], timeout: float) -> list[C
     if vendor.runtime is None:
         return [Confirmation("not confirmed: rankbind cannot ask these devices' runtime")]
     words = [sys.executable, "-I", "-S", "-c", _PROGRAM, _PACKAGES, codec.encode(vendor.runtime)]
-    children = execute_together([Command(words, view.environ) for view in views], timeout)
+    children = execute_together([ExternalCommand(words, view.environ) for view in views], timeout)
     return [
         _compare(vendor, vendor.runtime.name, view, _answer(child, timeout))
         for view, child in zip(views, children, strict=True)

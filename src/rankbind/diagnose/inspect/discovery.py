@@ -16,14 +16,14 @@ from ...launchers import allocations, rows
 from ...process import inherited
 from ...process.rank import Placed
 from ...startup import identity
-from . import sampling
+from . import proc_files
 
 _WRAPPERS = procfs.SHELLS | {"time", "timeout", "uv", "nohup", "slurm_script", "starter", "tini"}
 _WRAPPERS |= {"starter-suid", "appinit", "sinit"}  # Apptainer's and Singularity's
 _HELPERS = ("resource_tracker", "rankbind.meeting", "compile_worker", "wandb", "torch_shm_manager")
 
 
-class Process(Record):
+class UserProcess(Record):
     pid: int
     environ: dict[str, str]
     launcher: str = "none"
@@ -53,14 +53,14 @@ class Process(Record):
         )
 
 
-def _read(pid: int) -> Process | None:
+def _read(pid: int) -> UserProcess | None:
     environ = procfs.environ(pid)
-    if environ is None or not sampling.state(pid):
+    if environ is None or not proc_files.state(pid):
         return None
     try:
         if placed := inherited.earlier_placement(environ):
             me = placed.me
-            return Process(
+            return UserProcess(
                 pid,
                 environ,
                 launcher=me.launcher,
@@ -77,11 +77,11 @@ def _read(pid: int) -> Process | None:
             )
         claim = identity.identify(environ, identity.this_host(), Options())
     except RankbindError:
-        return Process(pid, environ)
+        return UserProcess(pid, environ)
     if claim.role != "rank":
-        return Process(pid, environ)
-    binder = claim.outer if claim.settled and claim.outer else claim
-    return Process(
+        return UserProcess(pid, environ)
+    binder = claim.outer if claim.under_agent and claim.outer else claim
+    return UserProcess(
         pid,
         environ,
         launcher=claim.launcher,
@@ -92,7 +92,7 @@ def _read(pid: int) -> Process | None:
         tasks=binder.local_world_size,
         local_world_size=claim.local_world_size,
         num_nodes=claim.num_nodes,
-        consecutive=claim.settled,
+        consecutive=claim.under_agent,
         job_id=claim.job_id,
     )
 
@@ -130,9 +130,9 @@ class Survey:
         self.processes = {process.pid: process for process in map(_read, scope) if process}
         self.unreadable = [pid for pid in self.named if pid not in self.processes]
 
-    def jobs(self) -> list[list[Process]]:
+    def jobs(self) -> list[list[UserProcess]]:
         """Each job's ranks on this node, each as the process that does the work."""
-        by_key: dict[tuple[str, int], list[Process]] = {}
+        by_key: dict[tuple[str, int], list[UserProcess]] = {}
         for top in self._tops():
             pid = self._main(top.pid)
             main = self.processes.get(pid, top)
@@ -162,20 +162,20 @@ class Survey:
         while pid := self.parents.get(pid, 0):
             yield pid
 
-    def _apart(self, ranks: list[Process]) -> list[list[Process]]:
+    def _apart(self, ranks: list[UserProcess]) -> list[list[UserProcess]]:
         """Jobs with the same variables show by a repeated rank; then their starters part them."""
         if len({rank.identity for rank in ranks}) == len(ranks):
             return [ranks]
         below = Counter(ancestor for rank in ranks for ancestor in self._ancestors(rank.pid))
         repeats: Counter[object] = Counter()
-        jobs: dict[tuple[int, int], list[Process]] = {}
+        jobs: dict[tuple[int, int], list[UserProcess]] = {}
         for rank in ranks:
             starter = next((pid for pid in self._ancestors(rank.pid) if below[pid] > 1), 0)
             repeats[starter, rank.identity] += 1
             jobs.setdefault((starter, repeats[starter, rank.identity]), []).append(rank)
         return list(jobs.values())
 
-    def _unmarked_first_rank(self, ranks: list[Process]) -> list[Process]:
+    def _unmarked_first_rank(self, ranks: list[UserProcess]) -> list[UserProcess]:
         """A script that starts its own peers did itself start without their variables."""
         peer = ranks[0]
         parent = self.processes.get(self.parents.get(peer.pid, 0))
@@ -185,7 +185,7 @@ class Survey:
         first = (peer.rank or 0) - (peer.local_rank or 0)
         return [peer._replace(pid=parent.pid, rank=first, local_rank=0)]
 
-    def _plain(self, ranks: set[int]) -> list[Process]:
+    def _plain(self, ranks: set[int]) -> list[UserProcess]:
         """Named processes, or else batch scripts, that have no rank beneath them."""
         plain = []
         for pid in self.named or self._batch_scripts():
@@ -196,7 +196,7 @@ class Survey:
                     plain.append(self.processes[main])
         return plain
 
-    def _tops(self) -> list[Process]:
+    def _tops(self) -> list[UserProcess]:
         """The first process of each identity, unless it merely starts processes of another."""
         tops = []
         starters: set[int] = set()
@@ -219,7 +219,7 @@ class Survey:
         """Below any wrappers, the busiest process. 0 if only rankbind's parent is left."""
         while procfs.name(pid) in _WRAPPERS or _is_rankbind(pid) or self._runs_script(pid):
             children = self.children.get(pid, [])
-            below = [c for c in children if sampling.state(c) and not self._is_parents_helper(c)]
+            below = [c for c in children if proc_files.state(c) and not self._is_parents_helper(c)]
             if not below:
                 return 0 if any(map(self._is_witness, children)) else pid
             pid = max(below, key=self._family_time)

@@ -14,8 +14,8 @@ from ...findings.observations import Node, Observed
 from ...launchers import allocations
 from ...machine import sysfs, visible
 from ...machine.model import Device, Machine
-from . import idle_devices, looks, sampling
-from .discovery import Process, Survey, owner
+from . import idle_devices, looks, proc_files
+from .discovery import Survey, UserProcess, owner
 from .parts import HostPart
 from .sampler import Sample, Sampler
 
@@ -71,12 +71,12 @@ def inspect(scope: Scope, interval: float) -> tuple[Machine, list[HostPart]]:
     return machine, parts
 
 
-def _samplers(survey: Survey, ranks: list[Process]) -> list[Sampler]:
+def _samplers(survey: Survey, ranks: list[UserProcess]) -> list[Sampler]:
     mains = {rank.pid for rank in ranks}
     return [Sampler(rank, survey.workers(rank.pid, mains)) for rank in ranks]
 
 
-def _present(sampled: list[Process]) -> list[Process]:
+def _present(sampled: list[UserProcess]) -> list[UserProcess]:
     """With the job's ranks that were not named, or have only just started."""
     leader = sampled[-1]
     if leader.identity is None or len(sampled) in (leader.local_world_size, leader.world_size):
@@ -87,7 +87,7 @@ def _present(sampled: list[Process]) -> list[Process]:
     return sampled
 
 
-def _absent(present: list[Process]) -> list[int | None]:
+def _absent(present: list[UserProcess]) -> list[int | None]:
     """The global numbers of the ranks that this host lacks; None where only the lack is known."""
     leader = present[-1]
     size = leader.local_world_size or 0
@@ -124,7 +124,7 @@ def _findings(
     more = [
         running.crowded_by_other_jobs(node, others),
         running.throttled(node, worst.quota, worst.throttled) if worst.quota else None,
-        running.memory_limit(node, *sampling.numa_memory(machine)),
+        running.memory_limit(node, *proc_files.numa_memory(machine)),
         idle_devices.of_job(node, [sample.process.pid for sample in job], survey.processes),
         None if leader.identity else rules.forgot_srun(leader.environ),
     ]

@@ -10,7 +10,7 @@ from ...base import files, procfs
 from ...base.text import count
 from ...findings.catalogue import Finding
 from ...findings.observations import Node
-from . import sampling
+from . import proc_files
 
 _START_UP = 300.0  # seconds in which a rank may still be importing, or preparing its data
 _GRANTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
@@ -29,7 +29,7 @@ def of_job(node: Node, ranks: Iterable[int], processes: Iterable[int]) -> Findin
     used = {
         device.pci
         for pid in processes
-        for device in sampling.open_devices(
+        for device in proc_files.open_devices(
             pid, files.read(f"/proc/{pid}/maps") or "", node.machine
         )
     }

@@ -11,7 +11,7 @@ from ...watch.collect import beat, observer, spy, tasks, waits
 from ...watch.collect.spy import Dump
 from ...watch.collect.workers import is_loading
 from ...watch.evidence import PY_SPY, Evidence, Frame, Site
-from .discovery import Process
+from .discovery import UserProcess
 from .parts import SeenRank
 from .sampler import Sample
 
@@ -28,7 +28,7 @@ def stall_seconds(interval: float) -> float:
 class Hooked:
     """The ranks that keep a heartbeat."""
 
-    def __init__(self, processes: Sequence[Process]) -> None:
+    def __init__(self, processes: Sequence[UserProcess]) -> None:
         found = (observer.of_process(process.pid, process.environ) for process in processes)
         self._observers = {one.pid: one for one in found if one}
 

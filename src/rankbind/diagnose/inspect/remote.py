@@ -16,7 +16,7 @@ from ...findings.catalogue import CONSEQUENCES
 from ...launch import visit
 from ...launch.launch import rankbind_command
 from ...launchers.allocations import position
-from ..executing import Command, Execution, Pool, execute
+from ..executing import CommandPool, Execution, ExternalCommand, execute
 from . import accounts
 from .parts import HostPart
 from .whole_job import Coverage
@@ -83,7 +83,9 @@ def collect(options: Options, hosts: Sequence[str]) -> tuple[list[HostPart], Cov
 
 
 def ask_scheduler(jobs: Sequence[str], uid: int | None = None) -> Execution:
-    query = execute(Command(visit.job_query(jobs, uid), visit.environment(os.environ)), _ALLOWANCE)
+    query = execute(
+        ExternalCommand(visit.job_query(jobs, uid), visit.environment(os.environ)), _ALLOWANCE
+    )
     if query.status is None:
         raise RankbindError(f"the scheduler did not answer within {_ALLOWANCE:g} s")
     return query
@@ -110,9 +112,9 @@ class Visit:
         elif user:
             self._words.append(f"--user={user.pw_uid}")
 
-    def command(self, hosts: Sequence[str]) -> Command:
+    def command(self, hosts: Sequence[str]) -> ExternalCommand:
         words = visit.command_line(self.route, hosts, self._words)
-        return Command(words, self._environ, self._user)
+        return ExternalCommand(words, self._environ, self._user)
 
     def take(self, hosts: Sequence[str], output: str) -> list[str]:
         """Returns those that have not answered."""
@@ -134,7 +136,7 @@ def ask_all(visits: Sequence[Visit], interval: float) -> Iterator[Visit]:
     """Each one as soon as all its hosts have answered, or have been given up."""
     timeout = _ALLOWANCE + 2 * interval
     shares = max(_AT_ONCE // max(len(visits), 1), 1)  # launchers for each
-    with Pool[tuple[Visit, Sequence[str]]](_AT_ONCE, _PER_SECOND, timeout) as pool:
+    with CommandPool[tuple[Visit, Sequence[str]]](_AT_ONCE, _PER_SECOND, timeout) as pool:
         for one in visits:
             hosts = one.route.hosts
             size = min(-(-len(hosts) // shares), _LARGEST_GROUP)

@@ -12,10 +12,10 @@ from ...launchers import rows
 from ...machine.cgroup import Cgroups, throttling
 from ...machine.model import Machine
 from ...watch.evidence import RUNNING, STOPPED, Evidence
-from . import sampling
-from .discovery import Process
+from . import proc_files
+from .discovery import UserProcess
 from .parts import SeenRank
-from .sampling import ThreadTime
+from .proc_files import ThreadTime
 
 _AT_WORK = 0.1  # the share of the interval for which a thread must have wanted a CPU
 _TRACED = "in a debugger"
@@ -23,7 +23,7 @@ _HELD = {"T": STOPPED, "t": _TRACED, "D": "in the kernel"}
 
 
 class Sample(Record):
-    process: Process
+    process: UserProcess
     observed: Observed
     seen: SeenRank
     workers: list[int]
@@ -34,14 +34,14 @@ class Sample(Record):
 class Sampler:
     """One rank, from the start of the interval."""
 
-    def __init__(self, process: Process, workers: list[int]) -> None:
+    def __init__(self, process: UserProcess, workers: list[int]) -> None:
         self.process = process
         self.workers = workers
         self.quota = Cgroups(pid=process.pid).quota()
         self.periods = self._throttling()
-        self.states = {pid: sampling.state(pid) for pid in (process.pid, *workers)}
+        self.states = {pid: proc_files.state(pid) for pid in (process.pid, *workers)}
         self.since = time.monotonic_ns()
-        self.before = sampling.thread_times(process.pid)
+        self.before = proc_files.thread_times(process.pid)
 
     def finish(self, machine: Machine, host: str) -> Sample | None:
         """None if the rank has ended meanwhile."""
@@ -54,7 +54,7 @@ class Sampler:
         masks = {thread: procfs.affinity(thread) for thread in procfs.threads(pid)}
         working = [mask for thread, mask in masks.items() if thread in at_work]
         maps = files.read(f"/proc/{pid}/maps", 1 << 24) or ""
-        pages, bound_numa = sampling.memory(pid, with_pages=len(machine.numa) > 1)
+        pages, bound_numa = proc_files.memory(pid, with_pages=len(machine.numa) > 1)
         planned = frozenset(process.placed.me.cpus if process.placed and process.identity else ())
         thread_cpus = cpus.union(*working)
         if rules.is_on(process.environ, "OMP_PROC_BIND"):
@@ -72,7 +72,7 @@ class Sampler:
             bound_numa=bound_numa,
             planned_cpus=planned,
         )
-        devices = tuple(sampling.open_devices(pid, maps, machine))
+        devices = tuple(proc_files.open_devices(pid, maps, machine))
         seen = SeenRank(
             host=host,
             pid=pid,
@@ -90,7 +90,7 @@ class Sampler:
             workers=len(self.workers),
             devices=[{"vendor": device.vendor, "pci": device.pci} for device in devices],
             bytes_by_numa=pages,
-            mask_from=(pid, "rankbind") if planned == cpus else sampling.mask_origin(pid),
+            mask_from=(pid, "rankbind") if planned == cpus else proc_files.mask_origin(pid),
             evidence=Evidence(
                 rank=(process.local_rank or 0) if process.rank is None else process.rank,
                 host=host,
@@ -100,7 +100,7 @@ class Sampler:
                 stopped_workers=tuple(w for w in self.workers if self._held(w) == STOPPED),
             ),
         )
-        if not cpus or not seen.name or not sampling.state(pid):
+        if not cpus or not seen.name or not proc_files.state(pid):
             return None
         periods, throttled = self._throttling()
         return Sample(
@@ -117,14 +117,14 @@ class Sampler:
 
     def _thread_times(self) -> dict[int, ThreadTime]:
         times = {}
-        for thread, now in sampling.thread_times(self.process.pid).items():
+        for thread, now in proc_files.thread_times(self.process.pid).items():
             then = self.before.get(thread, ThreadTime(0, 0))
             times[thread] = ThreadTime(max(0, now.ran - then.ran), max(0, now.waited - then.waited))
         return times
 
     def _held(self, pid: int) -> str:
         """What has kept a process from running at both ends of the interval, if anything."""
-        letter = sampling.state(pid)
+        letter = proc_files.state(pid)
         return _HELD.get(letter, "") if letter == self.states[pid] else ""
 
     def _before_openmp(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ...machine.health import Monitor
     from ...machine.model import Device
     from ...supervisor.attempt import Attempt
-    from ...supervisor.charge import Ending
+    from ...supervisor.model import Ending
     from ..evidence import Evidence
     from ..folder import Folder
     from .guard import GuardedLoop
@@ -27,8 +27,8 @@ _BRIEF_CHECK, _THOROUGH_CHECK = 0.2, 2.0  # seconds for the devices to answer
 class OwnRanks:
     def __init__(self, loop: GuardedLoop, attempt: Attempt, folder: Folder | None) -> None:
         self._loop, self._attempt = loop, attempt
-        charge = attempt.parent.charge
-        self.collector = Collector(charge.host, charge.world_size, folder)
+        local_job = attempt.parent.local_job
+        self.collector = Collector(local_job.host, local_job.world_size, folder)
         for pid, child in attempt.running.items():
             self.collector.children[child.rank] = Process(pid)
         self.numbers = self._numbers([])

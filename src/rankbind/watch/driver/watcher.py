@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ...meeting.link import Link
     from ...meeting.ports import Reservation
     from ...supervisor.attempt import Attempt
-    from ...supervisor.charge import Charge, Child, Ending
+    from ...supervisor.model import Child, Ending, LocalJob
     from ..protocol.state import Limit
     from ..step_variable import LaunchStep
     from .slurm_job import SlurmJob
@@ -58,23 +58,26 @@ class Post(Record):
 
 
 def watch(
-    charge: Charge, options: Options, post: Post, children: Callable[[int, int], Sequence[Child]]
+    local_job: LocalJob,
+    options: Options,
+    post: Post,
+    children: Callable[[int, int], Sequence[Child]],
 ) -> int:
     """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
     if options.requeue:
         from . import admission
 
         if not post.link or post.link.serves:
-            admitted = admission.check_job(post.link, options, _is_whole(charge, post))
+            admitted = admission.check_job(post.link, options, _is_whole(local_job, post))
             post = post._replace(admitted=admitted)
         elif not admission.is_admitted(post.link):
             return OWN_FAILURE
     folder = _make_folder(options)
-    with Parent(charge, options, folder.path if folder else None) as parent:
+    with Parent(local_job, options, folder.path if folder else None) as parent:
         watcher = Watcher(parent, options, post, folder)
         attempt = parent.run(watcher, post.step.attempt)
         while (order := watcher.await_order(attempt)) and order.kind == START:
-            parent.charge = charge._replace(children=children(order.attempt, order.port))
+            parent.local_job = local_job._replace(children=children(order.attempt, order.port))
             attempt = parent.run(watcher, order.attempt)
         if folder:
             folder.close()  # after an exception the watchdog removes it
@@ -94,15 +97,15 @@ def _make_folder(options: Options) -> folders.Folder | None:
         return None
 
 
-def _is_whole(charge: Charge, post: Post) -> bool:
+def _is_whole(local_job: LocalJob, post: Post) -> bool:
     """Whether the leader hears of all ranks."""
-    ranks = {child.rank for child in charge.children}
-    return bool(post.link) or None in ranks or len(ranks) == charge.world_size
+    ranks = {child.rank for child in local_job.children}
+    return bool(post.link) or None in ranks or len(ranks) == local_job.world_size
 
 
 def _settings(parent: Parent, options: Options, post: Post) -> Settings:
-    ranks, size = {child.rank for child in parent.charge.children}, parent.charge.world_size
-    is_whole = _is_whole(parent.charge, post)
+    ranks, size = {child.rank for child in parent.local_job.children}, parent.local_job.world_size
+    is_whole = _is_whole(parent.local_job, post)
     if options.max_restarts and not is_whole and 0 in ranks:
         say("warning: --max-restarts has no effect, as the ranks have held no roll call")
     return Settings(
@@ -139,14 +142,14 @@ class Watcher(Listener):
         self._settings = _settings(parent, options, post)
         self._attempt: Attempt | None = None
         self._ranks: OwnRanks | None = None
-        self._status = Status(parent.charge.host, post.step.attempt)
+        self._status = Status(parent.local_job.host, post.step.attempt)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
         self._save: Order | None = None
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
         self._loop = GuardedLoop(parent.loop, self._give_up)
-        record = new_record(post.job, parent.charge.run_id, options)
+        record = new_record(post.job, parent.local_job.run_id, options)
         output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
         if post.step.attempt and (not post.link or post.link.serves):
             record = _after_last_step(record, options)
@@ -318,7 +321,7 @@ class Watcher(Listener):
                 self._ranks.close()
             if order is None or order.kind == END:
                 return order
-            self._status, self._stop = Status(parent.charge.host, order.attempt), None
+            self._status, self._stop = Status(parent.local_job.host, order.attempt), None
             self._was_thorough = False
             if not parent.ended_by:  # else it came while the order was on its way
                 if self._folder:

@@ -1,4 +1,4 @@
-"""What a parent is given to look after, and how each child ends."""
+"""The children that a parent is to start, and how each of them ends."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ class Child(Record):
         return "the command" if self.rank is None else f"rank {self.rank}"
 
 
-class Charge(Record):
+class LocalJob(Record):
+    """The part of a job that runs below one parent."""
+
     children: Sequence[Child]
     host: str
     run_id: str

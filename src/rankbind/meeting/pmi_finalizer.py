@@ -23,12 +23,12 @@ def _wait_for(pid: int) -> None:
 def main() -> None:
     descriptor, pid = sys.argv[1], int(sys.argv[2])
     if os.fork():
-        return  # as an orphan, the watcher is no child that the program could wait for
+        return  # as an orphan, the finalizer is no child that the program could wait for
     # It keeps the rank's stdout, so the launcher waits for it.
     channel = Pmi(descriptor, by_name=True)
     try:
         fcntl.lockf(int(descriptor), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        return  # an earlier program of this rank has left a watcher
+        return  # an earlier program of this rank has left a finalizer
     _wait_for(pid)
     channel.finalize()

@@ -57,7 +57,9 @@ def job_findings(prepared: Prepared, spec: Spec, options: Options) -> list[Findi
     is_first = spec.placed.me.local_rank == prepared.decision.specs[0].placed.me.local_rank
     findings = list(seen.own_doubts) if is_first else []
     # A stale RANK=0 looks right to rank 0, so then the launcher's next process speaks.
-    is_masked = seen.environ.get("RANK") == "0" and not seen.settled and seen.job.rank is not None
+    is_masked = (
+        seen.environ.get("RANK") == "0" and not seen.under_agent and seen.job.rank is not None
+    )
     if is_masked and seen.job.world_size != 1:
         findings += seen.doubts if seen.job.rank == 1 and is_first else ()
     elif number == 0:
