@@ -116,8 +116,11 @@ HANGS = [
     Fault("hangs/after_async_checkpoint", codes=STUCK, **RANK_1),
     Fault("hangs/all_loaders_hang", codes=STILL, **BOTH, words=("worker",)),
     Fault("hangs/backend_named_nccl2", torch=(2, 16), codes=STUCK, **RANK_1),
+    Fault("hangs/broadcast_from_itself", codes=MISMATCH, **BOTH, words=("root 1", "`src`")),
+    Fault("hangs/crash_after_dry_run", codes=("rank-failed",), **RANK_1),
     Fault("hangs/ddp_oom_skip", codes=MISMATCH, **RANK_1),
     Fault("hangs/ddp_uneven_shards", codes=MISMATCH, **RANK_1, words=("join|batches",)),
+    Fault("hangs/exit_blocked_by_thread", codes=STUCK, **RANK_1, words=("exit", "uploader")),
     Fault("hangs/exit_waits_for_thread", codes=STILL, **BOTH, words=("thread",)),
     Fault("hangs/fsdp_state_on_main", codes=MISMATCH, **RANK_0),
     Fault(

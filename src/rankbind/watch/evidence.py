@@ -71,6 +71,7 @@ class History(Record):
     sites: tuple[Site, ...]
     order: tuple[int, ...]  # each call's site
     sizes: tuple[int, ...]
+    roots: tuple[int, ...] = ()  # in the group's own numbers, else negative; empty if none has one
 
 
 class Group(Record):

@@ -54,14 +54,17 @@ def from_log(path: str, root: str, length: int) -> tuple[Group, ...]:
         calls = sorted(record for record in records if record[0])[-length:]
         if not calls:
             continue
-        used = {site: index for index, site in enumerate(dict.fromkeys(c[2] for c in calls))}
+        numbers, sizes, called_from, moves, roots = zip(*calls, strict=True)
+        used = {site: index for index, site in enumerate(dict.fromkeys(called_from))}
         history = History(
             sites=tuple(_site(sites.get(number), root) for number in used),
-            order=tuple(used[site] for _, _, site, _ in calls),
-            sizes=tuple(size for _, size, _, _ in calls),
+            order=tuple(used[site] for site in called_from),
+            sizes=sizes,
+            roots=roots if max(roots) != store.NO_ROOT else (),
         )
-        count, _, _, moves = calls[-1]
-        found[moves, ring] = Group(group.name, group.members, count, codec.encode(history))
+        found[moves[-1], ring] = Group(
+            group.name, group.members, numbers[-1], codec.encode(history)
+        )
     return tuple(found[key] for key in sorted(found))
 
 

@@ -7,7 +7,7 @@ from _thread import get_ident
 
 from . import frames
 from .probe_recorder import as_ranges
-from .store import CALL, CALL_SIZE, MAX_GROUPS, RING_CALLS, ring_offset
+from .store import CALL, CALL_SIZE, MAX_GROUPS, NO_ROOT, RING_CALLS, ring_offset
 
 TYPE_CHECKING = False
 
@@ -41,7 +41,13 @@ class CallLog:
         self._groups.clear()
 
     def add(
-        self, group: str, members: Callable[[], list[int]], kind: str, dtype: str, size: int
+        self,
+        group: str,
+        members: Callable[[], list[int]],
+        kind: str,
+        dtype: str,
+        size: int,
+        root: int = NO_ROOT,
     ) -> int:
         """Returns the call's site."""
         me = self._me
@@ -55,7 +61,7 @@ class CallLog:
             self._groups[group] = [ring, 0]
         entry, site = self._groups[group], self._site(kind, dtype)
         entry[1] += 1
-        me.store.write(self._pack(entry[1], size, site, me.moves), ring_offset(*entry))
+        me.store.write(self._pack(entry[1], size, site, me.moves, root), ring_offset(*entry))
         return site
 
     def step_if_repeated(self, site: int, is_message: bool) -> None:

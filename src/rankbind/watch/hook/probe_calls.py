@@ -12,6 +12,7 @@ from _thread import get_ident
 from . import probe_recorder, rank
 from .call_log import CallLog
 from .patching import guarded, hide_frame, hide_from_compiler, wrap
+from .store import NO_ROOT
 from .timing import WAITED
 
 TYPE_CHECKING = False
@@ -126,9 +127,13 @@ class Probe:
                 listed = tuple(sorted(everyone if members is None else members))
                 self.log.add("new", lambda: list(everyone), "new_group", _spell(listed), 0)
 
-    def note_call(self, operator: str, arguments: tuple[Any, ...], position: int) -> None:
-        """`position` is that of the process group among the arguments."""
+    def note_call(
+        self, operator: str, arguments: tuple[Any, ...], positions: dict[str, int]
+    ) -> None:
+        """`positions` are those of the arguments, by name."""
         kind, sized = _OPERATORS[operator]
+        position = positions["process_group"]
+        root = arguments[positions["root_rank"]] if "root_rank" in positions else NO_ROOT
         group = self._c10d.ProcessGroup.unbox(arguments[position])
         ranks = self._c10d._world.pg_group_ranks[group]  # from global to the group's own
         name, members = group.group_name, lambda: list(ranks)
@@ -140,7 +145,7 @@ class Probe:
             name, members = f"{name}:any>", lambda: [self.me.facts["group_rank"]]
         dtype, size = ("", 0) if sized is None else _measure(arguments[sized])
         self.me.facts["logs_calls"] = True
-        site = self.log.add(name, members, kind, dtype, size)
+        site = self.log.add(name, members, kind, dtype, size, root)
         backward = self._torch._C._current_graph_task_id()
         if backward != -1 and backward == self._backward:
             return
@@ -172,20 +177,21 @@ def _install(torch: Any) -> object:
     library = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
     # This key comes after autograd, tensor subclasses and tracing, just before the backend's.
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    meta = torch._C.DispatchKey.Meta  # of tensors without data, whose calls reach no other rank
     for name in _OPERATORS:
         if hasattr(torch.ops.c10d, name):
-            kernel = _kernel(name, getattr(torch.ops.c10d, name).default, later_keys)
+            kernel = _kernel(name, getattr(torch.ops.c10d, name).default, later_keys, meta)
             library.impl(name, "BackendSelect", kernel, True)
     return library
 
 
-def _kernel(name: str, operator: Any, later_keys: Any) -> Any:
-    position = [argument.name for argument in operator._schema.arguments].index("process_group")
+def _kernel(name: str, operator: Any, later_keys: Any, meta: Any) -> Any:
+    positions = {argument.name: n for n, argument in enumerate(operator._schema.arguments)}
 
     def kernel(keys: Any, *arguments: object, **named: object) -> object:
         me = rank.current
-        if me and _probe:
-            guarded(_probe.note_call, name, arguments, position)
+        if me and _probe and not keys.has(meta):
+            guarded(_probe.note_call, name, arguments, positions)
             me.facts["issuing"] = True  # NCCL sets a communicator up within its first call
         try:
             return operator._handle.redispatch_boxed(keys & later_keys, *arguments, **named)

@@ -20,8 +20,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-CALL = "<QqIQ"  # its number in the group, its size, its site, and the rank's moves so far
-CALL_SIZE = 28
+CALL = "<QqIQi"  # its number in the group, size, site, the rank's moves so far, and its root
+CALL_SIZE = 32
+NO_ROOT = -1
 RING_CALLS = 256
 MAX_GROUPS = 128
 BEAT_AT = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import repeat
 
 from ...base import codec
 from ...base.records import Record
@@ -22,6 +23,7 @@ GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]
 class Call(Record):
     site: Site
     size: int = 0
+    root: int = -1  # the source of a broadcast, or the target of a gather
 
 
 @lru_cache(maxsize=4096)
@@ -30,7 +32,8 @@ def calls_in(history: str) -> tuple[Call, ...]:
     if not history:
         return ()
     read = codec.decode(History, history)
-    return tuple(map(Call, map(read.sites.__getitem__, read.order), read.sizes))
+    sites = (read.sites[index] for index in read.order)
+    return tuple(map(Call, sites, read.sizes, read.roots or repeat(-1)))
 
 
 def call_at(group: Group, number: int) -> Call | None:

@@ -94,7 +94,7 @@ def waits_cross(job: Job) -> Finding | None:
     if len(sides) == 1 and not job.behind:
         return None
     if any(side.call.site.kind in ("send", "recv") for side in sides):
-        fix = "order the sends and receives so that each meets its counterpart, or use isend"
+        fix = "order the sends and receives so that each meets one with its tag, or use isend"
         return _blame_none(job, sides, "the ranks wait for each other", fix)
     before = [s for key in job.behind for s in parting.in_step(parting.pairings(job, key))]
     usual = parting.usual_side(sides, before) if len(sides) > 1 else None
@@ -110,11 +110,13 @@ def waits_cross(job: Job) -> Finding | None:
 
 def _describe(job: Job, found: Parting) -> Finding:
     sides = sorted(found.sides, key=lambda side: len(side.ranks))
-    after = f"after {count(found.number - 1, 'call')} in step"
+    after = f"after {count(found.number - 1, 'call')} in step" if found.number > 1 else "at once"
     is_one_line = len({spot(side.call.site) for side in sides}) == 1
     fix = "make every rank call the same collectives in the same order"
     if sides[0].call.site.kind == "new_group":
         fix = "make every rank create all groups, with the same members and in the same order"
+    elif _differ_in_root(sides):
+        fix = "pass the same `src` or `dst` on every rank"
     elif is_one_line or sides[0].call.site.kind == "send":
         fix = "give the tensors the same size and type on every rank, by padding them if need be"
     usual = parting.usual_side(sides, found.before)
@@ -124,7 +126,7 @@ def _describe(job: Job, found: Parting) -> Finding:
     culprits = [rank for side in odd for rank in side.ranks]
     call, evidence = odd[0].call, f"{who(culprits)} left the others {after}"
     is_known = is_among(call, found.before)
-    if is_one_line or call.site.kind == "new_group":
+    if is_one_line or call.site.kind == "new_group" or _differ_in_root(sides):
         pass
     elif call.site.condition and not is_known:
         fix = _fix_for_extra(call)
@@ -138,6 +140,13 @@ def _describe(job: Job, found: Parting) -> Finding:
             "and agree on an early stop with an all_reduce"
         )
     return _blame(job, [*odd, usual], culprits, evidence, fix, call)
+
+
+def _differ_in_root(sides: Sequence[Side]) -> bool:
+    """And in nothing else that the ranks must agree on."""
+    calls = [side.call for side in sides]
+    is_alike = len({parting.shape(call._replace(root=0)) for call in calls}) == 1
+    return is_alike and len({call.root for call in calls}) > 1
 
 
 def _fix_for_extra(call: Call) -> str:
@@ -163,18 +172,21 @@ def _blame_none(job: Job, sides: list[Side], evidence: str, fix: str = "") -> Fi
 
 def _table(sides: Sequence[Side]) -> list[str]:
     sites = [side.call.site for side in sides]
+    with_root = _differ_in_root(sides)
     rows = [
-        (numbers(side.ranks), _what(side.call), _where(side.call.site, sites)) for side in sides
+        (numbers(side.ranks), _what(side.call, with_root), _where(side.call.site, sites))
+        for side in sides
     ]
     first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
     return [f"{ranks:<{first}}  {what:<{second}}  {where}".rstrip() for ranks, what, where in rows]
 
 
-def _what(call: Call) -> str:
+def _what(call: Call, with_root: bool) -> str:
     site = call.site
     if site.kind == "new_group":
         return f"new_group of ranks {site.dtype}"
-    return f"{site.kind} of {call.size:,} {site.dtype}".rstrip() if call.size else site.kind
+    what = f"{site.kind} of {call.size:,} {site.dtype}".rstrip() if call.size else site.kind
+    return f"{what} with root {call.root}" if with_root else what
 
 
 def _where(site: Site, all_sites: Sequence[Site]) -> str:

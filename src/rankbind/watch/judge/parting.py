@@ -55,7 +55,7 @@ def spot(site: Site) -> Spot:
 
 def shape(call: Call) -> object:
     """What all members must agree on."""
-    return call.site.kind, call.site.dtype, call.size
+    return call.site.kind, call.site.dtype, call.size, call.root
 
 
 def merge(sides: Sequence[Side], key: Callable[[Call], object]) -> list[Side]:

@@ -16,6 +16,7 @@ _CONDITIONS = {
     FROZEN: "stuck in native code that holds the GIL",
     SILENT: "not answering, and nor is rankbind there",
 }
+_FOR_DEAD_THREAD = "correct that error, and pass a thread's errors to its reader"
 # What the function that a line has called says about its cure. It never picks a culprit.
 _HINTS = {
     "file_baton": "delete the stale lock file that a killed build has left, as in torch_extensions",
@@ -106,14 +107,12 @@ def rank_stuck(job: Job) -> Finding | None:
     condition = _CONDITIONS.get(first.state) or _condition(first)
     evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {condition}{at(first.stack, first.exact)}"
     stack, details = first.stack, [*wording.callers(first.stack), *_behind(first)]
-    if dead := _dead_thread(first):
-        assert dead.error
-        stack, fix = (
-            dead.error.stack,
-            "correct that error, and pass a thread's errors to its reader",
-        )
+    if (dead := _dead_thread(first)) and dead.error:
+        stack, fix = dead.error.stack, _FOR_DEAD_THREAD
     elif first.in_debugger:
         fix = "continue it there"
+    elif first.ago is not None:
+        fix = "see its own output for why it has called exit"
     elif not first.stack:
         fix = f"look at it with `rankbind inspect` on {first.host}"
     elif not job.victims:
@@ -142,6 +141,8 @@ def _condition(rank: Evidence) -> str:
         return "paused in a debugger"
     if rank.in_worker:
         return "waiting for a loader worker that is stuck"
+    if rank.ago is not None:
+        return "blocked in Python's shutdown, after it has given up"
     return "stuck" if rank.source == PY_SPY or rank.still >= min(rank.idle / 2, 3) else "busy"
 
 
@@ -241,10 +242,7 @@ def no_progress(job: Job) -> Finding | None:
     ]
     stack, fix = first.stack, _hint(first)
     if (dead := _dead_thread(first)) and dead.error:
-        stack, fix = (
-            dead.error.stack,
-            "correct that error, and pass a thread's errors to its reader",
-        )
+        stack, fix = dead.error.stack, _FOR_DEAD_THREAD
     fix = fix or f"find out what that line waits for; if such a pause is normal, raise {job.option}"
     sites = [*wording.locations(job, in_workers), *wording.locations(job, others)]
     return finding("no-progress", evidence, fix, (), stack, details, sites)
