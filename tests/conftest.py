@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rankbind.cli.main import main
-from rankbind.machine.visible import MASKS
+from rankbind.machine.vendors import MASKS
 from support import machines
 
 pytest.register_assert_rewrite(

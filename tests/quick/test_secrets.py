@@ -224,6 +224,13 @@ def test_the_work_grows_no_faster_than_the_text(unit):
     assert lines_run(unit * 1200) < 5 * lines_run(unit * 300)
 
 
+def test_a_variable_that_is_set_later_is_masked_from_then_on():
+    environ = {}
+    assert mask("hunter22", environ) == "hunter22"
+    environ["DB_PASS"] = "hunter22"
+    assert mask("hunter22", environ) == "$DB_PASS"
+
+
 def test_a_variable_that_is_shown_on_purpose_loses_only_its_secrets():
     environ = {"A": "some-odd-value", "B": "https://me:pw@host/", "C_KEY": "abc", "D_KEY": "1"}
     shown = [mask_variable(name, environ) for name in environ]

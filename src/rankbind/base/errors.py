@@ -6,7 +6,7 @@ OWN_FAILURE = 125
 
 
 def shell_status(status: int | None) -> int:
-    """From one that is negative for a signal."""
+    """A status as a shell gives it, from one that is negative for a signal."""
     return 128 - status if status and status < 0 else status or 0
 
 

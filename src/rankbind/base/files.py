@@ -68,6 +68,14 @@ def table(text: str | None, separator: str = ":") -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
+def write_user_text(path: str, text: str) -> None:
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise RankbindError(f"cannot write {path}: {error.strerror}") from None
+
+
 def read_user_text(path: str, megabytes: int) -> str:
     """A UTF-8 file, with `\\n` line ends."""
     try:

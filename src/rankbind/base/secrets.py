@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
     Span = tuple[int, int]
+    # Its text, its marker, and whether it is surely one or just not plainly harmless.
+    Secret = tuple[str, str, bool]
 
 HIDDEN = "(hidden)"
 
@@ -52,11 +54,12 @@ _SHORTEST = 8  # hiding a shorter value wherever it stands would garble ordinary
 _SHORTEST_RANDOM = 20
 _MAX_PASSES = 8
 _MAX_REREAD = 200
+_last: tuple[dict[str, str], list[Secret]] = {}, []
 
 
 def mask(text: str, environ: Mapping[str, str]) -> str:
     """`text` without secrets. Masking it again changes nothing. Mask first, then shorten."""
-    known = _secrets_of(environ)
+    known = _known_secrets(environ)
     # Hiding one thing can lay bare the edge of another, so repeat until nothing is found.
     for _ in range(_MAX_PASSES):
         found = [*_occurrences(text, known), *((*span, HIDDEN) for span in _shapes(text))]
@@ -85,9 +88,17 @@ def _replace(text: str, found: list[tuple[int, int, str]]) -> str:
 # Secrets by where they come from
 
 
-def _secrets_of(environ: Mapping[str, str]) -> list[tuple[str, str, bool]]:
-    """Each one's text, its marker, and whether it is surely one or just not plainly harmless."""
-    variables = {name: value.strip() for name, value in dict(environ).items()}
+def _known_secrets(environ: Mapping[str, str]) -> list[Secret]:
+    """A table is masked cell by cell, so the last answer is kept while the variables stay."""
+    global _last
+    variables, last = dict(environ), _last
+    if variables != last[0]:
+        last = _last = variables, _secrets_of(variables)
+    return last[1]
+
+
+def _secrets_of(environ: Mapping[str, str]) -> list[Secret]:
+    variables = {name: value.strip() for name, value in environ.items()}
     described = {value for name, value in variables.items() if _describes_job(name)}
     found = []
     for name, value in variables.items():
@@ -117,7 +128,7 @@ def _spellings(value: str) -> set[str]:
     return {value, escaped, escaped.replace("'", "\\'"), escaped.replace('"', '\\"'), in_url}
 
 
-def _occurrences(text: str, known: list[tuple[str, str, bool]]) -> Iterator[tuple[int, int, str]]:
+def _occurrences(text: str, known: list[Secret]) -> Iterator[tuple[int, int, str]]:
     for value, marker, is_sure in known:
         # A short or doubtful value that is only a part of a path or a name is no secret there.
         is_anywhere = is_sure and len(value) >= _SHORTEST and not _is_word(value)

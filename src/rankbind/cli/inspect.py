@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 
-from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import clip, whole_number
@@ -68,7 +67,7 @@ def _hosts(options: Options, flags: Mapping[str, str]) -> list[str]:
         raise UsageError("--hosts and --hostfile are both given", "choose one")
     try:
         if "hosts" in flags:
-            return list(hostfile.parse(" , ".join(hostlist.split(options.hosts or "")), "--hosts"))
+            return list(hostfile.parse_option(options.hosts or "", "--hosts").slots)
         if "hostfile" in flags:
             return list(hostfile.read(options.hostfile or ""))
     except RankbindError as error:

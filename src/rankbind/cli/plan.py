@@ -8,8 +8,9 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ..base import files
 from ..base.cpulist import format_list
-from ..base.errors import RankbindError, UsageError
+from ..base.errors import UsageError
 from ..base.options import Options
 from ..base.text import count, say
 from ..findings.observations import Observed
@@ -54,11 +55,7 @@ def _plan(options: Options, flags: Mapping[str, str]) -> int:
     if options.dialect and "svg" not in forms:
         print(binding_flags.render(options.dialect, machine, plan, options.memory))
     elif options.svg:
-        try:
-            with open(options.svg, "w", encoding="utf-8") as file:
-                file.write(node_svg.render(drawn, _summary(machine, plan)))
-        except OSError as error:
-            raise RankbindError(f"cannot write {options.svg}: {error.strerror}") from None
+        files.write_user_text(options.svg, node_svg.render(drawn, _summary(machine, plan)))
     else:
         _show(machine, plan, drawn, notes)
         return 0

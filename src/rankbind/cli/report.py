@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
+from ..base import files
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import count, say
@@ -23,12 +24,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     if options.svg:
         if os.path.exists(options.svg) and os.path.samefile(options.svg, path):
             raise UsageError(f"--svg would overwrite the record {path}", "name another file")
-        picture = report_svg.render(record, time.time())
-        try:
-            with open(options.svg, "w", encoding="utf-8") as file:
-                file.write(picture)
-        except OSError as error:
-            raise RankbindError(f"cannot write {options.svg}: {error.strerror}") from None
+        files.write_user_text(options.svg, report_svg.render(record, time.time()))
     if options.json:
         sys.stdout.write(record_file.render(record))
     elif "svg" not in flags:

@@ -12,12 +12,12 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Generic, TypeVar
 
 from ..base.errors import RankbindError
 from ..base.records import Record
-from ..supervisor.processes import signal_trees
+from ..supervisor.processes import send, signal_trees
 
 _MAX_OUTPUT = 16 << 20  # bytes, from the end
 _GRACE = 5.0  # seconds for a launcher to stop its remote processes
@@ -116,8 +116,7 @@ class CommandPool(Generic[T]):
         late = now - self._running[process][2] - self._timeout
         if late > 0 and process not in self._overdue:
             self._overdue.add(process)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
+            send(-process.pid, signal.SIGTERM)
         elif late > _GRACE:
             signal_trees([process.pid], signal.SIGKILL)
             return True
@@ -159,8 +158,7 @@ def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
 def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
     running = [process for process in processes if process.poll() is None]
     for process in running:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGTERM)
+        send(-process.pid, signal.SIGTERM)
     deadline = time.perf_counter() + _GRACE
     if stubborn := [process for process in running if _wait(process, deadline) is None]:
         signal_trees([process.pid for process in stubborn], signal.SIGKILL)

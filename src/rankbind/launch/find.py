@@ -18,11 +18,8 @@ def find(via: str | None, preferred: str, dry_run: bool) -> Engine:
     """`via` is the user's choice, and `preferred` the launcher that the hosts came from."""
     if via:
         return _chosen(via, dry_run)
-    if dialect := DIALECTS.get(preferred):
-        if engine := _first_on_path([dialect]):
-            return engine
-        if dry_run:
-            return Engine(dialect, dialect.programs[0])
+    if preferred in DIALECTS and (engine := _speaking(DIALECTS[preferred], dry_run)):
+        return engine
     mpiruns = [dialect for dialect in DIALECTS.values() if dialect.banners]
     engine = _first_on_path(mpiruns) or _first_on_path(DIALECTS.values())
     if engine is None:
@@ -32,10 +29,8 @@ def find(via: str | None, preferred: str, dry_run: bool) -> Engine:
 
 def _chosen(via: str, dry_run: bool) -> Engine:
     if dialect := DIALECTS.get(rows.find(via).name):
-        if engine := _first_on_path([dialect]):
+        if engine := _speaking(dialect, dry_run):
             return engine
-        if dry_run:
-            return Engine(dialect, dialect.programs[0])
         raise _missing(via)
     path = shutil.which(via)
     if path and (dialect := _dialect_of(path)):
@@ -44,6 +39,11 @@ def _chosen(via: str, dry_run: bool) -> Engine:
         f"--via {clip(via)} is neither an engine's name nor a program that we can speak to",
         f"use {closest(via, DIALECTS) or ', '.join(DIALECTS)}",
     )
+
+
+def _speaking(dialect: Dialect, dry_run: bool) -> Engine | None:
+    """A dry run needs only the program's name."""
+    return _first_on_path([dialect]) or (Engine(dialect, dialect.programs[0]) if dry_run else None)
 
 
 def _missing(wanted: str) -> RankbindError:

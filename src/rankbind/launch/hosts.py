@@ -42,8 +42,7 @@ def _from_options(options: Options) -> Hosts | None:
         raise UsageError(f"{' and '.join(sorted(sources))} are both given", "choose one")
     try:
         if options.hosts is not None and "--hostfile" not in sources:
-            listed = " , ".join(hostlist.split(options.hosts))
-            return hostfile.parse_hosts(listed, options.source("hosts"))
+            return hostfile.parse_option(options.hosts, options.source("hosts"))
         return None if options.hostfile is None else hostfile.read_hosts(options.hostfile)
     except RankbindError as error:
         raise UsageError(error.message, error.fix) from None

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from ..base import hostlist
 from ..base.errors import UsageError
+from ..base.helpers import HOME
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE, Options
 from ..base.records import Record
 from ..base.text import shown
@@ -56,8 +57,7 @@ def rankbind_command() -> list[str]:
         and os.access(script, os.X_OK)
     ):
         return [script]
-    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    return [sys.executable, home] if os.path.isfile(home) else [sys.executable, "-c", _MAIN, home]
+    return [sys.executable, HOME] if os.path.isfile(HOME) else [sys.executable, "-c", _MAIN, HOME]
 
 
 def prepare(

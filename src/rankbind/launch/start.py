@@ -25,7 +25,7 @@ _PASSED_ON = {
 }  # fmt: skip
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _POLL = 0.1
-_LAST_WAIT = 1.0  # an engine waits minutes for the tasks of a host that is lost
+_LAST_WAIT = 1.0  # from SIGTERM to SIGKILL: an engine would wait minutes for a lost host
 _STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
 _PR_SET_PDEATHSIG = 1

@@ -64,6 +64,11 @@ class Claim(Numbering):
     def row(self) -> rows.Launcher:
         return rows.find(self.launcher)
 
+    @property
+    def binder(self) -> Claim:
+        """The launcher whose flags decide about CPUs. An agent has none, and passes its own on."""
+        return self.outer if self.under_agent and self.outer else self
+
     def need(self, variable: str) -> str:
         if variable not in self.environ:
             known = ", ".join(map(self.cite, self.sources)) or f"the {self.launcher} variables"

@@ -53,6 +53,11 @@ def parse(text: str, origin: str) -> dict[str, int | None]:
     return parse_hosts(text, origin).slots
 
 
+def parse_option(text: str, origin: str) -> Hosts:
+    """The value of --hosts, in which blanks part hosts as commas do."""
+    return parse_hosts(" , ".join(hostlist.split(text)), origin)
+
+
 def read_hosts(path: str) -> Hosts:
     return parse_hosts(files.read_user_text(path, MAX_MEGABYTES), path)
 

@@ -40,6 +40,11 @@ class Numbering:
         return "world_size" if self.role == "rank" else "num_nodes"
 
     @property
+    def noun(self) -> str:
+        """What messages call each of those processes."""
+        return "node" if self.role == "node" else "rank"
+
+    @property
     def spans_nodes(self) -> bool:
         """True only if that is certain."""
         partly_local = 0 < (self.local_world_size or 0) < (self.world_size or 0)

@@ -11,8 +11,6 @@ from .vendors import MASKS
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-__all__ = ["MASKS", "view"]
-
 
 def view(
     machine: Machine,

@@ -57,7 +57,7 @@ class Connection:
         self._sock.outlast_outages()
 
     def silence(self) -> float:
-        """Seconds since the other host's kernel was last heard. A stopped process's answers."""
+        """Seconds since the peer's kernel was heard, which answers even for a stopped process."""
         return self._sock.silence()
 
     def close(self) -> None:

@@ -41,7 +41,7 @@ class Replanning(Record):
     policy: str  # empty if the user chose the CPUs, which then stay
     least_cpus: int  # that any rank has now
     granted_cpus: int | None
-    for_script: bool = False  # that has happened
+    for_script: bool = False  # it has already been planned again
 
 
 class Placed(Record):

@@ -97,7 +97,6 @@ def derived(claim: Claim, options: Options, names: list[str]) -> Endpoint:
     apart = "" if known_job and not claim.row.by_hand else str(port or "")
     token = wire.digest(known_job, claim.secret, options.token + options.rdzv_id, apart)
     usual = ports.sequence(token, options.port_range)
-    noun = "node" if claim.role == "node" else "rank"
     first = claim.meeting_hosts[:1]
     zero_serves = (
         not first or claim.num_nodes == 1 or (claim.master_addr or "").startswith(first[0])
@@ -109,8 +108,8 @@ def derived(claim: Claim, options: Options, names: list[str]) -> Endpoint:
         names=names,
         ports=[port] if port else usual,
         token=token,
-        noun=noun,
-        server=f"{noun} 0" if zero_serves else "local rank 0",
+        noun=claim.noun,
+        server=f"{claim.noun} 0" if zero_serves else "local rank 0",
         loopback=claim.num_nodes == 1 or told_local,
         by_interface=bool(options.interface),
         chosen_address=(claim.master_addr or "") if claim.address_is_users else "",
@@ -137,9 +136,8 @@ def names_of_server(claim: Claim, options: Options, channel: Channel | None) -> 
         return [hostlist.with_suffix(host, suffix)]
     if claim.allocation:
         return [hostlist.with_suffix(next(iter(claim.allocation.slots())), suffix)]
-    noun = "node" if claim.role == "node" else "rank"
     raise RankbindError(
-        f"MASTER_ADDR is not set, and {claim.launcher} does not say where {noun} 0 runs",
+        f"MASTER_ADDR is not set, and {claim.launcher} does not say where {claim.noun} 0 runs",
         "set MASTER_ADDR or pass --master-addr",
     )
 

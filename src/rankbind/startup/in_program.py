@@ -72,7 +72,10 @@ def prepare(claim: Claim, options: Options, command: Command | None = None) -> s
 
 
 def place_here(claim: Claim, options: Options) -> Placed:
-    prepared = prepare(claim, options)
+    return apply_here(prepare(claim, options), options)
+
+
+def apply_here(prepared: steps.Prepared, options: Options) -> Placed:
     spec = prepared.decision.specs[0]
     applied = apply(spec, options)
     messages.announce(prepared, spec, applied, options)

@@ -42,7 +42,7 @@ def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options)
 
 
 def _number(prepared: Prepared, spec: Spec) -> int:
-    """Of the process among all that rankbind starts; beyond 1 it need not be exact."""
+    """This process's number in the job. Callers only ask whether it is 0."""
     job, me = prepared.seen.job, spec.placed.me
     if prepared.seen.mode == AGENT:
         return (me.node_rank if prepared.layout or job.rank is None else job.rank) or 0

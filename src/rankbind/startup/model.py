@@ -32,7 +32,7 @@ class Command(Record):
     agent: Agent | None = None  # on the command line, or by the user's word
     scripted: Sequence[Agent] = ()  # in a script that it runs, which may never get to them
     cleans_environment: bool = False  # it starts a container that would drop our variables
-    needs_local_rank: bool = False  # even alone
+    needs_local_rank: bool = False  # its script reads LOCAL_RANK, even when it runs alone
 
 
 class Observation(Record):
@@ -46,7 +46,7 @@ class Observation(Record):
     stale: Sequence[str] = ()  # our own exports for another process
     under_agent: bool = False  # an agent has held a rendezvous of its own
     mask_launcher: str = ""  # whose flags decide about CPUs and devices
-    by_hand: bool = False  # or no launcher has any
+    by_hand: bool = False  # no launcher has chosen the CPUs, so a narrow mask is the user's
     tasks: int | None = None  # that launcher's processes on this node, where it started an agent
     per_node: int | str | None = None
     ranks: int = 1  # that this process stands for

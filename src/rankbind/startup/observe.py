@@ -40,7 +40,7 @@ def observe(
 ) -> Observation:
     """`root` is a folder that stands for /."""
     mode = _mode(claim, command, options)
-    binder = claim.outer if claim.under_agent and claim.outer else claim
+    binder = claim.binder
     seen = Observation(
         mode=mode,
         job=claim.job(),

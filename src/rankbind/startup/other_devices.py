@@ -17,7 +17,7 @@ from ..placement.devices import nearest_nics
 from ..placement.model import Seat
 from ..process import inherited
 from ..process.rank import Placed
-from . import in_program, messages
+from . import in_program
 from .apply import apply
 from .decide import decide
 from .model import Spec
@@ -34,10 +34,7 @@ def place(claim: Claim, options: Options, chosen: Sequence[int]) -> Placed:
         pairs = zip(seen.assumed_seats, devices, strict=True)
         seen = seen._replace(assumed_seats=[seat._replace(devices=(own,)) for seat, own in pairs])
         prepared = prepared._replace(seen=seen, decision=decide(seen, prepared.layout, options))
-    spec = prepared.decision.specs[0]
-    applied = apply(spec, options)
-    messages.announce(prepared, spec, applied, options)
-    return applied.placed
+    return in_program.apply_here(prepared, options)
 
 
 def move(placed: Placed, chosen: Sequence[int]) -> Placed:

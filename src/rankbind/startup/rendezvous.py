@@ -175,7 +175,6 @@ def learn(
             f"{claim.launcher} {seen.host} is node {layout.node_rank}"
         )
         doubts.append(Finding("stale-variable", evidence, "drop it"))
-    noun = "node" if claim.role == "node" else "rank"
-    if meeting.members and (mixed := review.different_commands(meeting.members, noun)):
+    if meeting.members and (mixed := review.different_commands(meeting.members, claim.noun)):
         doubts.append(mixed)
     return seen._replace(own_doubts=doubts), meeting

@@ -85,5 +85,5 @@ def _is_placed(found: Command, options: Options) -> bool:
         return False
     if typed.isdisjoint(flags.SUPERVISING):
         return True
-    del os.environ[inherited.VARIABLE]  # what was exported stands, as an agent's word would
+    del os.environ[inherited.VARIABLE]  # so that we supervise, under the identity it exported
     return False

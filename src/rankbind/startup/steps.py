@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 class Prepared(Record):
-    """All but the applying."""
+    """The outcome of those three steps."""
 
     seen: Observation
     meeting: Meeting | None
-    layout: Layout | None  # that was decided on: an agent's workers keep the agent's
+    layout: Layout | None  # None under an agent, whose numbering stands even after a meeting
     decision: Decision
     launcher: LauncherChannel  # to be closed once the program has ended
 

@@ -107,7 +107,7 @@ def _child(prepared: Prepared, spec: Spec, options: Options, announces: bool) ->
         if prepared.meeting and prepared.meeting.link:
             prepared.meeting.link.restore_file_limits()
         more = dict(variables)
-        # Not with the rank's variables: passed into a container, it would replace the image's.
+        # Set apart: the rank's variables go into containers, where this would replace the image's.
         if "PYTHONPATH" in more:
             os.environ["PYTHONPATH"] = more.pop("PYTHONPATH")
         whole = spec._replace(variables={**spec.variables, **more})

@@ -1,1 +1,1 @@
-"""Staying behind as the parent of ranks: children, signals, logs, restarts."""
+"""Staying behind as the parent of ranks: children, signals and logs."""

@@ -54,7 +54,7 @@ class Attempt:
         return self.family.running
 
     def say(self, message: str) -> None:
-        """Below all that the ranks have written."""
+        """After the ranks' own output so far, so that it is not lost among their lines."""
         self.catch_up()
         say(message)
 
@@ -68,7 +68,7 @@ class Attempt:
             return
         self.is_stopping = True
         if self.parent.ended_by in (signal.SIGTERM, signal.SIGINT):
-            return  # the ranks have been told, and the clock runs if it should
+            return  # the ranks have got that signal, and `Parent` decides on the clock
         self.shutdown.start_clock()
         leftovers = self._leftovers()
         ranks = [pid for pid, child in self.running.items() if child.rank not in spare]
@@ -177,7 +177,7 @@ class Attempt:
         self._listener.rank_ended(self, ending)
 
     def _abandon(self, pid: int) -> None:
-        """It counts as killed, and nothing waits for it any more."""
+        """A rank that outlives SIGKILL counts as killed, so that the job can end."""
         self.parent.helpers.add(pid)
         self.parent.watchdog.forget(pid)
         self.child_ended(pid, -signal.SIGKILL)
@@ -218,7 +218,7 @@ class Attempt:
             parent.watchdog.forget(pid)
 
     def _wait_for_logs(self, relay: Relay) -> None:
-        """However slow the console is, unless somebody wants us gone. The relay then goes on."""
+        """For as long as it takes, but briefly after a signal. The relay then ends by itself."""
         parent = self.parent
         relay.ask_to_catch_up()
         parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)

@@ -17,7 +17,7 @@ _TO_GROUPS = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 def forward(family: Family, number: int, reached_ranks: bool, stands_in: bool) -> None:
-    """`stands_in`: without us the only child would have had our place, and got this alone."""
+    """`stands_in`: we stand where a launcher's one task would, so only that process gets it."""
     ranks = list(family.running)
     if reached_ranks:  # but not one that has left our process group
         ranks = [pid for pid in ranks if not family.own_sessions and group_of(pid) != os.getpgrp()]

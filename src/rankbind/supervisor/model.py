@@ -27,7 +27,7 @@ class LocalJob(Record):
     host: str
     run_id: str
     world_size: int | None
-    starts_ranks: bool  # false where the only child stands in for us, as a rank or an agent
+    starts_ranks: bool  # false under a launcher, where the one child is its rank or an agent
 
 
 class Ending(Record):

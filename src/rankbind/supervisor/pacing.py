@@ -24,7 +24,7 @@ def unread(pipe: int) -> int:
 
 
 class Pacer:
-    """For a stream that needs none, such as a file."""
+    """Writes at once, as suits a file. Its subclasses wait for a launcher to read."""
 
     block = select.PIPE_BUF  # which the kernel keeps whole among several writers
 

@@ -35,7 +35,7 @@ class Parent:
         self, local_job: LocalJob, options: Options, hook_folder: str | None = None
     ) -> None:
         """`hook_folder` is removed if we are killed."""
-        self.local_job = local_job  # may be replaced between attempts
+        self.local_job = local_job  # each attempt has children of its own
         self._has_timeout = options.shutdown_timeout is not None
         self.timeout = (
             DEFAULT_TIMEOUT if options.shutdown_timeout is None else options.shutdown_timeout
@@ -43,7 +43,7 @@ class Parent:
         # A launcher's rank stays in our process group, where the launcher's signals find it. So do
         # ranks on a terminal, for the shell's job control. Others are kept apart from each other.
         self.own_sessions = local_job.starts_ranks and not has_terminal()
-        # What a launcher's rank leaves behind is the launcher's business, unless we are asked.
+        # Whether we end the processes that ranks leave behind. Under a launcher that is its job.
         self.tidies = local_job.starts_ranks or self._has_timeout or options.max_restarts > 0
         self.received: dict[int, float] = {}  # when each signal last came
         self.ended_by: int | None = None  # the signal by which the job was ended from outside

@@ -6,12 +6,8 @@ import os
 import select
 
 from ..base import files, procfs
-from ..base.records import TYPE_CHECKING
 from ..base.text import say
 from .processes import fork_helper, is_running, send, signal, signal_trees
-
-if TYPE_CHECKING:
-    pass
 
 _STOP_POLL_MS = 500
 
@@ -61,7 +57,7 @@ def _watch(reader: int, parent: int, folders: list[str], own_sessions: bool) -> 
                 else:
                     guarded.pop(-number, None)
         elif (procfs.stat(parent)[:1] == ["T"]) != are_stopped:
-            are_stopped = not are_stopped  # Open MPI suspends a job so
+            are_stopped = not are_stopped  # Open MPI suspends a job with SIGSTOP
             for pid in _still_ours(guarded):
                 send(-pid, signal.SIGSTOP if are_stopped else signal.SIGCONT)
     had_survivors = own_sessions and any(map(is_running, _still_ours(guarded)))

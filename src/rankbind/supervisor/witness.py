@@ -30,7 +30,7 @@ class Witness:
         self.pid: int | None = None
 
     def start(self) -> None:
-        """After the ranks: it must not have seen what came before them."""
+        """Start it after the ranks, or it would show signals that came too early for them."""
         if self.pid is not None:
             _end(self.pid)
         self._seen.clear()

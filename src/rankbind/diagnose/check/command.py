@@ -26,7 +26,7 @@ def check(options: Options) -> Report | None:
     """The report, on rank 0. Another rank returns None, or raises what stopped it."""
     if options.source("timeout") == "default":
         options = options._replace(timeout=_DEFAULT_TIMEOUT)
-    options = options._replace(meet="auto", watch=False, max_restarts=0)
+    options = options._replace(meet="auto", watch=False, max_restarts=0, requeue=0, notify="")
     prepared, is_first = None, None
     try:
         claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())

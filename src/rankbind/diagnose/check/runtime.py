@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Mapping, Sequence
 
 from ...base import codec
+from ...base.helpers import helper_command
 from ...base.records import Record
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
@@ -14,14 +13,6 @@ from ...machine import pci
 from ...machine.vendors import Vendor
 from ..executing import Execution, ExternalCommand, execute_together
 from .runtime_calls import MARK, Answer
-
-_PACKAGES = os.path.abspath(__file__).rsplit(os.sep, 4)[0]  # the folder that holds rankbind
-_PROGRAM = """
-import sys
-sys.path.insert(0, sys.argv[1])
-from rankbind.diagnose.check.runtime_calls import main
-main(sys.argv[2])
-"""
 
 
 class Confirmation(Record):
@@ -39,7 +30,7 @@ class Expected(Record):
 def confirm(vendor: Vendor, views: Sequence[Expected], timeout: float) -> list[Confirmation]:
     if vendor.runtime is None:
         return [Confirmation("not confirmed: rankbind cannot ask these devices' runtime")]
-    words = [sys.executable, "-I", "-S", "-c", _PROGRAM, _PACKAGES, codec.encode(vendor.runtime)]
+    words = helper_command(f"{__name__}_calls", codec.encode(vendor.runtime))
     children = execute_together([ExternalCommand(words, view.environ) for view in views], timeout)
     return [
         _compare(vendor, vendor.runtime.name, view, _answer(child, timeout))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 
 from ...base import codec
 from ...base.errors import RankbindError
@@ -19,9 +20,9 @@ class Answer(Record):
     failure: str = ""
 
 
-def main(request: str) -> None:
+def main() -> None:
     try:
-        answer = Answer(_addresses(codec.decode(Runtime, request)))
+        answer = Answer(_addresses(codec.decode(Runtime, sys.argv[1])))
     except RankbindError as error:
         answer = Answer(failure=error.message)
     os.write(1, f"\n{MARK}{codec.encode(answer)}\n".encode())

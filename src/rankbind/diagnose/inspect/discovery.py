@@ -80,7 +80,6 @@ def _read(pid: int) -> UserProcess | None:
         return UserProcess(pid, environ)
     if claim.role != "rank":
         return UserProcess(pid, environ)
-    binder = claim.outer if claim.under_agent and claim.outer else claim
     return UserProcess(
         pid,
         environ,
@@ -88,8 +87,8 @@ def _read(pid: int) -> UserProcess | None:
         rank=claim.rank,
         world_size=claim.world_size,
         local_rank=claim.local_rank,
-        mask_launcher=binder.launcher,
-        tasks=binder.local_world_size,
+        mask_launcher=claim.binder.launcher,
+        tasks=claim.binder.local_world_size,
         local_world_size=claim.local_world_size,
         num_nodes=claim.num_nodes,
         consecutive=claim.under_agent,

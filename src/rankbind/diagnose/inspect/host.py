@@ -77,7 +77,7 @@ def _samplers(survey: Survey, ranks: list[UserProcess]) -> list[Sampler]:
 
 
 def _present(sampled: list[UserProcess]) -> list[UserProcess]:
-    """With the job's ranks that were not named, or have only just started."""
+    """The sampled ranks, and those of their job that were not named or have just started."""
     leader = sampled[-1]
     if leader.identity is None or len(sampled) in (leader.local_world_size, leader.world_size):
         return sampled

@@ -26,7 +26,7 @@ def stall_seconds(interval: float) -> float:
 
 
 class Hooked:
-    """The ranks that keep a heartbeat."""
+    """The ranks that run under --watch, whose hook's files tell more than py-spy."""
 
     def __init__(self, processes: Sequence[UserProcess]) -> None:
         found = (observer.of_process(process.pid, process.environ) for process in processes)

@@ -108,7 +108,7 @@ def _unchecked(row: JobRow, why: str, fix: str) -> JobRow:
 
 
 def _ended(row: JobRow) -> JobRow:
-    """That is why it did not answer, and no fault of its hosts."""
+    """A job that ended meanwhile could not answer, which is no fault of its hosts."""
     return _unchecked(row, "it stopped running before it answered", "see `sacct` for its end")
 
 

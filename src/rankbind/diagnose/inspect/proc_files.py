@@ -19,14 +19,13 @@ _DEVICE_PATH = re.compile(rf"({_PREFIXES})(\d+)$", re.MULTILINE)
 
 
 class ThreadTime(Record):
-    ran: int  # nanoseconds
-    waited: int  # for a CPU
+    ran: float  # seconds
+    waited: float  # for a CPU
 
 
 def thread_times(pid: int) -> dict[int, ThreadTime]:
     """Of each thread, since its start."""
-    found = {t: tasks.schedule(f"{pid}/task/{t}") for t in procfs.threads(pid)}
-    return {t: ThreadTime(int(ran * 1e9), int(waited * 1e9)) for t, (ran, waited) in found.items()}
+    return {t: ThreadTime(*tasks.schedule(f"{pid}/task/{t}")) for t in procfs.threads(pid)}
 
 
 def state(pid: int) -> str:

@@ -40,13 +40,13 @@ class Sampler:
         self.quota = Cgroups(pid=process.pid).quota()
         self.periods = self._throttling()
         self.states = {pid: proc_files.state(pid) for pid in (process.pid, *workers)}
-        self.since = time.monotonic_ns()
+        self.since = time.monotonic()
         self.before = proc_files.thread_times(process.pid)
 
     def finish(self, machine: Machine, host: str) -> Sample | None:
         """None if the rank has ended meanwhile."""
         process, pid = self.process, self.process.pid
-        times, elapsed = self._thread_times(), time.monotonic_ns() - self.since
+        times, elapsed = self._thread_times(), time.monotonic() - self.since
         at_work = {thread for thread, spent in times.items() if sum(spent) > _AT_WORK * elapsed}
         ran = sum(spent.ran for spent in times.values())
         waited = sum(spent.waited for spent in times.values())

@@ -10,8 +10,8 @@ from ...base.text import clip, count
 from ...findings import catalogue
 from ...findings.catalogue import Finding
 from ...watch import judge
-from ...watch.judge import coverage as rules
 from ...watch.judge import stalls, wording
+from ...watch.judge.coverage import split_job
 from .looks import stall_seconds
 from .parts import HostPart, SeenRank
 
@@ -28,7 +28,7 @@ class Coverage(Record):
 
     answered: Sequence[str] = ()  # empty for a look at this host alone
     silent: Mapping[str, str] | None = None  # each with its reason
-    is_allocation: bool = False  # there are no others
+    is_allocation: bool = False  # the job has no hosts besides these
 
 
 def join(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> list[SeenJob]:
@@ -57,7 +57,7 @@ def _judge(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> Se
     findings = list(filter(None, [stalls.stopped(job), _missing(parts, unseen, coverage)]))
     unseen -= {number for found in findings for number in found.ranks}
     if not findings and not coverage.silent:  # otherwise the cause is known, or out of sight
-        findings = _by_the_watchers_rules(job)
+        findings = _verdicts(job)
     for part in parts:
         hosts = (part.host,) if coverage.answered else ()
         findings += [finding._replace(hosts=hosts) for finding in part.findings]
@@ -69,8 +69,8 @@ def _as_judged(ranks: Sequence[SeenRank], size: int | None, interval: float = 0)
     return judge.Job(evidence, size or 0, stall_seconds(interval), "--interval")
 
 
-def _by_the_watchers_rules(job: judge.Job) -> list[Finding]:
-    found = judge.verdict(job) or rules.split_job(job) or judge.slowdown(job)
+def _verdicts(job: judge.Job) -> list[Finding]:
+    found = judge.verdict(job) or split_job(job) or judge.slowdown(job)
     is_elsewhere = found and found.code == "all-stuck" and len(job.ranks) < job.size
     return [found] if found and not is_elsewhere else []
 
