@@ -1,0 +1,51 @@
+"""A real job that waits for its loader is told so, with the dataset's own line."""
+
+import json
+import sys
+
+import pytest
+
+from support import cases, local
+from support.needs import need_modules
+
+SCRIPT = cases.FOLDER / "slow_loader.py"
+LINES = cases.Fault("slow_loader", codes=()).lines
+
+
+@pytest.mark.parametrize(
+    ("framework", "modules", "workers"),
+    [
+        ("plain", ("torch",), 0),
+        ("lightning", cases.LIGHTNING, 1),
+        ("accelerate", cases.ACCELERATE, 0),
+        ("transformers", cases.TRANSFORMERS, 1),
+    ],
+)
+def test_through_each_framework(framework, modules, workers):
+    need_modules(*modules)
+    case = cases.Case("slow_loader", arguments=(framework, str(workers)))
+    outcome = cases.run(case, stall=120, hang_timeout=120)
+    assert outcome.status == 0, outcome.stderr
+    (found,) = outcome.findings
+    assert found["code"] == "loader-bound" and cases.shows(found, SCRIPT, LINES), outcome.stderr
+    assert "for I/O" in cases.text_of(found) and "raise num_workers" in found["fix"]
+    shares = outcome.report["time"]
+    assert max(shares, key=shares.get) == "loader"
+
+
+def test_it_is_said_during_the_run_and_by_inspect(tmp_path):
+    need_modules("torch")
+    report = tmp_path / "report.json"
+    flags = ["--per-node", 2, "--device", "cpu", "--report", report]
+    command = [local.RANKBIND, "run", *flags, sys.executable, SCRIPT, "plain", 1, 10_000]
+    job = local.start(*command, env=cases.OFFLINE)
+    try:
+        local.wait_until(
+            lambda: report.exists() and "loader-bound" in report.read_text(), "the finding"
+        )
+        inspected = json.loads(local.rankbind("inspect", "--json", job.pid).stdout)
+    finally:
+        job.terminate()
+        local.finish(job)
+    (found,) = [found for found in inspected["findings"] if found["code"] == "loader-bound"]
+    assert cases.shows(found, SCRIPT, LINES)
