@@ -11,8 +11,10 @@ from support import docs, local, sites
 from support.local import rankbind, succeeded
 from support.needs import PROJECT
 
+RUN_ELSEWHERE = [*docs.IN_THE_VM, *docs.commands([docs.TUTORIAL]), docs.CRASH]
 
-@pytest.mark.parametrize("command", [c for c in docs.commands() if c not in docs.IN_THE_VM])
+
+@pytest.mark.parametrize("command", [c for c in docs.commands() if c not in RUN_ELSEWHERE])
 def test_shown_output(command):
     docs.check_shown(command, local.run("sh", "-c", f"{command} 2>&1", cwd=PROJECT).stdout)
 
@@ -27,7 +29,7 @@ def test_the_example_machine_and_its_picture(tree, tmp_path):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("troubleshooting", list(CONSEQUENCES)),
+        ("findings", list(CONSEQUENCES)),
         ("options", [f"--{name}" for name in OPTIONS]),
         ("launchers", NAMES),
     ],
@@ -37,7 +39,9 @@ def test_a_reference_page_is_complete(page, names):
     assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
 
 
-@pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*docs.PAGES, PROJECT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

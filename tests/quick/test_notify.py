@@ -25,7 +25,7 @@ def told(folder):
 
 
 def documented(program):
-    page = (PROJECT / "docs/finishing.md").read_text()
+    page = (PROJECT / "docs/hangs.md").read_text()
     return re.search(f"--notify '([^']*{program} [^']*)'", page)[1]
 
 

@@ -123,4 +123,4 @@ def test_check_sees_a_far_binding_before_the_job_runs(vm):
 
 @pytest.mark.parametrize(("command", "name"), docs.IN_THE_VM.items())
 def test_the_docs_show_real_output(vm, command, name):
-    docs.check_shown(command, vm[name].files["text"], exactly=False)
+    docs.check_shown(command, vm[name].files["text"], docs.steady_in_the_vm)
