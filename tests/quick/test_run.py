@@ -178,6 +178,17 @@ def test_bad_input_gets_one_message_and_starts_nothing(arguments, env, status, w
     refused(rankbind(*arguments, env=env), status, words)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"), [(b"#!/bin/sh\r\n", "Windows line ends"), (b"#!/absent\n", "the #! line")]
+)
+def test_a_script_whose_interpreter_is_not_found_is_told_why(tmp_path, text, words):
+    (tmp_path / "job.sh").write_bytes(text + b"true\n")
+    (tmp_path / "job.sh").chmod(0o755)
+    result = rankbind("run", tmp_path / "job.sh")
+    assert result.returncode == 127
+    assert words in result.stderr
+
+
 def test_a_misspelt_variable_warns():
     result = succeeded(rankbind("run", "true", env={"RANKBIND_POLCY": "numa"}))
     assert "[unknown-variable]: RANKBIND_POLCY" in result.stderr

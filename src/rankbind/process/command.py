@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from ..base import procfs
+from ..base import files, procfs
 from ..base.errors import CommandError, CommandNotFound
 from ..base.records import TYPE_CHECKING
 from ..base.text import clip
@@ -70,6 +70,11 @@ def become(path: str, arguments: Sequence[str]) -> NoReturn:
                 raise
             os.execv("/bin/sh", ["sh", path, *arguments[1:]])  # a script without #!, as shells do
     except OSError as error:
+        if error.errno == errno.ENOENT and "\r\n" in (files.read(path, 256) or ""):
+            raise CommandNotFound(
+                f"{clip(path)} has Windows line ends, so its #! line names no interpreter",
+                "convert it with dos2unix",
+            ) from None
         if error.errno == errno.ENOENT:
             raise CommandNotFound(
                 f"{clip(path)}: its interpreter (the #! line) was not found"
