@@ -28,8 +28,11 @@ STOPWATCH = ["bash", "-c", 'start=$EPOCHREALTIME; "$@" && echo $start $EPOCHREAL
 TRAMPOLINE = (
     'node=$(ls -d /sys/devices/system/node/node* | head -1 | tr -dc 0-9); exec "$0" -N $node true'
 )
+# Without /dev/shm the hook would go to a disk, and without /dev/null no process would ask the GPUs.
 OVERLAY = """mount --bind $0/sys /sys && mount --bind $0/proc/driver /proc/driver &&
-    mount --bind $0/dev /dev && RANKBIND_BIND=force exec "$@" """
+    mkdir -p $0/dev/shm && mount --bind /dev/shm $0/dev/shm &&
+    touch $0/dev/null && mount --bind /dev/null $0/dev/null &&
+    mount --rbind $0/dev /dev && RANKBIND_BIND=force exec "$@" """
 
 
 def seconds(*command: object, launcher: list[object]) -> float:
