@@ -1,6 +1,5 @@
 """rankbind.pyz, on interpreters that see no installed package."""
 
-import json
 import os
 import sys
 
@@ -10,6 +9,7 @@ from support import local
 from support.cluster import LAB, launcher_on
 from support.local import check_disjoint, check_job, program, records, succeeded
 from support.needs import PROJECT, need, need_modules, need_two_cores
+from support.shipped import check_watched_crash
 
 pytestmark = pytest.mark.xdist_group("single file")
 HOSTS = ["node01", "node01", "node02", "node02"]
@@ -55,12 +55,8 @@ def test_every_command_works_with_no_other_package(pyz, command, shown):
     assert (shown or str(sleeper.pid)) in succeeded(result).stdout
 
 
-def test_it_watches(pyz, tmp_path):
-    (tmp_path / "train.py").write_text("import os\nassert os.environ['RANK'] == '0', 'broken'\n")
-    flags = ["--per-node", 2, "--report", tmp_path / "report"]
-    assert local.run(*pyz, "run", *flags, tmp_path / "train.py").returncode == 1
-    (finding,) = json.loads((tmp_path / "report").read_text())["findings"]
-    assert (finding["code"], finding["ranks"], finding["line"]) == ("rank-failed", [1], 2)
+def test_it_watches_and_reports(pyz, tmp_path):
+    check_watched_crash(pyz, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["openmpi5", "mpich4"])

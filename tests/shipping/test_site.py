@@ -10,6 +10,7 @@ from support.cluster import shell
 from support.containers import apptainer_exec
 from support.local import check_disjoint, check_job, records, succeeded
 from support.needs import PROJECT, need, need_modules
+from support.shipped import check_watched_crash
 
 pytestmark = pytest.mark.xdist_group("site")
 MODULES = "/usr/share/modules/init/bash"
@@ -42,6 +43,10 @@ def test_scripts_and_the_collective_use_the_users_python(prefix, tmp_path):
     output = succeeded(local.run("bash", "-c", loaded(prefix, line), cwd=tmp_path)).stdout
     assert output.startswith(f"{prefix}/bin/rankbind\n{sys.prefix} 24")
     assert "All-reduce: passed" in output
+
+
+def test_it_watches_and_reports(prefix, tmp_path):
+    check_watched_crash(["bash", "-c", loaded(prefix, 'rankbind "$@"'), "-"], tmp_path)
 
 
 def test_the_command_starts_whatever_the_users_python_settings(prefix):
