@@ -1,7 +1,10 @@
 """--watch as a black box, on every script of tests/cases/. The answers are model-labelled."""
 
+from dataclasses import replace
+
 import pytest
 
+from rankbind.findings.catalogue import SLOWDOWNS
 from support import cases
 from support.needs import need, need_modules
 from support.reported import REPORTS
@@ -30,7 +33,9 @@ def test_a_healthy_job_is_left_alone(case):
     need_all_of(case)
     watched = cases.run(case, stall=3, hang_timeout=4)
     plain = cases.run(case, watch=False) if case.looks_at_itself else None
-    assert cases.harms(case, watched, plain) == [], watched.stderr
+    # Beside other tests any job may truly be slow, so only the benchmark holds that against it.
+    crowded = replace(case, allowed=(*case.allowed, *(() if case.status else SLOWDOWNS)))
+    assert cases.harms(crowded, watched, plain) == [], watched.stderr
 
 
 def test_every_script_has_its_answer():

@@ -17,6 +17,7 @@ from rankbind.watch.collect.collector import Collector, Process
 from rankbind.watch.evidence import Evidence
 from support import local
 from support.cluster import LAB
+from support.faults import TINY_TORCH
 from support.needs import need
 from support.watched import watched, write_script
 
@@ -105,6 +106,25 @@ def test_the_hook_outlives_pythonpath(wrapper, tmp_path):
     script = write_script(tmp_path, f"{RAISES}    load_batch()")
     with watched(script, python=["sh", "-c", wrapper.format(sys.executable)]) as rank:
         assert spot(rank.finish().error.stack) == ("train.py", 3, "load_batch")
+
+
+def test_the_wait_for_the_rendezvous_ends_with_it(tmp_path):
+    """Or it would count as a stall for a moment, without the grace that a rendezvous gets."""
+    source = """
+        import glob, json, os, time
+        import torch.distributed as dist
+        def idle():
+            (path,) = glob.glob(os.environ["_RANKBIND_HOOK"] + "/*.rank")
+            return json.loads(open(path, "rb").readline())["idle"]
+        time.sleep(4)
+        before = idle()
+        dist.init_process_group("gloo")
+        print(idle() < before)
+    """
+    env = local.hand_set(0, 1, local.free_port(), **TINY_TORCH)
+    with watched(write_script(tmp_path, source), env=env) as rank:
+        rank.finish()
+    assert rank.result.stdout == "True\n", rank.result.stderr
 
 
 def test_ctrl_c_is_not_lost_in_the_collectors_timer(tmp_path):

@@ -12,7 +12,9 @@ LINES = {"own": [(WORK, 1.0)], "loader": [(DECODE, 1.0)], "paused": [(WORK, 1.0)
 
 def window(seconds=100.0, waited=0.0, **shares):
     """Steps of 0.1 s. The keywords are shares of the time, but for counts and the noise."""
-    sums = {k: v if k in ("pauses", "noise") else v * seconds for k, v in shares.items()}
+    sums = {
+        k: v if k in ("pauses", "gc_steps", "noise") else v * seconds for k, v in shares.items()
+    }
     waited *= seconds
     return Window(
         seconds, seconds * 10, waited=waited, steady=seconds, steady_waited=waited, **sums
@@ -37,6 +39,7 @@ def alike(*windows, **facts):
         [window(loader=0.05, gc=0.01)],
         [window(waited=0.6)],  # the transfers take that long, on all ranks alike
         [window(paused=0.5, pauses=1)],  # one compilation
+        [window(gc=0.3, gc_steps=2)],  # the garbage of two
         [window(2.0, loader=0.9)],  # too short to tell
         [window(4.0, loader=0.9), window(1000.0, loader=0.01)],  # an epoch has just begun
     ],
@@ -131,6 +134,7 @@ def test_a_late_rank_that_changes_is_not_blamed():
 
 
 def test_pauses_and_quotas():
-    assert alike(window(paused=0.3, pauses=5)).code == alike(window(gc=0.2)).code == "long-pauses"
+    assert alike(window(paused=0.3, pauses=5)).code == "long-pauses"
+    assert alike(window(gc=0.2, gc_steps=5)).code == "long-pauses"
     starved = alike(window(loader=0.4), quota=2.0, throttled=0.8, queued=0.5)
     assert (starved.code, "limit to 4" in starved.fix) == ("cpu-starved", True)

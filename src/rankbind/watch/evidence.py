@@ -89,7 +89,7 @@ class Group(Record):
 
 
 class Window(Record):
-    """Sums over a stretch of steps that ends with the last one. All but two are in seconds."""
+    """Sums over a stretch of steps that ends with the last one. Times are in seconds."""
 
     seconds: float
     steps: float
@@ -97,6 +97,7 @@ class Window(Record):
     loader_cpu: float = 0.0  # the part of that in which the main thread computed
     waited: float = 0.0  # for other ranks
     gc: float = 0.0
+    gc_steps: float = 0.0  # in which it took a notable part
     paused: float = 0.0  # by which single steps were far longer than usual
     pauses: float = 0.0
     steady: float = 0.0  # in the other steps

@@ -37,10 +37,10 @@ class _Row(Record):
     site: _SiteRow | None = None
 
 
-def from_log(path: str, root: str, length: int) -> tuple[Group, ...]:
+def from_log(path: str, root: str, length: int) -> tuple[tuple[Group, ...], int]:
     """With the last `length` calls of each, and the group of its very last call at the end.
 
-    `root` stands for the rank's /.
+    Also returns the rank's moves as of that call. `root` stands for the rank's /.
     """
     # The rings first: a row is written before the call that needs it.
     rings = read_part(path, store.RINGS_AT, store.DUMP_AT - store.RINGS_AT)
@@ -65,7 +65,7 @@ def from_log(path: str, root: str, length: int) -> tuple[Group, ...]:
         found[moves[-1], ring] = Group(
             group.name, group.members, numbers[-1], codec.encode(history)
         )
-    return tuple(found[key] for key in sorted(found))
+    return tuple(found[key] for key in sorted(found)), max(found, default=(0,))[0]
 
 
 def _table(path: str) -> list[_Row]:

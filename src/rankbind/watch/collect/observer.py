@@ -189,7 +189,9 @@ class Observer:
         if beat.recorded and not beat.logs_calls:
             return rank._replace(groups=calls.from_recorder(beat.entries, rank))
         length = store.RING_CALLS if rank.size < _LARGE_JOB else store.RING_CALLS // 4
-        groups = calls.from_log(self.path, self._root(), length)
+        groups, moves = calls.from_log(self.path, self._root(), length)
+        if rank.state == RUNNING and moves > beat.moves:  # it has gone on since its last heartbeat
+            rank = rank._replace(idle=0.0, still=0.0, waited=0.0, waits_at=None)
         return rank._replace(groups=groups, logs_calls=beat.hooks_calls and not beat.unlogged)
 
 

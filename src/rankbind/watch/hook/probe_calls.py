@@ -69,6 +69,7 @@ def attach(c10d: Any) -> None:
             me.facts.update(group_rank=group.rank(), world=group.size(), closed=False)
             me.facts["backend"] = guarded(lambda: str(c10d.get_backend())) or ""
             with me.lock:  # a helper that is started next must find it
+                me.idle = 0.0  # the rendezvous has ended, and with it that wait
                 me.write()
 
     def leaving(*_: object) -> Rank | None:

@@ -67,8 +67,9 @@ class Recorder:
         counts = {backend: counts_in(dump(False, False)) for backend, dump in dumps.items()}
         if counts != self._counts:
             is_logged = "logs_calls" in me.facts
-            me.moves += any(counts.values())
-            if not is_logged and any(counts.values()):
+            has_calls = any(counts.values())
+            me.moves += has_calls  # with no call in between, at which the main thread might add too
+            if has_calls and not is_logged:
                 me.facts["recorded"] = sum(max(n, 0) for own in counts.values() for n, _ in own)
             self._counts, self._unfinished = counts, None
             me.facts.pop("entries", None)

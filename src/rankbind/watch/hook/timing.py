@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 LOADER, WAITED = "loader", "waited"
 # As in `evidence.Window`.
 _SUMS = (
-    "seconds", "steps", "loader", "loader_cpu", "waited", "gc", "paused", "pauses", "steady",
-    "steady_waited", "noise", "pending",
+    "seconds", "steps", "loader", "loader_cpu", "waited", "gc", "gc_steps", "paused", "pauses",
+    "steady", "steady_waited", "noise", "pending",
 )  # fmt: skip
 _WINDOWS = (2, 4, 8, 16, 32, 64, *(256 * 4**power for power in range(8)))  # seconds
 _MAX_MARKS = 100
 _USUAL_OF = 9  # steps
 _SHORTEST_PAUSE = 0.05
+_NOTABLE_GC = 0.05  # of a step
 _REMEMBERED_SAMPLES = 120
 _KEPT_LINES = 3
 
@@ -84,9 +85,11 @@ class Timing:
         wait = sums[WAITED] - before[WAITED]
         work = duration - wait
         usual = sorted(self._durations)[len(self._durations) // 2] if self._durations else duration
+        collected = sums["gc"] - before["gc"]
+        sums["gc_steps"] += collected > _NOTABLE_GC * duration
         is_long = may_pause and duration > self._longest_usual
         if is_long and not self._was_long:  # several in a row are a new pace
-            own = work - (sums[LOADER] - before[LOADER]) - (sums["gc"] - before["gc"])
+            own = work - (sums[LOADER] - before[LOADER]) - collected
             if own > self._longest_usual:
                 sums["paused"] += own - usual
                 sums["pauses"] += 1

@@ -16,7 +16,7 @@ from . import wording
 from .job import Job
 from .wording import at, finding, verb, who
 
-_FEWEST_STEPS = 10
+_FEWEST_STEPS, _FEWEST_COLLECTIONS = 10, 3
 _SHORTEST = 3.0  # seconds of steps
 _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
 # Shares of the time from which a cause is worth a finding.
@@ -261,8 +261,9 @@ def long_pauses(job: Job) -> Finding | None:
     for timed in _windows(job)[:1]:
         repeated = [one for one in timed if one.window.pauses > 1]
         paused = _above(repeated, lambda one: one.share("paused"), _PAUSED)
-        # Compiling makes much garbage, but only at first.
+        # Compiling makes much garbage, but only at first, and in a few steps.
         lasting = [one for one in timed if one.pace.windows[-2:][0].gc > one.window.gc / 10]
+        lasting = [one for one in lasting if one.window.gc_steps >= _FEWEST_COLLECTIONS]
         collecting = _above(lasting, lambda one: one.share("gc"), _GC)
         if collecting and not (paused and paused[0].window.paused > collecting[0].window.gc):
             return _collector(job, collecting)
