@@ -15,6 +15,7 @@ from rankbind.findings.catalogue import Finding, Location
 from rankbind.watch import record as records
 from rankbind.watch import record_file, timeline
 from rankbind.watch.collect.usage import Usage
+from rankbind.watch.driver.output import Output
 from rankbind.watch.evidence import Evidence, Frame, Pace, Window
 from support import docs, faults, local
 from support.local import PROJECT, rankbind, refused, succeeded
@@ -155,6 +156,15 @@ def test_time_adds_up_over_attempts_and_requeues():
     whole = records.continued(record, job())
     assert records.mean_time(whole).loader == pytest.approx(140 / 300, abs=1e-3)
     assert records.parted(whole)[1].attempts == job().attempts
+
+
+def test_a_parent_that_stands_in_for_the_leader_counts_no_time_twice(tmp_path):
+    output = Output([str(stored(tmp_path, job()))], lambda: None, lambda: False)
+    record = output.stand_in(is_deputy=True, lost_ago=0)
+    for seconds in (100, 130):
+        record = records.with_ranks(record, [rank(3, seconds, 70, 2)], START + seconds)
+    assert [row.seconds for row in record.ranks] == pytest.approx([100, 100, 100, 130])
+    assert record.ranks[3].time.loader == pytest.approx(70 / 130)
 
 
 def test_a_long_job_stays_bounded_and_on_one_screen(tmp_path):

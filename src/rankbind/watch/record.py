@@ -146,7 +146,9 @@ def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobR
         if pace := rank.pace:
             spent = _spent(pace.windows[-1], on_device)
             before = row.counted[1] if row.counted and row.counted[0] == attempt else (0.0,) * 4
-            if sum(spent) > sum(before) + 1e-6:
+            if not before:  # see `taken_over`
+                row = row._replace(counted=(attempt, spent))
+            elif sum(spent) > sum(before) + 1e-6:
                 news[rank.rank] = [a - b for a, b in zip(spent, before, strict=True)]
                 row = _with_time(row, news[rank.rank])._replace(counted=(attempt, spent))
             row = row._replace(
@@ -247,6 +249,15 @@ def parted(record: JobRecord) -> tuple[JobRecord, JobRecord]:
         first_attempt=0,
     )
     return earlier, _renumbered(last, -first)
+
+
+def taken_over(record: JobRecord) -> JobRecord:
+    """One that was read back in mid-attempt. It holds the time so far, so only new time counts."""
+    if not record.attempts:
+        return record
+    unknown = (record.attempts[-1].number, ())
+    rows = (row._replace(counted=unknown) if row.time else row for row in record.ranks)
+    return record._replace(ranks=tuple(rows))
 
 
 def as_json(record: JobRecord) -> dict[str, object]:

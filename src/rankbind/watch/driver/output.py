@@ -64,7 +64,7 @@ class Output:
         for path in self._paths:
             try:
                 if not record_file.is_stream(path):
-                    return records.parted(record_file.read(path))[1]
+                    return records.taken_over(records.parted(record_file.read(path))[1])
             except RankbindError:
                 continue
         return None
