@@ -117,6 +117,10 @@ def test_a_time_out_names_the_rank_that_never_came():
             waiting(0, world=None, calls=(), is_joining=True),
             still(1, world=None, calls=(), starting=True),
         ],
+        [  # the second has only just come to the rendezvous
+            waiting(rank, world=None, calls=(), is_joining=True, idle=40.0, waited=t, still=t)
+            for rank, t in enumerate((40.0, 4.0))
+        ],
         [waiting(0), training(1)],  # it evaluates, and gets batches
         [waiting(0), waiting(1), training(2), training(3)],
         [ended(0, 0), still(1, finished=True)],  # its exit is slow

@@ -209,6 +209,7 @@ HEALTHY = [
     Healthy("healthy/rank_0_evaluates", **LONG, allowed=UNEQUAL),
     Healthy("healthy/slow_checkpoint", **LONG, allowed=("long-pauses",)),
     Healthy("healthy/slow_checkpoint:first", **KEEPS_WAITING),
+    Healthy("healthy/slow_imports", **LONG),
     Healthy("healthy/thread_uploads_at_exit", modules=(), **LONG),
     Healthy("healthy/trains_in_a_thread", **LONG),
     Healthy("healthy/waits_for_compiler", **LONG),

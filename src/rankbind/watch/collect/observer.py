@@ -119,7 +119,7 @@ class Observer:
         if not (beat.hooks_calls or beat.moves) and {"jax", "mpi4py"} & {*beat.libraries}:
             idle = waited if is_waiting else still  # nothing counts their calls
         return rank._replace(
-            idle=round(idle, 2),
+            idle=round(min(idle, beat.at - beat.imported_at + since), 2),  # an import is progress
             still=round(still, 2),
             waited=round(waited, 2) if is_waiting else 0.0,
             waits_at=Site(call, rank.stack) if call else None,

@@ -103,7 +103,9 @@ class Job:
             return 0.0  # a suspended job does not hang
         if self.waiters:
             longest = max(rank.stalled for rank in self.waiters)
-            return min(longest, *(rank.idle for rank in self.alive))
+            # The rendezvous needs time after the last arrival: early ranks retry ever more rarely.
+            quiet = (rank.stalled if rank.is_joining else rank.idle for rank in self.alive)
+            return min(longest, *quiet)
         is_whole = len(self.ranks) == self.size
         is_seen = all(r.state == ENDED or (r.is_alive and r.source == HOOK) for r in self.ranks)
         return min(rank.stalled for rank in self.alive) if is_whole and is_seen else 0.0
