@@ -23,7 +23,7 @@ from support.cluster import NODES, launcher_on
 
 STALL = 4
 DELAYS = {"kill": 1.6, "stop": 1.6}  # these stay on their line for a heartbeat before they strike
-NEED_TORCH = ("worker-raises", "worker-sleeps", "chain")
+NEED_TORCH = ("worker-raises", "worker-sleeps", "chain", "slow")
 CODES = {"cut": "host-lost", **{name: fault.code for name, fault in faults.FAULTS.items()}}
 CODES |= {"slow": "slow-rank", "split": "split-job", "alike": "rank-failed"}
 
