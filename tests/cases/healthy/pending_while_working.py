@@ -8,7 +8,8 @@ import torch.distributed as dist
 
 def work():
     weights = torch.eye(256)
-    for _ in range(120):
+    end = time.monotonic() + 6  # by the clock, so that on a crowded machine both ranks end together
+    while time.monotonic() < end:
         for _ in range(30):
             weights = weights @ weights
         time.sleep(0.04)
