@@ -194,7 +194,7 @@ HEALTHY = [
     Healthy("healthy/one_rank_unseen", **LONG),
     Healthy("healthy/recorder_off", **LONG),
     Healthy("healthy/replaced_pythonpath", **LONG, wrapper=("env", "PYTHONPATH=library")),
-    # They look like a hang.
+    # They look like a hang. They work by the clock, so a busy machine makes no rank late.
     Healthy("healthy/downloads", **LONG),
     Healthy("healthy/downloads:first", **KEEPS_WAITING),
     Healthy("healthy/group_made_again", **LONG),

@@ -8,7 +8,8 @@ import torch.distributed as dist
 dist.init_process_group("gloo")
 dist.barrier()
 weights = torch.eye(256)
-for _ in range(120):
+end = time.monotonic() + 6
+while time.monotonic() < end:
     for _ in range(30):
         weights = weights @ weights
     time.sleep(0.04)

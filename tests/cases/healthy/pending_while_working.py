@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 def work():
     weights = torch.eye(256)
-    end = time.monotonic() + 6  # by the clock, so that on a crowded machine both ranks end together
+    end = time.monotonic() + 6
     while time.monotonic() < end:
         for _ in range(30):
             weights = weights @ weights

@@ -7,7 +7,8 @@ import torch.distributed as dist
 
 COMPILER = """
 import time
-for _ in range(120):
+end = time.monotonic() + 6
+while time.monotonic() < end:
     sum(range(1_000_000))
     time.sleep(0.035)
 """
