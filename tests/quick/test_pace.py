@@ -48,6 +48,13 @@ def test_healthy_jobs(windows):
     assert alike(*windows) is None
 
 
+@pytest.mark.parametrize(("seconds", "code"), [(2.0, None), (5.0, "slow-rank")])
+def test_a_rank_that_is_late_for_a_moment_is_not_slow(seconds, code):
+    waiting = rank(0, window(seconds, waited=0.4), window(waited=0.004 * seconds))
+    slow = found(waiting, rank(1, window(seconds), window()))
+    assert (slow and slow.code) == code
+
+
 @pytest.mark.parametrize(
     ("facts", "loader_cpu", "doing", "fix"),
     [

@@ -113,8 +113,9 @@ def late_rank(job: Job) -> Finding | None:
         return _cpu_starved(job, late)
     if explains(lambda one: one.share("gc")):
         return _collector(job, late)
-    if explains(lambda one: one.working):
-        return _slow_rank(late, others, gap, _since(late[0], others[0], gap))
+    since = _since(late[0], others[0], gap)
+    if explains(lambda one: one.working) and (since is None or since >= _SHORTEST):
+        return _slow_rank(late, others, gap, since)
     return None
 
 
