@@ -22,6 +22,7 @@ _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
 # Shares of the time from which a cause is worth a finding.
 _LOADER, _QUEUED, _THROTTLED, _GC, _PAUSED, _UNEVEN = 0.15, 0.2, 0.25, 0.1, 0.15, 0.12
 _LATE, _LATE_OF_LATE = 0.12, 0.18  # a rank that is 30% slower makes about 0.2
+_LEAST_GAIN = 1.05
 _SAMPLED_EVERY = 0.33  # seconds
 
 
@@ -242,13 +243,15 @@ def _loader_bound(job: Job, timed: Sequence[_Timed]) -> Finding:
     rest = max(1 - share - fmean(one.share("waited") for one in timed), 0.02)
     enough = math.ceil(work / rest)
     best = min(enough, cpus - 1 if computes else max(4 * cpus, 8))
-    if best > workers:
-        gain = 1 / max(rest, work / best)
+    # Faster steps need that much more CPU time, and the rank's own threads may leave little.
+    gain = 1 / max(rest, work / max(best, 1), pace.cpus_used / cpus if computes else 0)
+    if best > workers and (gain >= _LEAST_GAIN or not computes):
         fix = f"raise num_workers to {best}. Steps can get up to {gain:.1f} times as fast"
     elif computes:
+        wanted = max(enough, cpus) + 1
         fix = (
-            f"more workers would not help on {count(cpus, 'CPU')} a rank: ask for {enough + 1} "
-            f"(--cpus-per-task={enough + 1}) and set num_workers to {enough}, or make that line "
+            f"more workers would not help on {count(cpus, 'CPU')} a rank: ask for {wanted} "
+            f"(--cpus-per-task={wanted}) and set num_workers to {enough}, or make that line "
             "cheaper"
         )
     else:
