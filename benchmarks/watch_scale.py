@@ -19,6 +19,7 @@ from rankbind.meeting.sockets import Socket
 from rankbind.supervisor.loop import Loop
 from rankbind.watch.driver.guard import GuardedLoop
 from rankbind.watch.driver.leader import Leader
+from rankbind.watch.driver.outside import Outside
 from rankbind.watch.protocol.messages import ASK, THOROUGH, Status
 from rankbind.watch.protocol.state import OWN, Peer, Settings
 from rankbind.watch.protocol.step import begin
@@ -82,13 +83,15 @@ def lead(fault: str, size: int) -> list[object]:
     said = []
     output = types.SimpleNamespace(announce=said.append, save=lambda *_, **__: None)
     loop = Loop()
+    guarded = GuardedLoop(loop, lambda error: sys.exit(repr(error)))
     peers = {number: Peer(Status()) for number in (OWN, *connections)}
     start, cpu = time.monotonic(), time.process_time()
     leader = Leader(
-        GuardedLoop(loop, lambda error: sys.exit(repr(error))),
+        guarded,
         begin(Settings(size, stall=3), peers, JobRecord(None, ""), start),
         connections,
         output,
+        Outside(guarded, set(), "", None),
         lambda order: leader.hear(Status("login", answers=order.depth, evidence=())),
     )
     loop.run_until(lambda: said)
