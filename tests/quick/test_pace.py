@@ -61,8 +61,14 @@ def test_a_rank_that_is_late_for_a_moment_is_not_slow(seconds, code):
         ({"workers": 2, "workers_running": 1}, 0, "compute", "to 5. Steps can get up to 2.5 times"),
         ({"workers": 2, "cpus": 2}, 0, "wait for I/O", "num_workers to 5"),
         ({}, 0.6, "has no workers, and computes", "to 2. Steps can get up to 2.5 times"),
-        ({"cpus": 2, "cpus_used": 1.4}, 0.6, "computes", "to 1. Steps can get up to 1.4 times"),
-        ({"cpus": 4, "cpus_used": 3.9}, 0.6, "computes", "not help on 4 CPUs a rank: ask for 5"),
+        ({"cpus": 2, "cpus_used": 1.3}, 0.6, "computes", "to 1. Steps can get up to 1.5 times"),
+        ({"cpus": 2, "cpus_used": 2.0}, 0.6, "computes", "to 1. Steps can get up to 1.4 times"),
+        (
+            {"workers": 6, "workers_running": 1, "cpus_used": 7.9},
+            0,
+            "compute",
+            "would not help on 8 CPUs a rank: ask for 16",
+        ),
         (
             {"workers": 2, "workers_running": 1, "workers_queued": 0.5, "cpus": 2},
             0,

@@ -244,7 +244,9 @@ def _loader_bound(job: Job, timed: Sequence[_Timed]) -> Finding:
     enough = math.ceil(work / rest)
     best = min(enough, cpus - 1 if computes else max(4 * cpus, 8))
     # Faster steps need that much more CPU time, and the rank's own threads may leave little.
-    gain = 1 / max(rest, work / max(best, 1), pace.cpus_used / cpus if computes else 0)
+    # What OpenMP's threads burn while they wait for the loader is not needed.
+    needed = min(pace.cpus_used, work + rest * cpus) if computes else 0
+    gain = 1 / max(rest, work / max(best, 1), needed / cpus)
     if best > workers and (gain >= _LEAST_GAIN or not computes):
         fix = f"raise num_workers to {best}. Steps can get up to {gain:.1f} times as fast"
     elif computes:
