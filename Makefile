@@ -2,14 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-gpu lint dist
+.PHONY: demo test test-jobs test-gpu lint dist
 
 demo: $(VENV)/ready ## Train the example on two bound ranks
 	$(BIN)/rankbind run --per-node 2 --device cpu $(BIN)/python examples/ddp.py
 
-# Tests mostly wait for launchers, so three workers suit even two cores.
-test: $(VENV)/ready ## Tests that lack root, a launcher or a framework skip, and say why
-	$(BIN)/pytest -q -n 3 --dist loadgroup $(TESTS)
+# Tests spend much of their time waiting, so these counts of workers suit even two cores.
+test: $(VENV)/quick ## The tests that need only Python
+	$(BIN)/pytest -q -n 5 $(or $(TESTS),tests/quick)
+
+test-jobs: $(VENV)/ready ## The rest. Those that lack root, a launcher or a framework skip, and say why
+	$(BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/quick $(TESTS)
 
 test-gpu: ## On one GPU or more, with the torch that PYTHON has. It installs nothing
 	$(PYTHON) tools/test_gpu.py $(TESTS)
@@ -25,7 +28,12 @@ dist: $(VENV)/ready ## The wheel, the sdist and the single-file rankbind.pyz
 	$(BIN)/python -m build
 	$(BIN)/python tools/build_pyz.py dist/rankbind.pyz
 
-$(VENV)/ready: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+# By its real name, since in the tests' containers /usr/bin/python3 is another Python.
+$(VENV)/quick: pyproject.toml
+	"$$($(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')" -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[quick-test,stacks]'
+	touch $@
+
+$(VENV)/ready: $(VENV)/quick
 	$(BIN)/pip install -q -e '.[test]'
 	touch $@

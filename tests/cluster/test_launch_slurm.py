@@ -82,8 +82,9 @@ def test_a_signal_to_launch_acts_as_on_srun(cluster, tmp_path, name, status):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_signal_to_the_job_reaches_each_rank_once(cluster, tmp_path, nodes):
+    # The signal also ends a sleep, whose status must not become the rank's.
     rank = f"""trap 'echo got it; touch {tmp_path}/got$RANK' USR1; touch {tmp_path}/up$RANK
-        until [ -e {tmp_path}/end ]; do sleep 0.1; done 2>/dev/null"""
+        until [ -e {tmp_path}/end ]; do sleep 0.1; done 2>/dev/null; exit 0"""
     launch = shell(RANKBIND, "launch", "--per-node", 2, "sh", "-c", rank)
     job = cluster.sbatch(tmp_path, [f"-N{nodes}"], launch)
     wait_until(lambda: len(list(tmp_path.glob("up*"))) == 2 * nodes, "the ranks to start")

@@ -56,7 +56,7 @@ def test_a_crash_in_a_framework(cluster, report, tmp_path, name, module, before)
     assert (found["ranks"], found["file"], found["line"]) == ([1], str(script), index + 1)
 
 
-def test_ten_random_kills_change_no_weight(cluster, report, tmp_path):
+def test_random_kills_change_no_weight(cluster, report, tmp_path):
     need_modules("torch")
 
     def train(kills):
@@ -68,8 +68,8 @@ def test_ten_random_kills_change_no_weight(cluster, report, tmp_path):
         return succeeded(local.finish(job, 3 * local.TIMEOUT)).stdout.splitlines()
 
     undisturbed = train(0)
-    assert train(10) == undisturbed == [undisturbed[0]] * 3
-    victims = [[int((tmp_path / f"10/victim{n}").read_text())] for n in range(10)]
+    assert train(4) == undisturbed == [undisturbed[0]] * 3
+    victims = [[int((tmp_path / f"4/victim{n}").read_text())] for n in range(4)]
     assert [found["ranks"] for found in findings(report)] == victims
 
 

@@ -1,6 +1,7 @@
 """Real Apptainer, with the labs' Debian 13 root as the image."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 from .cluster import LAB
@@ -17,7 +18,7 @@ def apptainer_exec(*flags, libpmix=True):
     --cleanenv or --containall. PATH is the image's, so name programs in full.
     """
     need(APPTAINER.exists(), "Apptainer is not installed (see tests/lab/install)")
-    binds = _shared_folders()
+    binds = _shared_paths()
     if not libpmix:
         libraries = {path.resolve() for path in IMAGE.glob("usr/lib/*/pmix*/lib/libpmix.so*")}
         assert libraries
@@ -25,8 +26,10 @@ def apptainer_exec(*flags, libpmix=True):
     return [APPTAINER, "--silent", "exec", "--bind", ",".join(binds), *flags, IMAGE]
 
 
-def _shared_folders():
+def _shared_paths():
     wanted = (PROJECT, sys.prefix, sys.base_prefix, "/tmp", *sys.path)
     folders = {Path(path).absolute() for path in wanted if Path(path).is_dir()}
     folders = {path for path in folders if not path.is_relative_to("/usr")}
+    # The image keeps its own /usr, so of the system's Python only the parts go in.
+    folders |= {Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))}
     return sorted(str(path) for path in folders if folders.isdisjoint(path.parents))
