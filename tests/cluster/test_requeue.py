@@ -8,6 +8,7 @@ from support.requeued import Job
 
 SRUN = ["srun", "rankbind", "run"]
 TWO_NODES = ["-N2", "--ntasks-per-node=1"]
+SOON = ["--save-before", 48]  # of a limit of 60 s, which leaves the ranks 12 s to start
 TOLD_ONCE = "SIGUSR1, worker None"
 
 
@@ -24,7 +25,7 @@ def submit(cluster, folder, *flags, manner="saves", runs=9, sbatch=(), prefix=SR
 def test_a_job_goes_on_after_its_limit(slurm, request, tmp_path):
     notify = ["--notify", f"grep -m1 '\"end\"' >> {tmp_path}/told"]
     cluster = request.getfixturevalue(slurm)
-    job = submit(cluster, tmp_path, "--requeue", 2, "--save-before", 54, *notify, runs=2)
+    job = submit(cluster, tmp_path, "--requeue", 2, *SOON, *notify, runs=2)
     job.wait_until_ready(2)
     job.wait_for("PENDING")
     assert (job.record["end"], job.saved) == ("requeued", [TOLD_ONCE] * 2), job.output
@@ -44,7 +45,7 @@ def test_a_job_goes_on_after_its_limit(slurm, request, tmp_path):
     ],
 )
 def test_a_steps_own_log_is_not_lost(line, kept, cluster, tmp_path):
-    run = shell("rankbind", "run", "--requeue", 1, "--save-before", 54, *saver(tmp_path, runs=2))
+    run = shell("rankbind", "run", "--requeue", 1, *SOON, *saver(tmp_path, runs=2))
     line = line.format(run=run, log=tmp_path / "log")
     job = Job(cluster, tmp_path, ["sh", "-c", line], *TWO_NODES, "-t1")
     job.wait_until_ready(2)
@@ -64,7 +65,7 @@ def test_a_log_for_each_task_must_be_appended_to(cluster, tmp_path):
 
 
 def test_the_requeues_are_counted_below_a_wrapper_on_one_node(cluster, tmp_path):
-    flags = ["--per-node", 2, "--requeue", 1, "--save-before", 54, "--save-signal", "usr2"]
+    flags = ["--per-node", 2, "--requeue", 1, *SOON, "--save-signal", "usr2"]
     command = ["rankbind", "launch", *flags, "sh", "-c", shell(*saver(tmp_path)) + "; true"]
     job = Job(cluster, tmp_path, command, "-N1", "-c2", "-t1", "--open-mode=append")
     job.wait_until_ready(2)
@@ -88,7 +89,7 @@ def test_ranks_that_do_not_save_in_a_shortened_limit(manner, said, cluster, tmp_
 
 
 def test_a_rank_that_raises_while_saving_has_failed(cluster, tmp_path):
-    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 54, manner="raises")
+    job = submit(cluster, tmp_path, "--requeue", 1, *SOON, manner="raises")
     job.wait_until_ready(2)
     job.wait_for("PENDING", "FAILED")
     assert (job.record["end"], job.field("Restarts")) == ("failed", "0"), job.output
@@ -103,7 +104,7 @@ def test_a_cancelled_job_stays_so(cluster, tmp_path):
 
 
 def test_anothers_requeue_is_recorded_and_not_repeated(cluster, tmp_path):
-    job = submit(cluster, tmp_path, "--requeue", 3, "--save-before", 54, manner="slow")
+    job = submit(cluster, tmp_path, "--requeue", 3, *SOON, manner="slow")
     local.wait_until(lambda: "told to save" in job.output, "the signal")
     cluster.sh("login", f"scontrol requeue {job.id}")
     job.wait_for("PENDING")

@@ -64,10 +64,8 @@ def test_an_exception_is_kept(ending, tmp_path):
 
 @pytest.mark.parametrize("ending", ["uncaught", "sys.exit"])
 def test_python_3_8(ending, tmp_path):
-    script = write_script(
-        tmp_path, f"{RAISES}    import time; time.sleep(0.3)\n    {ENDINGS[ending]}"
-    )
-    with watched(script, python=[oldest_python()]) as rank:
+    script = write_script(tmp_path, f"{RAISES}    os.read(0, 1)\n    {ENDINGS[ending]}")
+    with watched(script, python=[oldest_python()], stdin=subprocess.PIPE) as rank:
         assert spot(rank.wait_for(lambda evidence: evidence.stack).stack)[0] == "train.py"
         assert spot(rank.finish().error.stack) == ("train.py", 3, "load_batch")
 

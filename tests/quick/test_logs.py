@@ -135,7 +135,9 @@ def test_a_kill_loses_nothing(tmp_path, victim):
 
 def test_our_message_follows_the_ranks_last_words_or_says_where_they_are(tmp_path):
     command = ["--log-dir", tmp_path, *python("assert rank == 0")]
-    lines = rankbind("run", *TWO, *command).stderr.splitlines()
+    # Rank 0 may be slower to begin than rank 1 is to fail.
+    said = rankbind("run", *TWO, *command).stderr
+    lines = [line for line in said.splitlines() if not line.startswith("rankbind: 2 ranks")]
     assert lines[-2] == "[rank1]: AssertionError"
     assert "rank 1 exited with status 1" in lines[-1]
     hidden = rankbind("run", *TWO, "--show-ranks", 0, *command).stderr

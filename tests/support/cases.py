@@ -231,7 +231,12 @@ HEALTHY = [
     Healthy("healthy/transformers_trainer", modules=TRANSFORMERS),
     _accelerate("ops", "across devices"),
     _accelerate("script", "Breakpoint trigger"),
-    _accelerate("sync", "optimizer and scheduler"),
+    Healthy(
+        "healthy/accelerate_sync",
+        modules=ACCELERATE,
+        env={"ACCELERATE_USE_CPU": "1"},
+        last_word="optimizer and scheduler",
+    ),
     Healthy(
         "installed/mpi4py_ring",
         modules=("mpi4py",),
