@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .guard import GuardedLoop
 
 _BRIEF_CHECK, _THOROUGH_CHECK = 0.2, 2.0  # seconds for the devices to answer
+_MONITOR_DELAY = 0.25  # its interpreter lets the ranks' start first
 
 
 class OwnRanks:
@@ -45,12 +46,17 @@ class OwnRanks:
             from ...machine.health import Monitor
 
             self._monitor = Monitor(devices, nics)
+            self._loop.call_later(_MONITOR_DELAY, self._start_monitor)
+
+    def _start_monitor(self) -> None:
+        if self._monitor:
             self._monitor.start()
             self._attempt.parent.helpers.update(filter(None, [self._monitor.pid]))
 
     def close(self) -> None:
         if self._monitor:
             self._monitor.close()
+            self._monitor = None
 
     def _numbers(self, seen: Sequence[int]) -> tuple[int, ...]:
         return tuple(sorted({*seen, *(r for r in self.collector.children if r is not None)}))
@@ -85,6 +91,7 @@ class OwnRanks:
         ranks = self.collector.gather(thorough)
         if not (self._monitor and with_devices):
             return tuple(ranks)
+        self._start_monitor()
         health = self._monitor.check(_THOROUGH_CHECK if thorough else _BRIEF_CHECK)
         return tuple(
             rank._replace(
