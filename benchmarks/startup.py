@@ -1,9 +1,9 @@
 """What the prefix costs a rank before exec: time, file-system calls and memory. Needs root.
 
-It measures an ordinary installation in a new venv, beside that venv's bare interpreter. Given the
-folder of another checkout, it measures that one's `run` too.
+It measures an ordinary installation in a new venv, beside that venv's bare interpreter.
 """
 
+import argparse
 import re
 import statistics
 import subprocess
@@ -100,8 +100,10 @@ def footprint(command: list[object], launcher: list[object], folder: Path) -> tu
     return calls, f"{kilobytes / 1024:.1f}"
 
 
-def installed(checkout: Path, folder: Path) -> Path:
+def installed(checkout: Path, folder: Path, upgrades_pip: bool) -> Path:
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    if upgrades_pip:
+        subprocess.run([folder / "bin/pip", "install", "-qU", "pip"], check=True)
     subprocess.run([folder / "bin/pip", "install", "-q", checkout], check=True)
     # Its start-up hook would slow the bare interpreter, and flatter every ratio.
     subprocess.run([folder / "bin/pip", "uninstall", "-qy", "setuptools"], check=True)
@@ -109,9 +111,13 @@ def installed(checkout: Path, folder: Path) -> Path:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", nargs="?", type=Path, help="a checkout to measure beside this one")
+    parser.add_argument("--new-pip", action="store_true", help="whose wrapper does not import `re`")
+    given = parser.parse_args()
     with scratch() as folder:
-        python, rankbind = folder / "bin/python", installed(HERE.parent, folder)
-        other = installed(Path(sys.argv[1]).absolute(), folder / "other") if sys.argv[1:] else None
+        python, rankbind = folder / "bin/python", installed(HERE.parent, folder, given.new_pip)
+        other = given.other and installed(given.other.absolute(), folder / "other", given.new_pip)
         tree = machines.write(folder / "tree", sites.eight_gpus(cores=96))
         table(("Started with", "Command", "ms", "Ratio"), timings(python, rankbind, other, tree))
         cases = {

@@ -14,14 +14,17 @@ TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec, SourceFileLoader
+    from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
     from importlib.util import MAGIC_NUMBER
     from types import CodeType
+    from typing import Any
 else:  # the public names cost more to import than they would save
     from _frozen_importlib import ModuleSpec
-    from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
+    from _frozen_importlib_external import MAGIC_NUMBER, PathFinder, SourceFileLoader
 
 _HOME = os.path.dirname(__file__)
+_HAS_OWN_FILES = isinstance(__spec__.loader, SourceFileLoader)  # a zip is one file anyway
+_UNCHECKED = MAGIC_NUMBER + b"\x01\0\0\0" + bytes(8)  # such a header is never out of date (PEP 552)
 
 
 class _Loader(SourceFileLoader):
@@ -32,17 +35,18 @@ class _Loader(SourceFileLoader):
         self.cached = f"{folder}/__pycache__/{file[:-3]}.{sys.implementation.cache_tag}.pyc"
 
     def get_code(self, fullname: str) -> CodeType | None:
-        """Current bytecode begins with its source's time and size (PEP 552)."""
+        data = self.bytecode()
+        return marshal.loads(data) if data else super().get_code(fullname)
+
+    def bytecode(self) -> bytes:
+        """Empty unless it is current: then it begins with its source's time and size (PEP 552)."""
         time, size = int(self._source.st_mtime) % (1 << 32), self._source.st_size
         header = MAGIC_NUMBER + bytes(4) + time.to_bytes(4, "little") + size.to_bytes(4, "little")
         try:
             data = self.get_data(self.cached)
         except OSError:
-            data = b""
-        if not data.startswith(header):
-            return super().get_code(fullname)
-        code: CodeType = marshal.loads(data[len(header) :])
-        return code
+            return b""
+        return data[len(header) :] if data.startswith(header) else b""
 
     def get_data(self, path: str) -> bytes:
         descriptor = os.open(path, os.O_RDONLY)
@@ -78,9 +82,20 @@ class _Finder:
         return None
 
 
+def source_and_bytecode(folder: str, module: str) -> tuple[bytes, bytes]:
+    """The two files for a copy of one of our modules, read without running it."""
+    path = f"{folder}/{module}.py"
+    if _HAS_OWN_FILES:
+        loader = _Loader(module, path)
+        if bytecode := loader.bytecode():
+            return loader.get_data(path), _UNCHECKED + bytecode
+    spec: Any = PathFinder.find_spec(module, [folder])
+    return spec.loader.get_data(path), _UNCHECKED + marshal.dumps(spec.loader.get_code(module))
+
+
 def take_short_cuts() -> None:
     """For the command only: a library must leave its program's imports alone."""
-    if isinstance(__spec__.loader, SourceFileLoader):  # not from a zip, which is one file anyway
+    if _HAS_OWN_FILES:
         sys.meta_path.insert(0, _Finder())
 
 

@@ -1,5 +1,7 @@
 """What the way to exec imports, and the short cut by which it finds our own modules."""
 
+import py_compile
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import rankbind
+from rankbind.importing import source_and_bytecode
 from support import local
 from support.local import succeeded
 
@@ -77,3 +80,17 @@ import rankbind.machine.absent"""
     result = local.run(sys.executable, "-c", code, cwd=tmp_path)
     assert result.stdout == "found _Loader\n"
     assert "ModuleNotFoundError: No module named 'rankbind.machine.absent'" in result.stderr
+
+
+@pytest.mark.parametrize("cached", ["current", "stale", "none"])
+def test_a_copied_module_has_the_bytecode_of_its_present_source(tmp_path, cached):
+    source = tmp_path / "probe.py"
+    source.write_text("ANSWER = 'the old one'" if cached == "stale" else "ANSWER = 42")
+    if cached != "none":
+        py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    if cached == "stale":
+        source.write_text("ANSWER = 42")
+    text, bytecode = source_and_bytecode(str(tmp_path), "probe")
+    (tmp_path / "copy.pyc").write_bytes(bytecode)
+    assert text == b"ANSWER = 42"
+    assert runpy.run_path(str(tmp_path / "copy.pyc"))["ANSWER"] == 42

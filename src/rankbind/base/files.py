@@ -52,9 +52,12 @@ def link(path: str) -> str:
 def remove_tree(path: str) -> None:
     """As `shutil.rmtree`, which is slow to import. Links are not followed."""
     try:
-        if os.path.islink(path) or not os.path.isdir(path):
-            os.unlink(path)
+        os.unlink(path)
+        return
+    except OSError:
+        if os.path.islink(path):
             return
+    try:
         for name in names(path):
             remove_tree(f"{path}/{name}")
         os.rmdir(path)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import fcntl
-import marshal
 import os
 import sys
 import time
 
+from .. import importing
 from ..base import files, procfs
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import Any
 
 PREFIX = "rankbind-watch-"
 # Not TMPDIR, which sites point at shared file systems and containers do not always bind.
@@ -26,7 +25,6 @@ _MODULES = (
     "probe_calls", "probe_gc", "probe_jax", "probe_lightning", "probe_loader", "probe_recorder",
     "rank", "store", "timing",
 )  # fmt: skip
-_UNCHECKED = b"\x01\0\0\0" + bytes(8)  # PEP 552: bytecode that is not compared with its source
 _INNER = "inner-watcher"
 _ABANDONED_AFTER = 60.0
 
@@ -88,11 +86,8 @@ class Folder:
 
 def _copy(package: str, module: str, folder: str, name: str) -> None:
     """With our bytecode, so that a Python of our version need not compile it."""
-    from _frozen_importlib_external import MAGIC_NUMBER, PathFinder
-
-    spec: Any = PathFinder.find_spec(module, [package])
-    _write(f"{folder}/{name}.py", spec.loader.get_data(f"{package}/{module}.py"))
-    bytecode = MAGIC_NUMBER + _UNCHECKED + marshal.dumps(spec.loader.get_code(module))
+    source, bytecode = importing.source_and_bytecode(package, module)
+    _write(f"{folder}/{name}.py", source)
     _write(f"{folder}/__pycache__/{name}.{sys.implementation.cache_tag}.pyc", bytecode)
 
 
