@@ -190,6 +190,7 @@ HEALTHY = [
     Healthy("healthy/seeded_random", ranks=1, looks_at_itself=True),
     Healthy("healthy/waits_for_signal", **ALONE),
     Healthy("healthy/weak_references"),
+    Healthy("healthy/worker_waits_in_c", ranks=1, allowed=("loader-bound",)),
     # What cannot be seen is not blamed.
     Healthy("healthy/one_rank_unseen", **LONG),
     Healthy("healthy/recorder_off", **LONG),

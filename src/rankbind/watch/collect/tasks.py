@@ -53,7 +53,15 @@ def find_thread(pid: int, own_id: int) -> int | None:
 
 
 def catches(pid: int, number: int) -> bool:
-    mask = files.table(files.read(f"/proc/{pid}/status")).get("SigCgt", "0")
+    return _has_signal(pid, "SigCgt", number)
+
+
+def blocks(task: int | str, number: int) -> bool:
+    return _has_signal(task, "SigBlk", number)
+
+
+def _has_signal(task: int | str, field: str, number: int) -> bool:
+    mask = files.table(files.read(f"/proc/{task}/status")).get(field, "0")
     return bool(int(mask, 16) >> (number - 1) & 1)
 
 

@@ -22,18 +22,29 @@ def is_loading(stack: Sequence[Frame]) -> bool:
     return any(frame.file.endswith("/data/_utils/fetch.py") for frame in stack)
 
 
-def _other_thread(pid: int) -> int | None:
-    """That of the worker's queue, which takes a signal without the main one noticing."""
-    return next((thread for thread in reversed(procfs.threads(pid)) if thread != pid), None)
+def _idle_thread(pid: int) -> int | None:
+    """That of the worker's queue, while it may take a signal (see `hook/probe_loader.py`)."""
+    threads = reversed(procfs.threads(pid))
+    return next((t for t in threads if not tasks.blocks(f"{pid}/task/{t}", STACK_SIGNAL)), None)
+
+
+def _ask(pid: int) -> bool:
+    """For its stack, which it writes when its main thread next runs Python."""
+    try:
+        if tasks.catches(pid, STACK_SIGNAL):  # or it would end the worker
+            os.kill(_idle_thread(pid) or pid, STACK_SIGNAL)
+            return True
+    except OSError:
+        pass
+    return False
 
 
 class Workers:
     def __init__(self, folder: str, owner: str, pid: int) -> None:
         self._folder, self._prefix, self._pid = folder, f"{owner}.", pid
         self.pids: dict[str, int] = {}  # by file
-        self._asked: dict[
-            str, tuple[bytes, bool, int]
-        ] = {}  # its last answer, whether it ran, looks
+        # Of each that owes an answer: its last one, whether it ran, and our looks since.
+        self._asked: dict[str, tuple[bytes, bool, int]] = {}
         self._lines: Counter[Frame] = Counter()
         self._running = 0
         self._most = 0
@@ -67,12 +78,11 @@ class Workers:
         return ()
 
     def _stack_of(self, pid: int, path: str) -> tuple[Frame, ...]:
-        if tasks.letter(pid) == "R":
-            before = beat.first_line(path)
-            self._ask(pid, pid)
-            if dumps.wait_for(lambda: beat.first_line(path) != before):
-                return _answer(beat.first_line(path))
-        return dumps.ask(pid, _other_thread(pid) or pid, path)
+        before, thread = beat.first_line(path), _idle_thread(pid)
+        may_answer = thread and tasks.letter(pid) == "R" and _ask(pid)
+        if may_answer and dumps.wait_for(lambda: beat.first_line(path) != before):
+            return _answer(beat.first_line(path))
+        return dumps.ask(pid, thread or pid, path)  # it has no such thread before its first batch
 
     def sample(self) -> None:
         """Count the answers to the last questions, and ask again."""
@@ -85,20 +95,11 @@ class Workers:
             self._count(_answer(answer), was_running, looks)
             is_running = tasks.letter(pid) == "R"
             # One that sleeps answers when it wakes, which is still on the same line.
-            if (thread := pid if is_running else _other_thread(pid)) and self._ask(pid, thread):
+            if _ask(pid):
                 self._asked[path] = answer, is_running, 1
             ran, queued = tasks.schedule(pid)
             self._queued += (queued / max(ran + queued, 1e-3) - self._queued) / 4
         self._asked = {path: asked for path, asked in self._asked.items() if path in self.pids}
-
-    def _ask(self, pid: int, thread: int) -> bool:
-        try:
-            if tasks.catches(pid, STACK_SIGNAL):  # or it would end the worker
-                os.kill(thread, STACK_SIGNAL)
-                return True
-        except OSError:
-            pass
-        return False
 
     def _count(self, stack: tuple[Frame, ...], was_running: bool, looks: int) -> None:
         if looks and is_loading(stack) and (frame := stacks.own_frame(stack)):

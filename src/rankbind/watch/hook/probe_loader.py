@@ -1,6 +1,8 @@
 """torch's DataLoader: how long the rank waits for it, and where its workers are.
 
-A worker gets no thread. It writes its stack when the rank's parent asks with a signal.
+A worker gets no thread. It writes its stack when the rank's parent asks with a signal. That would
+cut a system call short, so only the thread of the worker's queue takes it, and only while idle.
+Python then runs the handler in the main thread.
 """
 
 from __future__ import annotations
@@ -61,5 +63,19 @@ def _become_worker(*_: object) -> None:
         store.write_beat([monotonic(), frames.text(frames.of_thread(get_ident()))])
 
     _signal.signal(STACK_SIGNAL, lambda *_: guarded(write_stack))
-    _signal.siginterrupt(STACK_SIGNAL, False)
+    _block()
+    wrap(sys.modules["multiprocessing.queues"].Queue, "_start_thread", _take_signal_while_idle)
     faulthandler.register(_signal.SIGURG, store.descriptor)
+
+
+def _take_signal_while_idle(arguments: tuple[Any, ...], _named: object) -> None:
+    wrap(arguments[0]._notempty, "wait", _unblock, _block)
+
+
+def _block(*_: object) -> None:
+    """New threads inherit it."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, [STACK_SIGNAL])
+
+
+def _unblock(*_: object) -> object:
+    return _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [STACK_SIGNAL])
