@@ -191,6 +191,11 @@ HEALTHY = [
     Healthy("healthy/waits_for_signal", **ALONE),
     Healthy("healthy/weak_references"),
     Healthy("healthy/worker_waits_in_c", ranks=1, allowed=("loader-bound",)),
+    Healthy(
+        "healthy/worker_waits_in_c:first",
+        ranks=1,
+        **{**KEEPS_WAITING, "allowed": (*STILL, *STUCK, "loader-bound")},
+    ),
     # What cannot be seen is not blamed.
     Healthy("healthy/one_rank_unseen", **LONG),
     Healthy("healthy/recorder_off", **LONG),

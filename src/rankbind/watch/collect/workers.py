@@ -11,7 +11,7 @@ from ...base.errors import RankbindError
 from .. import stacks
 from ..evidence import Frame, Pace
 from ..hook.store import STACK_SIGNAL
-from . import beat, dumps, tasks
+from . import beat, dumps, spy, tasks
 
 _ASKED_AT_ONCE = 8
 _REMEMBERED_SAMPLES = 200
@@ -79,10 +79,12 @@ class Workers:
 
     def _stack_of(self, pid: int, path: str) -> tuple[Frame, ...]:
         before, thread = beat.first_line(path), _idle_thread(pid)
-        may_answer = thread and tasks.letter(pid) == "R" and _ask(pid)
+        if thread is None:  # as before its first batch
+            return spy.dump(pid, timeout=2).stack
+        may_answer = tasks.letter(pid) == "R" and _ask(pid)
         if may_answer and dumps.wait_for(lambda: beat.first_line(path) != before):
             return _answer(beat.first_line(path))
-        return dumps.ask(pid, thread or pid, path)  # it has no such thread before its first batch
+        return dumps.ask(pid, thread, path)
 
     def sample(self) -> None:
         """Count the answers to the last questions, and ask again."""
