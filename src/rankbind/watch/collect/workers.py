@@ -80,7 +80,8 @@ class Workers:
     def _stack_of(self, pid: int, path: str) -> tuple[Frame, ...]:
         before, thread = beat.first_line(path), _idle_thread(pid)
         if thread is None:  # as before its first batch
-            return spy.dump(pid, timeout=2).stack
+            stack = dumps.ask(pid, pid, path) if tasks.waits_for_lock(pid) else ()
+            return stack or spy.dump(pid, timeout=2).stack
         may_answer = tasks.letter(pid) == "R" and _ask(pid)
         if may_answer and dumps.wait_for(lambda: beat.first_line(path) != before):
             return _answer(beat.first_line(path))
