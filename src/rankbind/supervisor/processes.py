@@ -27,7 +27,7 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def signal_set(pid: int, field: str) -> set[int]:
+def signal_set(pid: int | str, field: str) -> set[int]:
     """One of the masks in /proc/PID/status."""
     mask = int(files.table(files.read(f"/proc/{pid}/status")).get(field, "0"), 16)
     return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 
+from ...supervisor.processes import catches
 from .. import stacks
 from ..evidence import Frame
 from ..hook import frames, store
@@ -39,7 +40,7 @@ def ask(pid: int, thread: int, path: str) -> tuple[Frame, ...]:
     """
     try:
         known = max(0, os.path.getsize(path) - store.DUMP_AT)
-        if known > _MAX_BYTES or not tasks.catches(pid, signal.SIGURG):
+        if known > _MAX_BYTES or not catches(pid, signal.SIGURG):
             return ()
         os.kill(thread, signal.SIGURG)
     except OSError:

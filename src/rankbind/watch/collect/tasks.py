@@ -52,19 +52,6 @@ def find_thread(pid: int, own_id: int) -> int | None:
     return next((t for t in procfs.threads(pid) if innermost_id(f"{pid}/task/{t}") == own_id), None)
 
 
-def catches(pid: int, number: int) -> bool:
-    return _has_signal(pid, "SigCgt", number)
-
-
-def blocks(task: int | str, number: int) -> bool:
-    return _has_signal(task, "SigBlk", number)
-
-
-def _has_signal(task: int | str, field: str, number: int) -> bool:
-    mask = files.table(files.read(f"/proc/{task}/status")).get(field, "0")
-    return bool(int(mask, 16) >> (number - 1) & 1)
-
-
 def waits_for_lock(task: int | str) -> bool:
     """Such a wait goes on after a signal, which would end a sleep or a poll."""
     function = files.read(f"/proc/{task}/wchan") or ""  # the kernel's, in which it sleeps

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ...base import codec, files, procfs
 from ...base.errors import RankbindError
+from ...supervisor.processes import catches, signal_set
 from .. import stacks
 from ..evidence import Frame, Pace
 from ..hook.store import STACK_SIGNAL
@@ -24,14 +25,16 @@ def is_loading(stack: Sequence[Frame]) -> bool:
 
 def _idle_thread(pid: int) -> int | None:
     """That of the worker's queue, while it may take a signal (see `hook/probe_loader.py`)."""
-    threads = reversed(procfs.threads(pid))
-    return next((t for t in threads if not tasks.blocks(f"{pid}/task/{t}", STACK_SIGNAL)), None)
+    for thread in reversed(procfs.threads(pid)):
+        if STACK_SIGNAL not in signal_set(f"{pid}/task/{thread}", "SigBlk"):
+            return thread
+    return None
 
 
 def _ask(pid: int) -> bool:
     """For its stack, which it writes when its main thread next runs Python."""
     try:
-        if tasks.catches(pid, STACK_SIGNAL):  # or it would end the worker
+        if catches(pid, STACK_SIGNAL):  # or it would end the worker
             os.kill(_idle_thread(pid) or pid, STACK_SIGNAL)
             return True
     except OSError:
