@@ -14,7 +14,10 @@ from common import scratch, table
 from rankbind.findings.catalogue import Finding, Location
 from rankbind.watch import record as records
 from rankbind.watch import record_file
-from rankbind.watch.evidence import Evidence, Frame, Pace, Window
+from rankbind.watch.evidence import Evidence, Frame
+from rankbind.watch.hook.facts_loader import Loader
+from rankbind.watch.hook.facts_pace import Pace, Window
+from rankbind.watch.resources import Resources
 from support import local
 
 RANKS, DAYS, LOOKS_A_DAY, RESTARTS_A_LOOK = 10_000, 30, 6, 4
@@ -27,12 +30,19 @@ def ranks(look: int) -> list[Evidence]:
 
     def pace(loader: float, waited: float) -> Pace:
         window = Window(PERIOD, PERIOD, loader=loader * PERIOD, waited=waited * PERIOD)
-        return Pace((window,), {}, has_loader=True, cpus=7, cpus_used=2.4, peak_memory=9 << 30)
+        return Pace((window,), {})
 
     is_slow = 14 <= look / LOOKS_A_DAY < 21
     usual, late = pace(0.05, 0.5 if is_slow else 0.08), pace(0.55 if is_slow else 0.05, 0.03)
     return [
-        Evidence(n, f"node{n // 8:04}", stack=STACK, pace=late if 4000 <= n < 4600 else usual)
+        Evidence(
+            n,
+            f"node{n // 8:04}",
+            stack=STACK,
+            pace=late if 4000 <= n < 4600 else usual,
+            loader=Loader(1),
+            resources=Resources(7, 2.4, 9 << 30),
+        )
         for n in range(RANKS)
     ]
 

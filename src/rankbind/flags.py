@@ -116,6 +116,9 @@ _ALL = (
     Option("save-signal", "NAME", values.signal,
            "what the ranks get then (default: USR1 if they handle it, else TERM)",
            ("USR1", "USR2", "TERM")),
+    Option("after-save", "COMMAND", str,
+           "run this on each node when its ranks have ended, before the requeue"),
+    _switch("compare", "show what differs between two jobs"),
     _switch("json", "print JSON"),
     _switch("shell", "print export commands for a POSIX shell"),
     Option("machine", "PATH", str, "a snapshot, an hwloc XML file or a copy of /sys and /proc"),
@@ -160,7 +163,7 @@ LOGGING = (
     "log-line-prefix-template",
 )
 WATCHING = ("watch", "stall", "hang-timeout", "report", "notify")
-REQUEUING = ("requeue", "save-before", "save-signal")
+REQUEUING = ("requeue", "save-before", "save-signal", "after-save")
 SUPERVISING = (*LOGGING, "shutdown-timeout", "max-restarts", *WATCHING, *REQUEUING)
 INIT = (*PLANNING, *APPLYING, *MEETING, *IDENTITY)
 RUN = (*STARTING, *INIT, *RENDEZVOUS, *SUPERVISING)
@@ -188,7 +191,7 @@ def read(names: Iterable[str], environ: Mapping[str, str], flags: Mapping[str, s
         chosen[option.field] = None if value == _MEANS_UNSET.get(option.name) else value
         sources.append((option.field, source))
     for _, source in sources:
-        if source.startswith("--save-") and not chosen.get("requeue"):
+        if source.startswith(("--save-", "--after-save")) and not chosen.get("requeue"):
             raise UsageError(f"{source} has no effect without --requeue", "add --requeue N")
     if any(map(chosen.get, ("stall", "hang_timeout", "report", "notify", "requeue"))):
         chosen.setdefault("watch", True)

@@ -82,6 +82,15 @@ class _Finder:
         return None
 
 
+def modules_in(folder: str) -> list[str]:
+    """The modules of one of our packages, with its `__init__`."""
+    if _HAS_OWN_FILES:
+        return [name[:-3] for name in os.listdir(folder) if name.endswith(".py")]
+    import pkgutil
+
+    return ["__init__", *(module.name for module in pkgutil.iter_modules([folder]))]
+
+
 def source_and_bytecode(folder: str, module: str) -> tuple[bytes, bytes]:
     """The two files for a copy of one of our modules, read without running it."""
     path = f"{folder}/{module}.py"

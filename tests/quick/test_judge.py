@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from rankbind.machine.health import Health
 from rankbind.watch import judge, stacks
 from rankbind.watch.collect import errors
 from rankbind.watch.collect.beat import RawError
@@ -232,13 +233,15 @@ def test_lost_hosts():
 
 
 def test_a_devices_fault_names_its_host_but_only_in_trouble():
-    sick = {"device_faults": ("GPU 1 (0000:4e:00.0) reports Xid 79",)}
+    sick = {"health": Health(("GPU 1 (0000:4e:00.0) reports Xid 79",))}
     found = verdict([waiting(0), waiting(1), waiting(2, **sick), waiting(3, **sick)])
     assert (found.code, found.hosts) == ("device-fault", ("node02",))
     assert "GPU 1" in found.evidence
     assert blamed([waiting(0), ended(2, error=CORRUPT, **sick)]) == ("device-fault", (2,))
     assert blamed([training(0), training(2, **sick)]) is None
-    assert "were not checked: amd" in text([ended(0, error=CORRUPT, unchecked_devices="amd")])
+    assert "were not checked: amd" in text(
+        [ended(0, error=CORRUPT, health=Health(unchecked="amd"))]
+    )
 
 
 def test_a_tool_that_starts_the_ranks_is_none_of_them():

@@ -2,8 +2,11 @@
 
 import pytest
 
+from rankbind.machine.health import Health
 from rankbind.watch import judge
-from rankbind.watch.evidence import Frame, Pace, Window
+from rankbind.watch.evidence import Frame
+from rankbind.watch.hook.facts_pace import Pace, Window
+from rankbind.watch.resources import Resources
 from support.evidence import training
 
 WORK, DECODE = Frame("/job/train.py", 40, "main"), Frame("/job/data.py", 88, "decode")
@@ -22,7 +25,8 @@ def window(seconds=100.0, waited=0.0, **shares):
 
 
 def rank(number, *windows, lines=LINES, cpus=8, **facts):
-    return training(number, pace=Pace(windows or (window(),), lines, True, cpus, **facts))
+    pace = Pace(windows or (window(),), lines)
+    return training(number, pace=pace, resources=Resources(cpus, **facts))
 
 
 def found(*ranks):
@@ -115,31 +119,8 @@ def test_a_rank_that_is_late_only_at_the_end():
 
 
 def test_a_throttled_gpu_is_named():
-    hot = rank(1)._replace(throttled_devices=("0000:4e:00.0",))
+    hot = rank(1)._replace(health=Health(throttled=("0000:4e:00.0",)))
     assert "GPU 0000:4e:00.0" in found(rank(0, window(waited=0.3)), hot).text()
-
-
-@pytest.mark.parametrize(
-    ("pending", "hot", "expected"),
-    [
-        (0.9, {2}, (2,)),
-        (0.9, set(), None),
-        (0.9, {0, 1, 2, 3}, None),  # none holds the others up
-        (0.02, {2}, None),  # nobody waits for a GPU
-    ],
-)
-def test_a_throttled_gpu_whose_wait_no_timer_sees(pending, hot, expected):
-    ranks = [rank(n, window(pending=pending)) for n in range(4)]
-    slow = found(
-        *(r._replace(throttled_devices=(f"gpu{r.rank}",) * (r.rank in hot)) for r in ranks)
-    )
-    assert (slow and slow.ranks) == expected
-
-
-def test_a_throttled_gpu_below_an_agent_names_only_the_host():
-    ranks = [rank(n, window(pending=0.9))._replace(host=f"node{n // 2}") for n in range(4)]
-    slow = found(*ranks[:2], *(r._replace(throttled_devices=("gpu",)) for r in ranks[2:]))
-    assert (slow.code, slow.ranks, slow.hosts) == ("slow-rank", (), ("node1",))
 
 
 def test_a_late_rank_that_changes_is_not_blamed():

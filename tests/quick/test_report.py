@@ -16,7 +16,10 @@ from rankbind.watch import record as records
 from rankbind.watch import record_file, timeline
 from rankbind.watch.collect.usage import Usage
 from rankbind.watch.driver.output import Output
-from rankbind.watch.evidence import Evidence, Frame, Pace, Window
+from rankbind.watch.evidence import Evidence, Frame
+from rankbind.watch.hook.facts_loader import Loader
+from rankbind.watch.hook.facts_pace import Pace, Window
+from rankbind.watch.resources import Resources
 from support import docs, faults, local
 from support.local import PROJECT, rankbind, refused, succeeded
 
@@ -26,11 +29,18 @@ START = 1_790_000_000
 PYTHON = (sys.executable, "-c")
 
 
-def rank(number, seconds, loader=0.0, waited=0.0, **facts):
-    facts = {"has_loader": True, "cpus": 7, "cpus_used": 2.0, "peak_memory": 3 << 30} | facts
-    pace = Pace((Window(seconds, seconds, loader=loader, waited=waited),), {}, **facts)
+def rank(number, seconds, loader=0.0, waited=0.0, has_loader=True, **facts):
+    facts = {"cpus": 7, "cpus_used": 2.0, "peak_memory": 3 << 30} | facts
+    pace = Pace((Window(seconds, seconds, loader=loader, waited=waited),), {})
     stack = (Frame("/job/train.py", 41, "main"),)
-    return Evidence(number, f"node{number // 2:02}", stack=stack, pace=pace)
+    return Evidence(
+        number,
+        f"node{number // 2:02}",
+        stack=stack,
+        pace=pace,
+        resources=Resources(**facts),
+        loader=Loader(1) if has_loader else None,
+    )
 
 
 def attempt(record, number=0, at=0):
@@ -131,7 +141,7 @@ def test_a_childs_cpu_and_memory_count():
 
         def measured():
             usage.look()
-            pace = usage.describe(Pace((), {}))
+            pace = usage.describe()
             return pace.peak_memory > 200 << 20 and pace.cpus_used > 0.05 and pace
 
         pace = local.wait_until(measured, "the child's use to show")

@@ -82,6 +82,8 @@ def _build(kind: Any, value: Any) -> Any:
         return value
     if type(value) is dict and hasattr(kind, "_fields"):
         return _record(kind, value)
+    if type(value) is list and hasattr(kind, "_fields"):  # the hook writes its records as lists
+        return _record(kind, dict(zip(kind._fields, value, strict=True)))
     if kind is float and type(value) is int:
         return float(value)
     if isinstance(kind, _UNION):  # such as `int | None` or `Device | None`

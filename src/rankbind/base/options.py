@@ -57,6 +57,8 @@ class Options(Record):
     requeue: int = 0
     save_before: float | None = None
     save_signal: int | None = None
+    after_save: str = ""
+    compare: bool = False
     json: bool = False
     shell: bool = False
     machine: str | None = None

@@ -1,7 +1,8 @@
 """Frozen records that work, and type-check, as `typing.NamedTuple`.
 
 Thousands of ranks import us at once. `typing` or `dataclasses` alone would double an interpreter's
-start-up time, and `namedtuple` compiles code for every class.
+start-up time, and `namedtuple` compiles code for every class. The hook of --watch uses a copy of
+this file, so it must run on Python 3.8.
 """
 
 __all__ = ["TYPE_CHECKING", "Record"]
@@ -16,7 +17,8 @@ else:
     class _RecordType(type):
         def __new__(cls, name, bases, namespace):
             record = super().__new__(cls, name, bases, {**namespace, "__slots__": ()})
-            record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
+            fields = tuple(getattr(record, "__annotations__", ()))
+            record._fields = record.__match_args__ = fields
             record._field_defaults = {key: namespace[key] for key in fields if key in namespace}
             for position, field in enumerate(fields):
                 setattr(record, field, _tuplegetter(position, None))
@@ -26,7 +28,7 @@ else:
         def __new__(cls, *values, **named):
             if named or len(values) != len(cls._fields):
                 rest = cls._fields[len(values) :]
-                known = cls._field_defaults | named
+                known = {**cls._field_defaults, **named}
                 try:
                     values += tuple([known[field] for field in rest])
                 except KeyError:
@@ -46,7 +48,7 @@ else:
             return values
 
         def _asdict(self):
-            return dict(zip(self._fields, self, strict=True))
+            return dict(zip(self._fields, self))  # noqa: B905 (Python 3.8)
 
         def __getnewargs__(self):
             return tuple(self)

@@ -27,6 +27,13 @@ CONSEQUENCES = {
     "cpu-starved": "",
     "long-pauses": "",
     "uneven-steps": "",
+    "host-bound": "",
+    "transfer-bound": "",
+    "slowing": "",
+    "debug-setting": "",
+    "memory-growth": "",
+    "cannot-save": "",
+    "not-resumed": "",
     "rank-missing": "The others wait for it at their next collective",
     "not-checked": "",
     "not-watched": "",
@@ -61,8 +68,11 @@ _ERRORS = (
     "cannot-start", "collective-failed", "device-fault", "rank-failed", "rank-killed", "rank-left",
     "host-lost", "collective-mismatch",
 )  # fmt: skip
-SLOWDOWNS = ("slow-rank", "loader-bound", "cpu-starved", "long-pauses", "uneven-steps")
-_NAME_THEIR_HOSTS = (*_ERRORS[2:], "rank-stuck", *SLOWDOWNS)
+SLOWDOWNS = (
+    "slow-rank", "loader-bound", "cpu-starved", "long-pauses", "uneven-steps", "host-bound",
+    "transfer-bound", "slowing", "debug-setting",
+)  # fmt: skip
+_NAME_THEIR_HOSTS = (*_ERRORS[2:], "rank-stuck", "memory-growth", "cannot-save", *SLOWDOWNS)
 
 
 class Location(Record):

@@ -3,6 +3,14 @@
 from __future__ import annotations
 
 from ..base.records import Record
+from ..machine.health import Health
+from .hook.facts_files import Files
+from .hook.facts_loader import Loader
+from .hook.facts_pace import Pace
+from .hook.facts_settings import TorchState
+from .hook.facts_setup import Setup
+from .hook.frames import Frame as Frame
+from .resources import Resources
 
 # A rank's state.
 RUNNING = "running"
@@ -28,12 +36,6 @@ UNDER_ANY, UNDER_RANK = "if", "if rank"
 
 GRACE = 20.0
 STALE = 3.0  # seconds without a heartbeat, which is due every second
-
-
-class Frame(Record):
-    file: str
-    line: int
-    function: str
 
 
 class Error(Record):
@@ -88,40 +90,6 @@ class Group(Record):
         return ">" in self.name
 
 
-class Window(Record):
-    """Sums over a stretch of steps that ends with the last one. Times are in seconds."""
-
-    seconds: float
-    steps: float
-    loader: float = 0.0
-    loader_cpu: float = 0.0  # the part of that in which the main thread computed
-    waited: float = 0.0  # for other ranks
-    gc: float = 0.0
-    gc_steps: float = 0.0  # in which it took a notable part
-    paused: float = 0.0  # by which single steps were far longer than usual
-    pauses: float = 0.0
-    steady: float = 0.0  # in the other steps
-    steady_waited: float = 0.0
-    noise: float = 0.0  # how waiting falls as work rises, from step to step; in seconds squared
-    pending: float = 0.0  # with an unfinished collective on the accelerator, by samples
-
-
-class Pace(Record):
-    windows: tuple[Window, ...]  # ever longer; the last is from the first step on
-    # The commonest lines of "own", "loader", "paused" and "gc" time, with their shares of it.
-    lines: dict[str, list[tuple[Frame, float]]]
-    has_loader: bool = False  # torch's
-    cpus: int = 0
-    cpus_used: float = 0.0  # on average, with its workers; 0 if not known yet
-    peak_memory: int = 0  # bytes, with its workers
-    queued: float = 0.0  # the share of time for which the main thread waited for a CPU
-    quota: float = 0.0  # the cgroup's, in CPUs
-    throttled: float = 0.0  # the share of the quota's periods in which it ran out
-    workers: int = 0
-    workers_running: float = 0.0  # the share of their loading in which they wanted a CPU
-    workers_queued: float = 0.0  # the share of that in which they got none
-
-
 class Evidence(Record):
     rank: int
     host: str
@@ -134,9 +102,8 @@ class Evidence(Record):
     out_of_memory: bool = False
     log: str = ""  # the file with its stderr, if that does not reach the console
     stopped_workers: tuple[int, ...] = ()
-    device_faults: tuple[str, ...] = ()  # of its parent's devices and network ports
-    throttled_devices: tuple[str, ...] = ()  # its own, or all that an agent above it has
-    unchecked_devices: str = ""  # why
+    resources: Resources = Resources()
+    health: Health = Health()  # of its devices and network ports
 
     # Its script, from the hook or py-spy.
     source: str = ""
@@ -168,7 +135,13 @@ class Evidence(Record):
     idle: float = 0.0  # without progress
     still: float = 0.0  # without computing, reading, writing or moving on either
     waited: float = 0.0  # for other ranks, in one wait
+
+    # As the hook's probes have written them.
     pace: Pace | None = None
+    loader: Loader | None = None
+    torch_state: TorchState | None = None
+    setup: Setup | None = None
+    files: Files | None = None
 
     @property
     def is_alive(self) -> bool:

@@ -20,11 +20,7 @@ _PLACES = ("/dev/shm", "/tmp")
 _PACKAGE = "_rankbind_hook"
 _VARIABLE = "_RANKBIND_HOOK"  # for `rankbind.pth`
 _HOME = os.path.dirname(__file__)  # which may lie inside rankbind.pyz
-_MODULES = (
-    "__init__", "call_log", "endings", "errors", "frames", "install", "patching", "probe_bytecode",
-    "probe_calls", "probe_gc", "probe_jax", "probe_lightning", "probe_loader", "probe_recorder",
-    "rank", "store", "timing",
-)  # fmt: skip
+_FROM_BASE = ("records", "secrets")
 _INNER = "inner-watcher"
 _ABANDONED_AFTER = 60.0
 
@@ -60,9 +56,10 @@ class Folder:
         for folder in (f"{self.path}/__pycache__", package, f"{package}/__pycache__"):
             os.mkdir(folder, 0o700)
         _copy(f"{_HOME}/hook", "boot", self.path, "sitecustomize")
-        _copy(f"{os.path.dirname(_HOME)}/base", "secrets", package, "secrets")
-        for module in _MODULES:
-            _copy(f"{_HOME}/hook", module, package, module)
+        for module in importing.modules_in(f"{_HOME}/hook"):
+            home = f"{os.path.dirname(_HOME)}/base" if module in _FROM_BASE else f"{_HOME}/hook"
+            if module != "boot":
+                _copy(home, module, package, module)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         path = ":".join(filter(None, [self.path, environ.get("PYTHONPATH")]))

@@ -7,14 +7,14 @@ import time
 from ..base.records import TYPE_CHECKING, Record
 from ..base.text import masked
 from ..findings.catalogue import Finding
-from . import stacks, timeline
+from . import stacks, time_split, timeline
 from .timeline import Period
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import TypeVar
 
-    from .evidence import Evidence, Window
+    from .evidence import Evidence
 
     T = TypeVar("T")
 
@@ -135,16 +135,13 @@ def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobR
     """What is no longer known of a rank stays as it was. `now` is in seconds since 1970."""
     rows = {row.rank: row for row in record.ranks}
     attempt = record.attempts[-1].number if record.attempts else 0
-    # Under NCCL only samples show a wait. What every rank has of it is its own device's work.
-    totals = [rank.pace.windows[-1] for rank in ranks if rank.pace]
-    on_device = min((total.pending / max(total.seconds, 1e-6) for total in totals), default=0.0)
-    news = {}
+    splits, news = time_split.of_ranks(ranks), {}
     for rank in ranks:
         row = rows.get(rank.rank, RankRow(rank.rank, rank.host))._replace(host=rank.host)
         if frame := stacks.own_frame(rank.error.stack if rank.error else rank.stack):
             row = row._replace(file=frame.file, line=frame.line)
-        if pace := rank.pace:
-            spent = _spent(pace.windows[-1], on_device)
+        if split := splits.get(rank.rank):
+            spent, used = (split.loader, split.other_ranks, split.gc, split.own), rank.resources
             before = row.counted[1] if row.counted and row.counted[0] == attempt else (0.0,) * 4
             if not before:  # see `taken_over`
                 row = row._replace(counted=(attempt, spent))
@@ -152,10 +149,10 @@ def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobR
                 news[rank.rank] = [a - b for a, b in zip(spent, before, strict=True)]
                 row = _with_time(row, news[rank.rank])._replace(counted=(attempt, spent))
             row = row._replace(
-                has_loader=pace.has_loader,
-                cpus=pace.cpus or row.cpus,
-                cpus_used=pace.cpus_used or row.cpus_used,
-                peak_memory=max(pace.peak_memory, row.peak_memory or 0) or None,
+                has_loader=rank.loader is not None,
+                cpus=used.cpus or row.cpus,
+                cpus_used=used.cpus_used or row.cpus_used,
+                peak_memory=max(used.peak_memory, row.peak_memory or 0) or None,
             )
         rows[rank.rank] = row
     if news:
@@ -163,14 +160,6 @@ def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobR
         periods = timeline.extended(record.timeline, news, max(rows) + 1, last_step)
         record = record._replace(timeline=periods)
     return record._replace(ranks=tuple(rows[number] for number in sorted(rows)))
-
-
-def _spent(total: Window, on_device: float) -> tuple[float, ...]:
-    """In seconds, in the order of `Shares`."""
-    waited = total.waited + total.pending - on_device * total.seconds
-    parts = [max(seconds, 0.0) for seconds in (total.loader, waited, total.gc)]
-    scale = min(total.seconds / max(sum(parts), 1e-9), 1.0)
-    return *(part * scale for part in parts), total.seconds - sum(parts) * scale
 
 
 def _with_time(row: RankRow, more: Sequence[float]) -> RankRow:

@@ -8,8 +8,12 @@ import stat
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.records import Record
-from ..evidence import Frame, Window
 from ..hook import store
+from ..hook.facts_files import Files
+from ..hook.facts_loader import Loader
+from ..hook.facts_pace import Pace
+from ..hook.facts_settings import TorchState
+from ..hook.facts_setup import Setup
 
 
 class RawError(Record):
@@ -85,13 +89,15 @@ class Beat(Record):
     entries: tuple[Entry, ...] = ()
 
     moves: int = 0
-    batches: int = 0
     idle: float = 0.0
     unmoved: float = 0.0
     blocked: float = 0.0
     inside: str = ""
-    windows: tuple[Window, ...] = ()
-    lines: dict[str, list[tuple[Frame, float]]] | None = None
+    pace: Pace | None = None
+    loader: Loader | None = None
+    torch_state: TorchState | None = None
+    setup: Setup | None = None
+    files: Files | None = None
 
     @property
     def name(self) -> str:

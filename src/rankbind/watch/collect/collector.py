@@ -79,7 +79,7 @@ class Collector:
     @property
     def wants_samples(self) -> bool:
         """Whether to look again soon, for the lines of loader workers."""
-        return any(p.observer and p.observer.wants_samples for p in self._hooked.values())
+        return any(p.observer and p.observer.survey.wants_samples for p in self._hooked.values())
 
     def beats(self) -> dict[int, Beat]:
         """The heartbeat that stands for each rank."""
@@ -140,8 +140,8 @@ class Collector:
 
         if process.observer is None or process.observer.path != path:
             process.observer = Observer(seen.pid, path)
-        if beat.batches:
-            process.observer.workers.find(tidies=True)
+        if beat.loader:
+            process.observer.survey.workers.find(tidies=True)
         evidence = process.observer.describe(seen, beat, thorough)
         # A shell or an agent above it might try again.
         return evidence if process is child else evidence._replace(is_doomed=False)

@@ -8,14 +8,13 @@ from collections.abc import Mapping
 
 from ...base import procfs
 from .. import evidence, folder, stacks
-from ..evidence import ENDED, FROZEN, RUNNING, STALE, STOPPED, Evidence, Frame, Pace, Site, Thread
+from ..evidence import ENDED, FROZEN, RUNNING, STALE, STOPPED, Evidence, Frame, Site, Thread
 from ..hook import frames, store, timing
 from . import beat as beats
 from . import dumps, errors, spy, tasks, waits
 from .activity import Activity
 from .beat import Beat, Exit
-from .usage import Usage
-from .workers import Workers
+from .survey import Survey
 
 _PAUSES = {
     ("pdb.py", "interaction"),
@@ -28,8 +27,6 @@ _WAITS_FOR_CHILD = ("/subprocess.py", "/multiprocessing/popen_fork.py", "/multip
 _BLOCKING_BACKENDS = ("", "gloo", "mpi", "cpu:gloo")
 # Python's own when it cannot flush its output, and a shell's for a signal.
 _STATUSES_OF_SHUTDOWN = {120, *range(129, 160)}
-_WORTH_SAMPLING = 0.08  # the loader's share
-_ENOUGH_SAMPLES = 40
 _SET_UP_CALLS = 3  # as DDP makes
 _LARGE_JOB = 1000  # ranks, from which each sends a shorter history
 
@@ -47,10 +44,8 @@ class Observer:
     def __init__(self, pid: int, path: str) -> None:
         self.pid, self.path = pid, path
         directory, _, file = path.rpartition("/")
-        self.workers = Workers(directory, file.removesuffix(".rank"), pid)
-        self.wants_samples = False
+        self.survey = Survey(directory, file.removesuffix(".rank"), pid)
         self._activity = Activity(pid)
-        self._usage: Usage | None = None
         self._thread: int | None = None
         self._fetched: tuple[object, tuple[Frame, ...]] = (None, ())
         self._unheard = 0.0  # seconds without a heartbeat, but for those of our own suspension
@@ -71,8 +66,14 @@ class Observer:
         if thorough and rank.state in (FROZEN, STOPPED) and (own := self._fetch(rank, beat)):
             stack, rank = own, rank._replace(stack=stacks.shorten(own), exact=True)
         rank = self._with_time(rank, beat, stack)
-        if beat.windows:
-            rank = rank._replace(pace=self._pace(rank, beat))
+        rank = rank._replace(
+            resources=self.survey.look(beat, is_running=rank.state == RUNNING and not beat.ended),
+            pace=beat.pace,
+            loader=beat.loader,
+            torch_state=beat.torch_state,
+            setup=beat.setup,
+            files=beat.files,
+        )
         if not thorough:
             return rank
         if rank.still >= 1 and rank.is_alive and _awaits_child(stack):
@@ -143,23 +144,13 @@ class Observer:
         is_timed = beat.inside == timing.WAITED or beat.issuing or beat.setting_up
         return call, bool(call or is_timed or (beat.pending and beat.inside != timing.LOADER))
 
-    def _pace(self, rank: Evidence, beat: Beat) -> Pace:
-        pace = Pace(beat.windows, beat.lines or {}, has_loader=bool(beat.batches))
-        recent = beat.windows[min(1, len(beat.windows) - 1)]
-        is_held_up = recent.loader > _WORTH_SAMPLING * recent.seconds and beat.idle < STALE
-        if rank.state == RUNNING and not beat.ended:
-            self._usage = self._usage or Usage(self.pid)
-            self._usage.look()
-            if is_held_up:
-                self.workers.sample()
-        self.wants_samples = is_held_up and len(self.workers.pids) > 0 and (
-            self.workers.samples < _ENOUGH_SAMPLES
-        )  # fmt: skip
-        return self.workers.describe(self._usage.describe(pace) if self._usage else pace)
-
     def _children(self) -> list[Thread]:
         """They have no hook, so only py-spy can show their lines."""
-        pids = [pid for pid in tasks.descendants(self.pid) if pid not in self.workers.pids.values()]
+        pids = [
+            pid
+            for pid in tasks.descendants(self.pid)
+            if pid not in self.survey.workers.pids.values()
+        ]
         return [
             Thread(
                 f"child process {pid} ({procfs.name(pid)})",
@@ -173,8 +164,8 @@ class Observer:
         if rank.state != RUNNING or beat.inside != timing.LOADER or beat.idle < 1:
             return rank
         if self._fetched[0] != beat.moves or not self._fetched[1]:
-            self._fetched = beat.moves, self.workers.stuck()
-        rank = rank._replace(stopped_workers=self.workers.stopped())
+            self._fetched = beat.moves, self.survey.workers.stuck()
+        rank = rank._replace(stopped_workers=self.survey.workers.stopped())
         stack = self._fetched[1]
         return rank._replace(stack=stacks.shorten(stack), in_worker=True) if stack else rank
 
@@ -211,7 +202,7 @@ def _lacks_recorder(beat: Beat) -> bool:
 def _has_trained(beat: Beat, stalled: float) -> bool:
     """Where nothing counts its steps, the time from its last import to any stall must tell."""
     is_counted = beat.moves and (beat.hooks_calls or beat.recorded)
-    has_stepped = beat.windows or beat.recorded > _SET_UP_CALLS
+    has_stepped = beat.pace or beat.recorded > _SET_UP_CALLS
     return bool(has_stepped) or beat.at - stalled - beat.imported_at > (60 if is_counted else 1)
 
 
@@ -220,7 +211,7 @@ def _blind(beat: Beat) -> str:
         return evidence.GRAPHS
     if beat.unlogged:
         return evidence.TOO_MANY_GROUPS
-    if _lacks_recorder(beat) and beat.windows:
+    if _lacks_recorder(beat) and beat.pace:
         return evidence.NO_RECORDER
     return "" if {"torch", "jax", "mpi4py"} & {*beat.libraries} else evidence.NO_LIBRARY
 

@@ -8,7 +8,7 @@ import time
 from ...base import files, procfs
 from ...base.records import Record
 from ...machine.cgroup import Cgroups, throttling
-from ..evidence import Pace
+from ..resources import Resources
 from . import tasks
 
 _LONGEST_SURVEY = 0.02  # seconds, after which no further worker's memory is read
@@ -82,9 +82,9 @@ class Usage:
         if reading.queued >= self._last.queued:  # else the process has just gone
             self._last = reading
 
-    def describe(self, pace: Pace) -> Pace:
+    def describe(self) -> Resources:
         spent = _Reading(*(b - a for a, b in zip(self._first, self._last, strict=True)))  # type: ignore[arg-type]
-        return pace._replace(
+        return Resources(
             cpus=self._cpus,
             cpus_used=round(self._family.cpus_used, 2),
             peak_memory=self._family.peak_memory,

@@ -10,8 +10,9 @@ from ...base import codec, files, procfs
 from ...base.errors import RankbindError
 from ...supervisor.processes import catches, signal_set
 from .. import stacks
-from ..evidence import Frame, Pace
+from ..evidence import Frame
 from ..hook.store import STACK_SIGNAL
+from ..resources import Resources
 from . import beat, dumps, spy, tasks
 
 _ASKED_AT_ONCE = 8
@@ -116,13 +117,13 @@ class Workers:
             self._lines = Counter({frame: n // 2 for frame, n in self._lines.items() if n > 1})
             self._running //= 2
 
-    def describe(self, pace: Pace) -> Pace:
+    def describe(self, resources: Resources) -> Resources:
         if not self._most:
-            return pace
+            return resources
         total = self._lines.total()
         lines = [(frame, n / total) for frame, n in self._lines.most_common(3)]
-        return pace._replace(
-            lines={**pace.lines, "loader": lines},
+        return resources._replace(
+            worker_lines=tuple(lines),
             workers=self._most,
             workers_running=min(1.0, self._running / max(total, 1)),
             workers_queued=self._queued,

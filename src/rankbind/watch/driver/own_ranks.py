@@ -9,20 +9,16 @@ from ...supervisor.processes import catches, send, signal
 from ..collect import tasks
 from ..collect.collector import Collector, Process
 from ..evidence import HOOK
+from .own_devices import OwnDevices
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
-    from ...machine.health import Monitor
-    from ...machine.model import Device
     from ...supervisor.attempt import Attempt
     from ...supervisor.model import Ending
     from ..evidence import Evidence
     from ..folder import Folder
     from .guard import GuardedLoop
-
-_BRIEF_CHECK, _THOROUGH_CHECK = 0.2, 2.0  # seconds for the devices to answer
-_MONITOR_DELAY = 0.25  # its interpreter lets the ranks' start first
 
 
 class OwnRanks:
@@ -35,28 +31,7 @@ class OwnRanks:
         self.numbers = self._numbers([])
         self.has_failed = bool(attempt.status)  # a child could not be forked
         self._followed: set[Process] = set()
-        self._monitor: Monitor | None = None
-        self._addresses: dict[int | None, set[str | None]] = {}  # of each rank's devices
-
-    def monitor(self, by_local_rank: Mapping[int, Sequence[Device]], nics: Sequence[str]) -> None:
-        devices = [device for own in by_local_rank.values() for device in own]
-        for child in self._attempt.running.values():
-            self._addresses[child.rank] = {d.pci for d in by_local_rank.get(child.local_rank, ())}
-        if devices or nics:
-            from ...machine.health import Monitor
-
-            self._monitor = Monitor(devices, nics)
-            self._loop.call_later(_MONITOR_DELAY, self._start_monitor)
-
-    def _start_monitor(self) -> None:
-        if self._monitor:
-            self._monitor.start()
-            self._attempt.parent.helpers.update(filter(None, [self._monitor.pid]))
-
-    def close(self) -> None:
-        if self._monitor:
-            self._monitor.close()
-            self._monitor = None
+        self.devices = OwnDevices(loop, attempt)
 
     def _numbers(self, seen: Sequence[int]) -> tuple[int, ...]:
         return tuple(sorted({*seen, *(r for r in self.collector.children if r is not None)}))
@@ -89,23 +64,7 @@ class OwnRanks:
 
     def evidence(self, thorough: bool, with_devices: bool) -> tuple[Evidence, ...]:
         ranks = self.collector.gather(thorough)
-        if not (self._monitor and with_devices):
-            return tuple(ranks)
-        self._start_monitor()
-        health = self._monitor.check(_THOROUGH_CHECK if thorough else _BRIEF_CHECK)
-        return tuple(
-            rank._replace(
-                device_faults=health.faults,
-                throttled_devices=self._among_its_own(rank.rank, health.throttled),
-                unchecked_devices=health.unchecked,
-            )
-            for rank in ranks
-        )
-
-    def _among_its_own(self, rank: int, addresses: Sequence[str]) -> tuple[str, ...]:
-        """An agent's worker may use any of the node's devices."""
-        own = self._addresses.get(rank)
-        return tuple(address for address in addresses if own is None or address in own)
+        return tuple(self.devices.with_health(ranks, thorough) if with_devices else ranks)
 
     def tell_to_save(self, number: int | None) -> None:
         """Each script's own process alone: the signal would kill a wrapper or a loader's worker."""

@@ -190,7 +190,7 @@ class Watcher(Listener):
     def started(self, attempt: Attempt) -> None:
         def begin() -> None:
             self._ranks = OwnRanks(self._loop, attempt, self._folder)
-            self._ranks.monitor(self._post.devices, self._post.nics)
+            self._ranks.devices.monitor(self._post.devices, self._post.nics)
             if self._save:  # it has overtaken the start
                 self._ranks.tell_to_save(self._options.save_signal)
             self._report()
@@ -318,7 +318,7 @@ class Watcher(Listener):
                 attempt.tidy()
             order, self._order = self._order, None
             if self._ranks:
-                self._ranks.close()
+                self._ranks.devices.close()
             if order is None or order.kind == END:
                 return order
             self._status, self._stop = Status(parent.local_job.host, order.attempt), None

@@ -4,14 +4,7 @@ from __future__ import annotations
 
 import os
 
-from . import frames
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING or __name__.startswith("rankbind."):
-    from ...base import secrets
-else:
-    from . import secrets  # in a rank there is no rankbind, but a copy beside this file
+from . import frames, secrets
 
 _MAX_CHAIN = 4
 _MAX_MESSAGE = 6000  # a loader worker's whole traceback arrives as a message

@@ -6,6 +6,8 @@ import gc
 import sys
 from itertools import accumulate, chain, islice, repeat, starmap, takewhile
 
+from .records import Record
+
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
@@ -29,6 +31,12 @@ _MAX_FRAMES = 150
 _OWN_FRAMES = 4
 _place = attrgetter("f_code.co_filename", "f_lineno", "f_code.co_name")
 _distances: dict[str, int] = {}
+
+
+class Frame(Record):
+    file: str
+    line: int
+    function: str
 
 
 def of_thread(ident: int) -> list[Place]:

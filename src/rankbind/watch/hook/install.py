@@ -14,9 +14,13 @@ from . import (
     patching,
     probe_bytecode,
     probe_calls,
+    probe_files,
     probe_jax,
     probe_lightning,
     probe_loader,
+    probe_settings,
+    probe_setup,
+    probe_steps,
     rank,
 )
 from .store import start_time
@@ -27,7 +31,6 @@ _PROBES = {
     "threading": endings.attach_to_threads,
     "torch.distributed.distributed_c10d": probe_calls.attach,
     "torch.cuda.graphs": probe_calls.attach_to_graphs,
-    "torch.utils.data.dataloader": probe_loader.attach,
     f"lightning.pytorch.{_RESULTS}": probe_lightning.attach,
     f"pytorch_lightning.{_RESULTS}": probe_lightning.attach,
     "jax._src.distributed": probe_jax.attach,
@@ -56,6 +59,8 @@ def install(folder: str) -> None:
         after_in_child=lambda: patching.guarded(rank.become_helper),
     )
     patching.on_import(_imported)
+    for probe in (probe_steps, probe_loader, probe_settings, probe_setup, probe_files):
+        probe.install()
     for name in [name for name in _PROBES if name in sys.modules]:
         _imported(name)
 

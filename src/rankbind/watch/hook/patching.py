@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
+_awaited: dict[str, list[Callable[[Any], None]]] = {}
 
 
 def guarded(action: Callable[..., Any], *arguments: object) -> Any:
@@ -70,6 +71,14 @@ def wrap(
     setattr(owner, name, wrapper)
 
 
+def after_import(name: str, attach: Callable[[Any], None]) -> None:
+    """Call `attach` with that module, as soon as it has been imported."""
+    if name in sys.modules:
+        guarded(attach, sys.modules[name])
+    else:
+        _awaited.setdefault(name, []).append(attach)
+
+
 def on_import(callback: Callable[[str], None]) -> None:
     """Call back with each module's name, as soon as it has run.
 
@@ -83,6 +92,8 @@ def on_import(callback: Callable[[str], None]) -> None:
         original(message, *arguments, **named)
         if message == "import {!r} # {!r}":
             guarded(callback, arguments[0])
+            for attach in _awaited.pop(str(arguments[0]), ()):
+                guarded(attach, sys.modules.get(str(arguments[0])))
 
     machinery._verbose_message = report
 

@@ -154,7 +154,7 @@ class Probe:
             self._backward = backward
             self._queue_after_backward(self._enter_backward)
         is_main = backward != -1 or get_ident() == self.me.main
-        if is_main and "batches" not in self.me.facts:
+        if is_main and "loader" not in self.me.facts:
             self.log.step_if_repeated(site, is_message=kind in ("send", "recv"))
 
     def _queue_after_backward(self, callback: Any) -> None:

@@ -15,7 +15,8 @@ from _thread import get_ident
 from time import monotonic
 
 from . import frames, rank
-from .patching import guarded, hide_from_compiler, wrap
+from .facts_loader import Loader
+from .patching import after_import, guarded, hide_from_compiler, wrap
 from .store import STACK_SIGNAL, Store, start_time
 from .timing import LOADER
 
@@ -25,7 +26,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def attach(module: Any) -> None:
+def install() -> None:
+    after_import("torch.utils.data.dataloader", _attach)
+
+
+def _attach(module: Any) -> None:
     """The classes' own methods are timed, so an iterator keeps its type and its lifetime."""
     wrap(module.DataLoader, "__iter__", _enter, _leave)
     wrap(module._BaseDataLoaderIter, "__next__", _enter, _got_batch)
@@ -49,7 +54,7 @@ def _got_batch(is_timed: bool, has_returned: bool) -> None:
     if me and has_returned:
         me.moves += 1
         if is_timed:
-            me.facts["batches"] = me.facts.get("batches", 0) + 1
+            me.facts["loader"] = Loader(me.facts.get("loader", Loader()).batches + 1)
             me.timing.step()
 
 

@@ -208,8 +208,7 @@ class Rank:
                 "idle": round(self.idle, 2),
                 "unmoved": round(self.unmoved, 2),
                 "inside": self.timing.inside,
-                "windows": self.timing.windows(),
-                "lines": self.timing.lines(),
+                "pace": self.timing.pace(),
             }
         )
         if rings:

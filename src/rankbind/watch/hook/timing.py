@@ -9,6 +9,7 @@ from __future__ import annotations
 from time import perf_counter, thread_time
 
 from . import frames
+from .facts_pace import Pace, Window
 
 TYPE_CHECKING = False
 
@@ -18,11 +19,7 @@ if TYPE_CHECKING:
     from .frames import Place
 
 LOADER, WAITED = "loader", "waited"
-# As in `evidence.Window`.
-_SUMS = (
-    "seconds", "steps", "loader", "loader_cpu", "waited", "gc", "gc_steps", "paused", "pauses",
-    "steady", "steady_waited", "noise", "pending",
-)  # fmt: skip
+_SUMS = Window._fields
 _WINDOWS = (2, 4, 8, 16, 32, 64, *(256 * 4**power for power in range(8)))  # seconds
 _MAX_MARKS = 100
 _USUAL_OF = 9  # steps
@@ -120,17 +117,21 @@ class Timing:
         if sum(counts.values()) > _REMEMBERED_SAMPLES:
             self._lines[kind] = {place: n / 2 for place, n in counts.items() if n >= 1}
 
-    def lines(self) -> dict[str, list[object]]:
+    def pace(self) -> Pace | None:
+        windows = self._windows()
+        return Pace(tuple(windows), self._commonest_lines()) if windows else None
+
+    def _commonest_lines(self) -> dict[str, list[tuple[frames.Frame, float]]]:
         """For each kind of time its commonest lines, each with its share of the samples."""
-        found: dict[str, list[object]] = {}
+        found: dict[str, list[tuple[frames.Frame, float]]] = {}
         for kind, counts in list(self._lines.items()):
             total = sum(counts.values())
             for place in sorted(counts, key=counts.__getitem__, reverse=True)[:_KEPT_LINES]:
-                frame = {"file": place[0], "line": place[1] or 0, "function": place[2]}
-                found.setdefault(kind, []).append([frame, round(counts[place] / total, 2)])
+                frame = frames.Frame(place[0], place[1] or 0, place[2])
+                found.setdefault(kind, []).append((frame, round(counts[place] / total, 2)))
         return found
 
-    def windows(self) -> list[dict[str, float]]:
+    def _windows(self) -> list[Window]:
         """The sums over the last few seconds, over ever longer times, and since the first step."""
         latest = self._at_last_step
         if not latest or not latest["steps"]:
@@ -143,7 +144,7 @@ class Timing:
                 break
             starts.append(marks[0])
         return [
-            {name: round(latest[name] - start[name], 5) for name in _SUMS}
+            Window(*[round(latest[name] - start[name], 5) for name in _SUMS])
             for start in (*starts, self._marks[0])
         ]
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...findings.catalogue import Finding
-from . import coverage, failures, mismatch, pace, stalls
+from . import failures, hardware, mismatch, pace, stalls
 from .job import Job
+from .side_notes import RULES as REMARKS
 
 __all__ = ["Job", "remarks", "slowdown", "verdict"]
 
@@ -18,7 +19,7 @@ Rule = Callable[[Job], Finding | None]
 
 # Why the job has failed, or does not get on.
 VERDICTS: tuple[Rule, ...] = (
-    failures.device_fault,
+    hardware.device_fault,
     mismatch.calls_have_parted,
     failures.own_fault,
     failures.blocked_clean_up,
@@ -33,17 +34,6 @@ VERDICTS: tuple[Rule, ...] = (
     failures.crash_at_exit,
     stalls.no_progress,
 )
-# Why a job that gets on is slow.
-SLOWDOWNS: tuple[Rule, ...] = (
-    pace.late_rank,
-    pace.cpu_starved,
-    pace.loader_bound,
-    pace.long_pauses,
-    pace.uneven_steps,
-    pace.throttled_device,
-)
-# Each of these holds whatever the others say.
-REMARKS: tuple[Rule, ...] = (coverage.split_job, coverage.not_watched)
 
 
 def verdict(job: Job) -> Finding | None:
@@ -51,7 +41,7 @@ def verdict(job: Job) -> Finding | None:
 
 
 def slowdown(job: Job) -> Finding | None:
-    return next(filter(None, (rule(job) for rule in SLOWDOWNS)), None)
+    return next(filter(None, (rule(job) for rule in pace.RULES)), None)
 
 
 def remarks(job: Job) -> list[Finding]:

@@ -13,7 +13,7 @@ from ...base.text import signal_name
 from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, NO_HOOK, NO_LIBRARY, NO_PYTHON, RUNNING, Error, Evidence, Frame
-from . import wording
+from . import memory, wording
 from .job import Job, has_failed, has_left, is_own_fault, is_victim
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
@@ -26,24 +26,6 @@ _BLIND = {
 }
 
 
-def device_fault(job: Job) -> Finding | None:
-    faulty = [rank for rank in job.ranks if rank.device_faults]
-    if not faulty or not (job.failed or job.victims or job.is_stalled):
-        return None
-    hosts = wording.hosts_of(faulty)
-    details = [sentence(fault) for fault in faulty[0].device_faults[1:3]]
-    if len(hosts) > 1:
-        details.append(f"The hosts of {who([r for r in faulty if r.host != hosts[0]])} report too.")
-    hit = [rank for rank in job.failed if rank.host in hosts]
-    if hit:
-        details.append(sentence(f"{numbers(hit[:1])} {_fault(hit[0], several=False)[1]}"))
-    lines, sites = wording.those_in_need(job)
-    evidence = f"on {hosts[0]}, {faulty[0].device_faults[0]}"
-    fix = wording.exclude(hosts[0])
-    found = finding("device-fault", evidence, fix, hit, (), [*details, *lines], sites)
-    return found._replace(hosts=hosts)
-
-
 def own_fault(job: Job) -> Finding | None:
     if not job.failed:
         return None
@@ -52,7 +34,7 @@ def own_fault(job: Job) -> Finding | None:
     # A bare status or a SIGTERM may as well be the answer to another rank's end.
     ambiguous = _is_bare(first) or (not first.error and first.status in (None, -signal.SIGTERM))
     culprits = [first] if ambiguous and not everyone else alike
-    code, what, fix, stack = _fault(first, len(culprits) > 1)
+    code, what, fix, stack = describe_fault(first, len(culprits) > 1)
     details = wording.callers(stack)
     if everyone and ambiguous:
         details.append(f"The first to end was {who([first])}.")
@@ -114,7 +96,7 @@ def _one_behind(job: Job) -> Evidence | None:
     return counted[0] if lowest != second == highest else None
 
 
-def _fault(rank: Evidence, several: bool) -> tuple[str, str, str, Sequence[Frame]]:
+def describe_fault(rank: Evidence, several: bool) -> tuple[str, str, str, Sequence[Frame]]:
     """The code, what happened, the fix, and the stack."""
     if rank.error:
         return "rank-failed", _raised(rank.error), _fix_for(rank.error), rank.error.stack
@@ -149,15 +131,15 @@ def _fix_for(error: Error) -> str:
 
 
 def _circumstances(first: Evidence, job: Job) -> list[str]:
-    details = []
+    details = memory.recall(first)
     if first.is_alive and first.still > _HEARTBEAT and not first.is_doomed:
         details.append("Its script has ended, but its process has not.")
     if first.blind in _BLIND:
         details.append(_BLIND[first.blind])
     elif first.blind == NO_LIBRARY and job.size > 1 and not first.starting:
         details.append("Without torch.distributed, rankbind cannot see who waits for whom.")
-    if first.unchecked_devices:
-        details.append(f"Its devices were not checked: {first.unchecked_devices}.")
+    if first.health.unchecked:
+        details.append(f"Its devices were not checked: {first.health.unchecked}.")
     if first.log:
         details.append(f"Its output is in {first.log}.")
     return details

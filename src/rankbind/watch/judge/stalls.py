@@ -211,7 +211,7 @@ def all_stuck(job: Job) -> Finding | None:
         evidence = f"{everyone} wait, and those that are behind have unfinished calls too"
     elif len(last) == 1 and last[0]:
         evidence = f"{everyone} entered the same {last[0][0].site.kind}, which does not finish"
-    if unchecked := next((r.unchecked_devices for r in job.ranks if r.unchecked_devices), ""):
+    if unchecked := next((r.health.unchecked for r in job.ranks if r.health.unchecked), ""):
         details.append(f"The devices were not checked: {unchecked}.")
     fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"
     return finding("all-stuck", evidence, fix, details=details, sites=sites)

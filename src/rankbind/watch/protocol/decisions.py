@@ -32,7 +32,8 @@ _CAUSES = {
 def _job(state: State, now: float) -> Job:
     settings = state.settings
     stall = min(settings.stall, settings.hang_timeout or settings.stall)
-    return Job(evidence_of(state, now), settings.size, stall)
+    option = "--hang-timeout" if stall == settings.hang_timeout else "--stall"
+    return Job(evidence_of(state, now), settings.size, stall, option)
 
 
 def decide(state: State, now: float) -> Step | None:

@@ -1,0 +1,5 @@
+"""The files that a rank reads and writes."""
+
+
+def install() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""The versions, arguments and settings that a rank runs with."""
+
+
+def install() -> None:
+    pass

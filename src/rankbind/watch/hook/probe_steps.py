@@ -1,0 +1,5 @@
+"""A rank's steps, and its device's clock."""
+
+
+def install() -> None:
+    pass

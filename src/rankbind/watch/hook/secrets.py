@@ -1,0 +1,5 @@
+"""In a rank there is no rankbind, so `folder.py` puts a copy of `base/secrets.py` here."""
+
+from ...base.secrets import mask
+
+__all__ = ["mask"]
