@@ -32,6 +32,7 @@ _KEPT_LINES = 3
 class Timing:
     def __init__(self, collector_seconds: Callable[[], float]) -> None:
         self._collector_seconds = collector_seconds
+        self.interval = 0.1  # seconds between two calls of `sample`
         self.inside = ""  # LOADER or WAITED, while a timer runs
         self._entered = (0.0, 0.0, 0.0)
         self._sums = dict.fromkeys(_SUMS, 0.0)
@@ -61,6 +62,12 @@ class Timing:
             self._sums[kind] += perf_counter() - began - collected
         if kind == LOADER:
             self._sums["loader_cpu"] += thread_time() - cpu - collected
+
+    def collective_begins(self, site: int, size: int, is_async: bool) -> None:
+        """Called just before a collective of `size` bytes is issued."""
+
+    def collective_ends(self) -> None:
+        """Called when the collective has been issued."""
 
     def add_pending(self, seconds: float, is_pending: bool) -> None:
         """A sample of an accelerator's queue, where no timer can see a wait."""
