@@ -1,8 +1,7 @@
 """faulty.py FAULT RANK STEP [STEPS]: a small DDP-like job, in which one rank goes wrong.
 
 The line that a verdict must name ends in a comment with the fault's name. It runs on gloo,
-on NCCL with BACKEND=nccl, on its stand-in with BACKEND=nccl-like, and on the one for torch in
-support/tiny.
+on NCCL with BACKEND=nccl, and on the stand-in for torch in support/tiny.
 """
 
 import atexit
@@ -89,9 +88,7 @@ def main():
     else:
         if BACKEND == "nccl":
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-        if BACKEND == "nccl-like":
-            import nccl_like  # noqa: F401
-        dist.init_process_group(BACKEND.partition("-")[0])
+        dist.init_process_group(BACKEND)
     if RANK == CULPRIT and FAULT in ("slow-exit", "none"):
         atexit.register(time.sleep, float(os.environ.get("EXIT_TIME", 3 if FAULT != "none" else 0)))
     try:
