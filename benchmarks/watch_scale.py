@@ -19,7 +19,7 @@ from rankbind.meeting.sockets import Socket
 from rankbind.supervisor.loop import Loop
 from rankbind.watch.driver.guard import GuardedLoop
 from rankbind.watch.driver.leader import Leader
-from rankbind.watch.driver.outside import Outside
+from rankbind.watch.driver.services import Services
 from rankbind.watch.protocol.messages import ASK, THOROUGH, Status
 from rankbind.watch.protocol.state import OWN, Peer, Settings
 from rankbind.watch.protocol.step import begin
@@ -91,7 +91,7 @@ def lead(fault: str, size: int) -> list[object]:
         begin(Settings(size, stall=3), peers, JobRecord(None, ""), start),
         connections,
         output,
-        Outside(guarded, set(), "", None),
+        Services(guarded, set(), "", None),
         lambda order: leader.hear(Status("login", answers=order.depth, evidence=())),
     )
     loop.run_until(lambda: said)

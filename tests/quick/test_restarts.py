@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import textwrap
 
 import pytest
 
@@ -41,52 +40,19 @@ def test_a_lone_process_restarts():
     assert result.stdout.split() == ["0", "1", "2"]
 
 
-def attempts_of(source, tmp_path, restarts=20):
-    script = write_script(tmp_path, f"print('attempt', flush=True)\n{textwrap.dedent(source)}")
-    flags = ["--per-node", 2, "--max-restarts", restarts]
-    result = local.rankbind("run", *flags, sys.executable, script, env=TINY_TORCH)
-    return result.stdout.count("attempt") / 2, result
+def test_the_same_failure_gets_every_restart(tmp_path):
+    source = "import os\nassert os.environ['RANKBIND_ATTEMPT'] == '4', 'a passing error'"
+    command = [sys.executable, write_script(tmp_path, source)]
+    result = local.succeeded(local.rankbind("run", "--max-restarts", 9, *command))
+    assert result.stderr.count("restarting all ranks") == 4
+    assert "hook" not in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("source", "status"),
-    [
-        ("import a_missing_package", 1),
-        ("import sys; sys.exit(7)", 7),
-        ("import os; raise MemoryError(f'process {os.getpid()} has too little')", 1),
-    ],
-)
-def test_a_failure_without_progress_is_not_tried_for_ever(source, status, tmp_path):
-    attempts, result = attempts_of(source, tmp_path)
-    assert (attempts, result.returncode) == (3, status)
-    assert "no more restarts: the same failure has come back" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("words", "status"), [(["gone.py"], 2), (["-m", "gone"], 1), (["t.py"], 1)]
-)
-def test_a_script_that_cannot_begin_is_not_tried_for_ever(words, status, tmp_path):
-    (tmp_path / "t.py").write_text("def (")
-    result = local.rankbind("run", "--max-restarts", 20, sys.executable, *words, cwd=tmp_path)
-    assert (result.stderr.count("restarting all ranks"), result.returncode) == (2, status)
-
-
-def test_the_same_hang_without_progress_is_not_tried_for_ever(tmp_path):
-    script = write_script(tmp_path, "import threading\nthreading.Event().wait()")
-    flags = ["--max-restarts", 20, "--hang-timeout", 1]
-    result = local.rankbind("run", *flags, sys.executable, script)
-    assert (result.stderr.count("restarting all ranks"), result.returncode) == (2, 124)
-
-
-def test_the_same_failure_after_progress_keeps_its_restarts(tmp_path):
-    source = """
-        import torch.distributed as dist
-        dist.init_process_group("gloo")
-        for _ in range(5):
-            dist.barrier()
-        raise ValueError("corrupt sample")
-    """
-    assert attempts_of(source, tmp_path, restarts=4)[0] == 5
+def test_nothing_is_loaded_into_a_rank_without_watch():
+    source = "import os, sys; print(sorted(sys.modules), os.environ.get('PYTHONPATH'))"
+    plain = local.succeeded(local.rankbind("run", sys.executable, "-c", source))
+    restarting = local.rankbind("run", "--max-restarts", 1, sys.executable, "-c", source)
+    assert restarting.stdout == plain.stdout
 
 
 def test_after_a_hang(tmp_path):

@@ -8,30 +8,22 @@ if TYPE_CHECKING:
     from ..findings.catalogue import Finding
     from .record import JobRecord
 
-_FUTILE_AFTER = 3  # attempts
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _SAVE_BEFORE, _LAST_CALL = 300.0, 30.0
 # Verdicts that a host may have caused. An exception or a mismatch is the script's own.
 _SYMPTOMS = {"rank-killed": "killed", "rank-stuck": "stuck", "host-lost": "cut off"}
 
 
-def _repeats(record: JobRecord) -> int:
-    """How many of the last attempts have failed in the same way, with no progress in any."""
-    last, repeats = record.attempts[-1], 0
+def pause_before_restart(record: JobRecord) -> float:
+    """Seconds to wait. They double while attempts fail on the network or disk before any step.
+
+    A server that refuses connections needs time to come back. Other failures restart at once.
+    """
+    repeats = 0
     for attempt in reversed(record.attempts):
-        if not last.failure or attempt.failure != last.failure or attempt.has_trained:
+        if attempt.has_trained or not attempt.may_pass:
             break
         repeats += 1
-    return repeats
-
-
-def is_futile(record: JobRecord) -> bool:
-    return not record.attempts[-1].may_pass and _repeats(record) >= _FUTILE_AFTER
-
-
-def pause_before_restart(record: JobRecord) -> float:
-    """A server that refuses connections needs time, not more of them."""
-    repeats = _repeats(record) if record.attempts[-1].may_pass else 0
     return min(_FIRST_PAUSE * 2 ** min(repeats - 1, 10), _LONGEST_PAUSE) if repeats else 0.0
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ..protocol.state import Action, Limit, State
     from .guard import GuardedLoop
     from .output import Output
-    from .outside import Outside
+    from .services import Services
 
 _STEP_COST = 2e-5  # seconds for each peer, for which events gather before a step
 _CHECK_COST = 5e-4
@@ -53,12 +53,12 @@ class Leader:
         state: State,
         connections: dict[int, Connection],
         output: Output,
-        outside: Outside,
+        services: Services,
         obey: Callable[[Order], None],
     ) -> None:
         """`obey` takes the orders for our own parent."""
         self._loop, self._output, self._obey = loop, output, obey
-        self.state, self._outside = state, outside
+        self.state, self._services = state, services
         self._limit: Limit | None = None
         self._has_explained_signal = False
         self._connections = dict(connections)
@@ -72,8 +72,8 @@ class Leader:
             self._listen(number, connection)
         self._step_at(0.0)
         loop.call_later(_FIRST_SAVE, self._save_early)
-        if outside.first_limit and (scheduler := outside.scheduler()):
-            scheduler.follow(outside.first_limit, self._hear_limit)
+        if services.first_limit and (scheduler := services.scheduler()):
+            scheduler.follow(services.first_limit, self._hear_limit)
 
     def _save_early(self) -> None:
         """So that a job that is killed before the first look leaves a record too."""
@@ -169,12 +169,12 @@ class Leader:
         is_told = any(status.signal and not status.is_notice for _, status in self._statuses)
         if is_told and not self._has_explained_signal and self._output.speaks_for_job:
             self._has_explained_signal = True
-            scheduler = self._outside.scheduler()
+            scheduler = self._services.scheduler()
             self._limit = (scheduler and scheduler.explain_signal()) or self._limit
 
     def _notify(self, actions: list[Action], then: Callable[[], None]) -> None:
         """The job waits for the command only at its end, which would kill it."""
-        notifier, state = self._outside.notifier, self.state
+        notifier, state = self._services.notifier, self.state
         if notifier is None or not self._output.speaks_for_job:
             return then()
         for action in actions:
@@ -193,9 +193,9 @@ class Leader:
         for action in actions:
             if isinstance(action, Send):
                 self._send(action.peer, action.order)
-            elif isinstance(action, Requeue) and (scheduler := self._outside.scheduler()):
+            elif isinstance(action, Requeue) and (scheduler := self._services.scheduler()):
                 self._hear_limit(scheduler.requeue())
-            elif isinstance(action, ForbidRequeue) and (scheduler := self._outside.scheduler()):
+            elif isinstance(action, ForbidRequeue) and (scheduler := self._services.scheduler()):
                 scheduler.forbid_requeue()
 
     def _send(self, number: int, order: Order) -> None:

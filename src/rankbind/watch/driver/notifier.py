@@ -12,7 +12,7 @@ from ...findings.catalogue import SLOWDOWNS, Finding
 from ...supervisor.processes import send, signal_trees
 from .. import record_file
 from ..record import JobRecord
-from .errands import Errands
+from .background import Background
 from .guard import GuardedLoop
 
 TIMEOUT = 10.0
@@ -48,8 +48,8 @@ def warn(problem: str) -> None:
 
 
 class Notifier:
-    def __init__(self, loop: GuardedLoop, errands: Errands, command: str) -> None:
-        self._loop, self._errands, self._command = loop, errands, command
+    def __init__(self, loop: GuardedLoop, background: Background, command: str) -> None:
+        self._loop, self._background, self._command = loop, background, command
         self._running = 0
         self._last_start = 0.0
         self._queue: list[JobRecord] = []
@@ -83,7 +83,7 @@ class Notifier:
         self._last_start = time.monotonic()
         self._loop.call_later(_HEAD_START, self._start_next)
         try:
-            self._errands.start(lambda: run_command(self._command, record), self._done)
+            self._background.start(lambda: run_command(self._command, record), self._done)
         except OSError as error:
             self._done(f"cannot start: {error.strerror}")
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ...base.errors import RankbindError
 from ..protocol.state import Limit
 from ..record import REQUEUED
-from .errands import Errands
+from .background import Background
 from .guard import GuardedLoop
 from .slurm_job import SlurmJob
 
@@ -18,8 +18,8 @@ _LAST_QUESTION = 1.5  # after a signal, Slurm may soon kill us
 
 
 class Scheduler:
-    def __init__(self, loop: GuardedLoop, errands: Errands, job: SlurmJob) -> None:
-        self._loop, self._errands, self.job = loop, errands, job
+    def __init__(self, loop: GuardedLoop, background: Background, job: SlurmJob) -> None:
+        self._loop, self._background, self.job = loop, background, job
 
     def follow(self, limit: Limit, hear: Callable[[Limit], None]) -> None:
         """The limit may be changed at any time. The nearer it is, the more often we ask."""
@@ -29,7 +29,7 @@ class Scheduler:
 
         def ask() -> None:
             try:
-                self._errands.start(self.job.describe, answered)
+                self._background.start(self.job.describe, answered)
             except OSError:
                 answered("")
 

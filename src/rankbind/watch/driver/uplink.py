@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..record import JobRecord
     from .guard import GuardedLoop
     from .output import Output
-    from .outside import Outside
+    from .services import Services
 
 _LEADER = 0  # its number, to a parent that stands in for it
 
@@ -32,12 +32,12 @@ class Uplink:
         settings: Settings,
         record: JobRecord,
         output: Output,
-        outside: Outside,
+        services: Services,
         obey: Callable[[Order], None],
         attempt: int,
     ) -> None:
         self._loop, self._settings, self._record = loop, settings, record
-        self._output, self._outside, self._obey = output, outside, obey
+        self._output, self._services, self._obey = output, services, obey
         self._leader: Leader | None = None
         self._connection: Connection | None = None
         self._hello = Order(HELLO)
@@ -54,7 +54,7 @@ class Uplink:
             number: Peer(Status(hosts.get(number, ""))) for number in (OWN, *sorted(connections))
         }
         state = begin(settings, peers, record, time.monotonic(), attempt)
-        self._leader = Leader(loop, state, connections, output, outside, obey)
+        self._leader = Leader(loop, state, connections, output, services, obey)
 
     def send(self, status: Status) -> None:
         if not self._status.has_failed:
@@ -109,7 +109,7 @@ class Uplink:
         if self._leader:
             return
         hello = self._hello
-        left = self._output.stand_in(hello.is_deputy, OUTAGE if link == DOWN else 0.0)
+        left = self._output.stand_in(hello.is_backup, OUTAGE if link == DOWN else 0.0)
         record = left if left and left.job == self._record.job and not left.ended else self._record
         peers = {
             OWN: Peer(Status()),
@@ -117,7 +117,7 @@ class Uplink:
         }
         settings = self._settings._replace(max_restarts=0, requeues=0)
         state = begin(settings, peers, record, time.monotonic(), self._status.attempt)
-        self._leader = Leader(self._loop, state, {}, self._output, self._outside, self._obey)
+        self._leader = Leader(self._loop, state, {}, self._output, self._services, self._obey)
         self._leader.hear(self._status)
 
     def _hang_up(self) -> None:

@@ -23,8 +23,8 @@ from ..protocol.state import Settings
 from ..record import JobRecord, parted
 from .guard import GuardedLoop
 from .output import Output, new_record, record_paths
-from .outside import Outside
 from .own_ranks import OwnRanks
+from .services import Services
 from .uplink import Uplink
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ _SAMPLING_POLL = 0.1
 _NOTICE_LASTS = 600.0
 
 
-class Post(Record):
+class ParentInfo(Record):
     """Where this parent stands in the job."""
 
     link: Link | None
@@ -57,25 +57,28 @@ class Post(Record):
     admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue
 
 
+Post = ParentInfo
+
+
 def watch(
     local_job: LocalJob,
     options: Options,
-    post: Post,
+    info: ParentInfo,
     children: Callable[[int, int], Sequence[Child]],
 ) -> int:
     """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
     if options.requeue:
         from . import admission
 
-        if not post.link or post.link.serves:
-            admitted = admission.check_job(post.link, options, _is_whole(local_job, post))
-            post = post._replace(admitted=admitted)
-        elif not admission.is_admitted(post.link):
+        if not info.link or info.link.serves:
+            admitted = admission.check_job(info.link, options, _is_whole(local_job, info))
+            info = info._replace(admitted=admitted)
+        elif not admission.is_admitted(info.link):
             return OWN_FAILURE
     folder = _make_folder(options)
     with Parent(local_job, options, folder.path if folder else None) as parent:
-        watcher = Watcher(parent, options, post, folder)
-        attempt = parent.run(watcher, post.step.attempt)
+        watcher = Watcher(parent, options, info, folder)
+        attempt = parent.run(watcher, info.step.attempt)
         while (order := watcher.await_order(attempt)) and order.kind == START:
             parent.local_job = local_job._replace(children=children(order.attempt, order.port))
             attempt = parent.run(watcher, order.attempt)
@@ -86,26 +89,26 @@ def watch(
 
 
 def _make_folder(options: Options) -> folders.Folder | None:
-    if options.watch:
-        folders.tell_outer_watcher(os.environ)
-    elif folders.find(os.environ):
-        return None  # our hook would take the place of an outer watcher's
+    """The folder that puts the hook into the ranks. Without --watch they get no hook."""
+    if not options.watch:
+        return None
+    folders.tell_outer_watcher(os.environ)
     try:
-        return folders.Folder(watches=options.watch)
+        return folders.Folder()
     except OSError as error:
         say(f"warning: --watch sees only exit statuses here: /tmp: {error.strerror}")
         return None
 
 
-def _is_whole(local_job: LocalJob, post: Post) -> bool:
+def _is_whole(local_job: LocalJob, info: ParentInfo) -> bool:
     """Whether the leader hears of all ranks."""
     ranks = {child.rank for child in local_job.children}
-    return bool(post.link) or None in ranks or len(ranks) == local_job.world_size
+    return bool(info.link) or None in ranks or len(ranks) == local_job.world_size
 
 
-def _settings(parent: Parent, options: Options, post: Post) -> Settings:
+def _settings(parent: Parent, options: Options, info: ParentInfo) -> Settings:
     ranks, size = {child.rank for child in parent.local_job.children}, parent.local_job.world_size
-    is_whole = _is_whole(parent.local_job, post)
+    is_whole = _is_whole(parent.local_job, info)
     if options.max_restarts and not is_whole and 0 in ranks:
         say("warning: --max-restarts has no effect, as the ranks have held no roll call")
     return Settings(
@@ -117,9 +120,9 @@ def _settings(parent: Parent, options: Options, post: Post) -> Settings:
         shutdown_timeout=parent.timeout,
         epoch=time.time() - time.monotonic(),
         requeues=options.requeue,
-        requeued=post.admitted[0].requeued if post.admitted else 0,
+        requeued=info.admitted[0].requeued if info.admitted else 0,
         save_before=options.save_before,
-        spares=post.step.spares,
+        spares=info.step.spares,
     )
 
 
@@ -136,37 +139,37 @@ def _after_last_step(new: JobRecord, options: Options) -> JobRecord:
 
 class Watcher(Listener):
     def __init__(
-        self, parent: Parent, options: Options, post: Post, folder: folders.Folder | None
+        self, parent: Parent, options: Options, info: ParentInfo, folder: folders.Folder | None
     ) -> None:
-        self._parent, self._options, self._post, self._folder = parent, options, post, folder
-        self._settings = _settings(parent, options, post)
+        self._parent, self._options, self._info, self._folder = parent, options, info, folder
+        self._settings = _settings(parent, options, info)
         self._attempt: Attempt | None = None
         self._ranks: OwnRanks | None = None
-        self._status = Status(parent.local_job.host, post.step.attempt)
+        self._status = Status(parent.local_job.host, info.step.attempt)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
         self._save: Order | None = None
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
         self._loop = GuardedLoop(parent.loop, self._give_up)
-        record = new_record(post.job, parent.local_job.run_id, options)
+        record = new_record(info.job, parent.local_job.run_id, options)
         output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
-        if post.step.attempt and (not post.link or post.link.serves):
+        if info.step.attempt and (not info.link or info.link.serves):
             record = _after_last_step(record, options)
-        outside = Outside(self._loop, parent.helpers, options.notify, post.admitted)
+        services = Services(self._loop, parent.helpers, options.notify, info.admitted)
         self._uplink = Uplink(
             self._loop,
-            post.link,
+            info.link,
             self._settings,
             record,
             output,
-            outside,
+            services,
             self._obey,
-            post.step.attempt,
+            info.step.attempt,
         )
         self._loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:
-            self._loop.add_reader(folder.bell, lambda: self._answer_bell(folder.bell))
+            self._loop.add_reader(folder.bell, lambda: self._wake_up(folder.bell))
 
     def _catch_up(self) -> None:
         if self._attempt:
@@ -190,7 +193,7 @@ class Watcher(Listener):
     def started(self, attempt: Attempt) -> None:
         def begin() -> None:
             self._ranks = OwnRanks(self._loop, attempt, self._folder)
-            self._ranks.devices.monitor(self._post.devices, self._post.nics)
+            self._ranks.devices.monitor(self._info.devices, self._info.nics)
             if self._save:  # it has overtaken the start
                 self._ranks.tell_to_save(self._options.save_signal)
             self._report()
@@ -254,8 +257,8 @@ class Watcher(Listener):
         is_answered = self._stop or self._save or (self._parent.ended_by and self._options.requeue)
         self._uplink.check(awaits_order=self._status.has_failed and not is_answered)
 
-    def _answer_bell(self, bell: int) -> None:
-        os.read(bell, 4096)
+    def _wake_up(self, pipe: int) -> None:
+        os.read(pipe, 4096)
         if self._ranks and self._attempt and self._attempt.running and not self._stop:
             self._ranks.note_processes()
             self._report()
@@ -345,7 +348,7 @@ class Watcher(Listener):
         # The leader may be about to judge by it.
         is_needed = self._was_thorough or self._status.has_failed
         evidence = self._ranks.evidence(is_needed, with_devices=is_needed)
-        has_port = self._post.has_first_rank and self._settings.max_restarts
+        has_port = self._info.has_first_rank and self._settings.max_restarts
         port = self._reserve_port() if has_port else 0
         self._report(is_done=True, is_stalled=False, evidence=evidence, port=port)
 

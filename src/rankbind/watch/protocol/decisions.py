@@ -10,7 +10,7 @@ import os
 from ...base.errors import shell_status
 from ...base.text import signal_name
 from ...findings.catalogue import Finding
-from .. import judge, stacks
+from .. import judge, stacks, time_split
 from .. import record as records
 from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
 from ..judge import Job, failures
@@ -19,9 +19,14 @@ from . import notices
 from .state import HUNG_STATUS, OUTAGE, Outcome, Stall, State, Step, evidence_of
 
 _LONGEST_INQUIRY = 10.0
-_LOSS_PATIENCE = 3.0  # for ranks to show whether they miss those behind a closed connection
+_LOSS_TIMEOUT = 3.0  # for ranks to show whether they miss those behind a closed connection
 _SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
-_MAY_PASS = ("Connection", "Timeout", "Dist", "HTTP", "URLError", "gaierror", "OSError")
+# Exceptions that a server or a file system causes, and that may go away after a pause.
+_TRANSIENT_ERRORS = frozenset({
+    "ConnectionError", "ConnectionRefusedError", "ConnectionResetError", "ConnectionAbortedError",
+    "ConnectError", "ConnectTimeout", "ReadTimeout", "Timeout", "TimeoutError", "HTTPError",
+    "HfHubHTTPError", "URLError", "gaierror", "OSError", "DistNetworkError", "DistStoreError",
+})  # fmt: skip
 _CAUSES = {
     records.CANCELLED: "from the scheduler or the user",
     records.TIME_LIMIT: "at the time limit",
@@ -33,7 +38,10 @@ def _job(state: State, now: float) -> Job:
     settings = state.settings
     stall = min(settings.stall, settings.hang_timeout or settings.stall)
     option = "--hang-timeout" if stall == settings.hang_timeout else "--stall"
-    return Job(evidence_of(state, now), settings.size, stall, option)
+    ranks = evidence_of(state, now)
+    if not settings.watches:  # no hook was loaded, so its absence needs no explanation
+        ranks = [rank._replace(blind="") for rank in ranks]
+    return Job(ranks, settings.size, stall, option)
 
 
 def decide(state: State, now: float) -> Step | None:
@@ -45,7 +53,7 @@ def decide(state: State, now: float) -> Step | None:
         outcome = _failure(state, job, age)
         if outcome is None:
             return None
-    elif outcome is None and notices.has_new_loss(state) and age < _LOSS_PATIENCE:
+    elif outcome is None and notices.has_new_loss(state) and age < _LOSS_TIMEOUT:
         return None
     state = state._replace(
         record=records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
@@ -83,10 +91,12 @@ def failure_to_save(state: State, now: float) -> Outcome | None:
 
 def _ending(state: State, outcome: Outcome, job: Job) -> State:
     """With what the restart policy needs to know of this attempt."""
-    attempt = state.record.attempts[-1]._replace(has_trained=any(r.has_trained for r in job.ranks))
-    failure = _failure_and_place(job, state.stall if outcome.end == records.HUNG else None)
-    may_pass = any(word in failure.partition(",")[0] for word in _MAY_PASS)
-    attempt = attempt._replace(failure=failure, may_pass=may_pass)
+    error = failures.first_to_fail(job)[0].error if job.failed else None
+    attempt = state.record.attempts[-1]._replace(
+        failure=_failure_and_place(job, state.stall if outcome.end == records.HUNG else None),
+        may_pass=bool(error and error.kind.rpartition(".")[2] in _TRANSIENT_ERRORS),
+        has_trained=bool(time_split.of_ranks(job.ranks)),
+    )
     record = records.with_attempt(state.record, attempt)
     if newer := outcome.restated:
         is_older = ((f.at, f.code) == (newer.at, newer.code) for f in record.findings)
@@ -145,10 +155,10 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
     grace = 0.5 if state.attempt < settings.max_restarts else 1.0
     found = judge.verdict(job) if job.failed or job.victims else None
     is_settled = not found or failures.is_settled(job, found, grace if settings.watches else 0.2)
-    patience = _LONGEST_INQUIRY
+    timeout = _LONGEST_INQUIRY
     if any(rank.state == SILENT for rank in job.ranks) and not any(map(is_own_fault, job.failed)):
-        is_settled, patience = False, OUTAGE + _LONGEST_INQUIRY  # its host may turn out to be lost
-    if not is_settled and age < patience:
+        is_settled, timeout = False, OUTAGE + _LONGEST_INQUIRY  # its host may turn out to be lost
+    if not is_settled and age < timeout:
         return None
     outcome = _ended_by(found or _command_failed(state), job, _status(state, job))
     said = notices.said_verdict(state)

@@ -6,7 +6,7 @@ from ...base.records import Record
 from ..evidence import Evidence
 
 # From the leader.
-HELLO = "hello"  # host, ranks: those on the leader's host; is_deputy
+HELLO = "hello"  # host, ranks: those on the leader's host; is_backup
 ASK = "ask"  # depth
 STOP = "stop"  # ranks: those that are ending by themselves
 SAVE = "save"  # the time limit is near
@@ -22,7 +22,7 @@ class Order(Record):
     attempt: int = 0
     host: str = ""
     ranks: tuple[int, ...] = ()
-    is_deputy: bool = False  # it speaks if the leader is lost
+    is_backup: bool = False  # it speaks if the leader is lost
     depth: str = ""
     port: int = 0
     status: int | None = None

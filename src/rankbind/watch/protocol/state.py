@@ -57,7 +57,7 @@ class Peer(Record):
     heard_at: float = 0.0  # when its evidence came
     signalled_at: float = 0.0
     evidence: tuple[Evidence, ...] = ()
-    is_deputy: bool = False
+    is_backup: bool = False
 
 
 class Stall(Record):

@@ -100,14 +100,14 @@ def _greet(state: State, before: State) -> Step:
 
     order = hello(state)
     others = [n for n, peer in state.peers.items() if n != OWN and peer.link != CLOSED]
-    deputy = min(others, key=lambda n: state.peers[n].status.host == order.host, default=None)
+    backup = min(others, key=lambda n: state.peers[n].status.host == order.host, default=None)
     actions: list[Action] = []
     if state.peers[OWN].status.ranks != before.peers[OWN].status.ranks:
         own = order._replace(ranks=state.peers[OWN].status.ranks)
-        actions += [Send(number, own) for number in others if number != deputy]
-    if deputy is not None and (order != hello(before) or not state.peers[deputy].is_deputy):
-        actions.append(Send(deputy, order._replace(is_deputy=True)))
-        peers = {**state.peers, deputy: state.peers[deputy]._replace(is_deputy=True)}
+        actions += [Send(number, own) for number in others if number != backup]
+    if backup is not None and (order != hello(before) or not state.peers[backup].is_backup):
+        actions.append(Send(backup, order._replace(is_backup=True)))
+        peers = {**state.peers, backup: state.peers[backup]._replace(is_backup=True)}
         state = state._replace(peers=peers)
     return state, actions
 
@@ -268,12 +268,8 @@ def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
         for host, why in bad.items():
             state, more = say(state, f"no spare is left for {host}, although {why}", now)
             actions += more
-        if not policy.is_futile(state.record):
-            state, more = _announce_restart(state, now)
-            return state, actions + more
-        why = "the same failure has come back at the same place, with no progress between"
-        state, more = say(state, f"no more restarts: {why}", now)
-        actions += more
+        state, more = _announce_restart(state, now)
+        return state, actions + more
     is_buried = now - state.spoke_at > _LONG_AGO or any(peer.status.has_killed for peer in peers)
     if outcome.summary and is_buried and now > state.spoke_at:
         state, more = say(state, f"the job ended with status {status}: {outcome.summary}", now)
@@ -312,7 +308,7 @@ def _restarting(state: State, now: float) -> Step:
 
 def _new_attempt(state: State, number: int, now: float) -> State:
     peers = {
-        key: Peer(Status(p.status.host, number, p.status.ranks), p.link, is_deputy=p.is_deputy)
+        key: Peer(Status(p.status.host, number, p.status.ranks), p.link, is_backup=p.is_backup)
         for key, p in state.peers.items()
     }
     record = records.with_attempt(state.record, records.Attempt(number, clock_time(state, now)))

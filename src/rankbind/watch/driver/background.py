@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .guard import GuardedLoop
 
 
-class Errands:
+class Background:
     def __init__(self, loop: GuardedLoop, helpers: set[int]) -> None:
         """`helpers` are the parent's children that it does not take for the ranks' leftovers."""
         self._loop, self._helpers = loop, helpers

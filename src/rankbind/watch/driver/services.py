@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ...base.records import TYPE_CHECKING
-from .errands import Errands
+from .background import Background
 
 if TYPE_CHECKING:
     from ..protocol.state import Limit
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .slurm_job import SlurmJob
 
 
-class Outside:
+class Services:
     """Their modules load only when they are needed."""
 
     def __init__(
@@ -25,14 +25,14 @@ class Outside:
         notify: str,
         admitted: tuple[SlurmJob, Limit] | None,
     ) -> None:
-        self._loop, self._errands = loop, Errands(loop, helpers)
+        self._loop, self._background = loop, Background(loop, helpers)
         self._job = admitted[0] if admitted else None  # under --requeue
         self.first_limit = admitted[1] if admitted else None
         self.notifier: Notifier | None = None
         if notify:
             from . import notifier
 
-            self.notifier = notifier.Notifier(loop, self._errands, notify)
+            self.notifier = notifier.Notifier(loop, self._background, notify)
 
     def scheduler(self) -> Scheduler | None:
         # Away from its configuration, as in a container, scontrol would search DNS for one.
@@ -42,4 +42,4 @@ class Outside:
         from .scheduler import Scheduler
         from .slurm_job import SlurmJob
 
-        return Scheduler(self._loop, self._errands, self._job or SlurmJob(os.environ))
+        return Scheduler(self._loop, self._background, self._job or SlurmJob(os.environ))
