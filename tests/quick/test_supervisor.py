@@ -195,13 +195,28 @@ def test_an_upload_may_finish_after_its_rank(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [["--per-node", 1], []])
-def test_what_outlasts_the_shutdown_time_is_killed_and_reported(tmp_path, flags):
+def test_what_outlasts_the_shutdown_time_after_a_failure_is_killed(tmp_path, flags):
     with obedient.running(tmp_path, [*flags, "--shutdown-timeout", 0.5], count=1) as job:
-        job.do(0, "leave_behind('exec sleep 300'); sys.exit()")
-        result = succeeded(job.finish())
+        stubborn = "signal.signal(signal.SIGTERM, signal.SIG_IGN); leave_behind('exec sleep 300')"
+        job.do(0, f"{stubborn}; sys.exit(3)")
+        result = job.finish()
     (pid,) = job.notes(0)
+    assert result.returncode == 3
     assert f"killed 1 process that the ranks left behind (pid {pid} " in result.stderr
     assert not local.is_alive(pid)
+
+
+@pytest.mark.parametrize("flag", ["--per-node=2", "--max-restarts=1", "--watch", "--tee=3"])
+def test_an_upload_outlives_a_job_that_succeeded(tmp_path, flag):
+    upload = "(until [ -e go ]; do sleep .05; done; echo sent; touch done) &"
+    command = [RANKBIND, "run", flag, "--shutdown-timeout=0.2", "sh", "-c", upload]
+    job = local.start(*command, cwd=tmp_path, env={"TMPDIR": tmp_path})
+    status = job.wait(60)
+    (tmp_path / "go").touch()
+    result = local.finish(job)
+    assert (status, (tmp_path / "done").exists()) == (0, True)
+    assert "sent" in result.stdout
+    assert "no longer waiting for" in result.stderr
 
 
 @pytest.mark.parametrize("status", [0, 1])

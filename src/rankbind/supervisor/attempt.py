@@ -188,7 +188,17 @@ class Attempt:
             return []
         return self.family.leftovers(with_daemons=self.is_stopping or self.shutdown.has_killed)
 
+    @property
+    def _has_succeeded(self) -> bool:
+        """Every rank exited with status 0, and nobody has asked the job to stop."""
+        return not (self.status or self.is_stopping or self.parent.ended_by)
+
     def _wait_for_leftovers(self) -> None:
+        """Give the processes that the ranks left behind the shutdown time to finish.
+
+        After a failure or a stop they are then killed. After a success they may be uploading the
+        results, so they are left running, as under torchrun.
+        """
         parent = self.parent
         self.family.terminate_postponed()
         start = time.monotonic()
@@ -205,6 +215,14 @@ class Attempt:
                 self.shutdown.kill("they were started during the shutdown")
                 if waited > parent.timeout + DYING_TIME:
                     self.say(f"gave up waiting for {describe_leftovers(leftovers)}")
+                    break
+            elif self._has_succeeded:
+                if waited > parent.timeout:
+                    self.say(
+                        f"no longer waiting for {describe_leftovers(leftovers)}. rankbind kills "
+                        "nothing after a success, but a scheduler may; to wait longer, raise "
+                        "--shutdown-timeout"
+                    )
                     break
             elif not parent.is_in_schedulers_grace:
                 self.shutdown.start_clock()
