@@ -71,6 +71,12 @@ def export(
     environ.update({prefix + inherited.VARIABLE: stamp for prefix in ("", *forward)})
 
 
+def earlier_exports() -> dict[str, str]:
+    """A second export must repeat these, or a later launcher would take them for the user's."""
+    names = inherited.stale(os.environ)
+    return {name: os.environ[name] for name in names if name != inherited.VARIABLE}
+
+
 def _with_attachment(spec: Spec) -> Spec:
     """The file is in memory, so nothing is left to remove."""
     from ..frameworks import containers

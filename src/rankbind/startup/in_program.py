@@ -13,11 +13,12 @@ from ..base.cpulist import format_list
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import closest
+from ..frameworks import exports
 from ..launchers.claim import Claim
 from ..process import affinity, inherited
 from ..process.rank import Placed, Rank
 from . import identity, messages, steps
-from .apply import apply
+from .apply import apply, earlier_exports, export
 from .model import Command
 
 _held: list[steps.Prepared] = []  # their sockets keep the port and the launcher's connection
@@ -52,9 +53,16 @@ def placement(options: Options) -> Placed:
     return place_here(claim, options)
 
 
+def _with_identity(placed: Placed) -> Placed:
+    """`run` gives no rank to a lone script that sees several devices, but this one has asked."""
+    if placed.me.role == "alone" and "RANK" not in os.environ:
+        export(placed, {**earlier_exports(), **exports.identity(placed.me)}, os.environ)
+    return placed
+
+
 def joined_placement() -> Placed:
     """For a framework, which needs the whole identity."""
-    placed = placement(read_options({}))
+    placed = _with_identity(placement(read_options({})))
     me = placed.me
     if not placed.joined or None in (me.rank, me.world_size, me.master_addr, me.master_port):
         raise RankbindError(
@@ -88,7 +96,7 @@ def init(**options: object) -> Rank:
     The options are `rankbind run`'s, with underscores: `init(policy="numa", timeout=60)`.
     A rank is placed once, so after `run` or an earlier call this only reports.
     """
-    return placement(read_options(options)).me
+    return _with_identity(placement(read_options(options))).me
 
 
 @contextmanager

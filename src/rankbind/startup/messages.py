@@ -83,6 +83,11 @@ def job_line(seen: Observation, plan: Plan | None, applied: Applied, options: Op
     if seen.mode == ALONE:
         threads = planning.thread_count(seen, plan, plan.rows[0], options) if plan else None
         limit = f"; {count(threads, 'thread')}" if threads else ""
+        if seen.may_spawn:
+            return (
+                "no launcher, and several devices are visible, so RANK is not set and nothing is "
+                f"bound (--per-node gpu starts and binds one rank per device){limit}{memory}"
+            )
         hint = "--per-node N starts and binds ranks"
         return f"1 rank on 1 node, no launcher; nothing bound ({hint}){limit}{memory}"
     me = placed.me

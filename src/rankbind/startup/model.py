@@ -54,6 +54,7 @@ class Observation(Record):
     memory_policy: str = ""
     machine: Machine | None = None  # unknown off Linux
     view: View = View()
+    may_spawn: bool = False  # it runs alone and sees several accelerators, so it gets no rank
     seat: Seat | None = None
     assumed_seats: Sequence[Seat] = ()  # the node's, where the ranks will not meet
     assumed_position: int = 0

@@ -10,7 +10,7 @@ from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from ..findings.catalogue import Finding
 from ..launchers.claim import two_agents
-from ..machine import sysfs, visible
+from ..machine import sysfs, vendors, visible
 from ..process import inherited, memory
 from . import planning, seats
 from .model import AGENT, ALONE, NODE, RANK, Command, Observation
@@ -63,6 +63,8 @@ def observe(
     )
     if mode != ALONE or options.memory or _holds_more_than_granted(claim, seen):
         seen = _with_machine(seen, claim, options, ask_pmix, root)
+    if claim.role == ALONE and mode != NODE and command.words:
+        seen = seen._replace(may_spawn=_sees_several_devices(seen, options, root))
     if mode in (NODE, AGENT):
         return seen._replace(ranks=planning.ranks_to_start(seen, options))
     if seen.machine and seen.seat and (claim.under_agent or options.meet == "off"):
@@ -91,6 +93,24 @@ def _per_node(claim: Claim, options: Options, mode: str) -> int | str | None:
     if options.per_node or mode not in (NODE, AGENT):
         return options.per_node
     return planning.DEVICES_OR_ONE if claim.per_node == "auto" else claim.per_node
+
+
+def _sees_several_devices(seen: Observation, options: Options, root: str) -> bool:
+    """Where the devices cannot be counted, the answer is yes: the job then runs as without us."""
+    if options.device == "cpu" or sys.platform != "linux":
+        return False
+    if any("," in seen.environ.get(name, "").strip(",") for name in vendors.MASKS):
+        return True
+    try:
+        machine = seen.machine or sysfs.read(root)
+        view = visible.view(machine, seen.environ, None, live=True, isolating=True)
+    except RankbindError:
+        return True
+    if machine.driverless and not any(name in seen.environ for name in vendors.MASKS):
+        from ..machine.other_accelerators import unlocated
+
+        return bool(unlocated(machine)) or "/dev/dxg" in machine.driverless  # the latter is WSL's
+    return len(view.devices) > 1
 
 
 def _holds_more_than_granted(claim: Claim, seen: Observation) -> bool:

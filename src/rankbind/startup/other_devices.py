@@ -15,10 +15,9 @@ from ..machine.model import Seen, View
 from ..placement import planner
 from ..placement.devices import nearest_nics
 from ..placement.model import Seat
-from ..process import inherited
 from ..process.rank import Placed
 from . import in_program
-from .apply import apply
+from .apply import apply, earlier_exports
 from .decide import decide
 from .model import Spec
 
@@ -63,10 +62,8 @@ def move(placed: Placed, chosen: Sequence[int]) -> Placed:
     placed = placed._replace(
         me=me, pci=own.device.pci if own.device else "", replanning=again._replace(for_script=True)
     )
-    # Exported once more, our variables are still known as ours to a later launcher.
-    ours = {name: os.environ[name] for name in inherited.stale(os.environ)}
-    del ours[inherited.VARIABLE]
-    applied = apply(Spec(placed, cpus, None, {**ours, **exports.devices(me)}, ()), Options())
+    variables = {**earlier_exports(), **exports.devices(me)}
+    applied = apply(Spec(placed, cpus, None, variables, ()), Options())
     for trouble in applied.troubles:
         say(trouble.text())
     return applied.placed

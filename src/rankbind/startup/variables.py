@@ -73,6 +73,11 @@ def add(
 
 def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Share) -> Changes:
     me, environ = placed.me, seen.environ
+    if seen.may_spawn:
+        # Many scripts start a process for each GPU unless they find RANK or one of its companions.
+        address = {"MASTER_ADDR": options.master_addr, "MASTER_PORT": options.master_port}
+        asked_for: Changes = {name: str(value) for name, value in address.items() if value}
+        return asked_for | {"RANKBIND_ATTEMPT": str(share.attempt)}
     changes = exports.identity(me) | exports.devices(me) | lightning.overrides(placed, environ)
     if seen.under_agent:
         changes["RANKBIND_ATTEMPT"] = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
@@ -108,7 +113,7 @@ def _rank_defaults(
     defaults = exports.frameworks(placed, environ, options.device == "cpu")
     if options.rdzv_id and "TORCHELASTIC_RUN_ID" in defaults:
         defaults["TORCHELASTIC_RUN_ID"] = options.rdzv_id
-    if not seen.under_agent:
+    if not (seen.under_agent or seen.may_spawn):
         defaults["ROLE_NAME"] = options.role or "default"
     if options.has_rendezvous or (seen.mode == NODE and seen.per_node is not None):
         defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"  # as under torchrun
@@ -175,6 +180,11 @@ def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, s
     values |= dict.fromkeys(("WORLD_SIZE", "NNODES", "GROUP_WORLD_SIZE"), layout.num_nodes)
     texts = {name: str(value) for name, value in values.items()}
     texts |= {"MASTER_ADDR": layout.master_addr, "MASTER_PORT": str(layout.master_port)}
+    if seen.may_spawn and not (agent.stated.name or seen.command.scripted):
+        del (
+            texts["RANK"],
+            texts["WORLD_SIZE"],
+        )  # the command may take them to mean that it is a rank
     if seen.job.role == "alone":  # the user's own may describe nodes that we know nothing of
         return {name: seen.environ.get(name, text) for name, text in texts.items()}
     return texts | {"WORLD_SIZE": seen.environ.get("WORLD_SIZE", texts["WORLD_SIZE"])}
