@@ -19,6 +19,7 @@ from rankbind.watch.driver.output import Output
 from rankbind.watch.evidence import Evidence, Frame
 from rankbind.watch.hook.facts_loader import Loader
 from rankbind.watch.hook.facts_pace import Pace, Window
+from rankbind.watch.record import runs, totals
 from rankbind.watch.resources import Resources
 from support import docs, faults, local
 from support.local import PROJECT, rankbind, refused, succeeded
@@ -99,11 +100,13 @@ def test_a_requeued_job_adds_to_its_own_record(tmp_path, flag):
 
     first, _ = run(7, 0, 3)
     assert run(7, 1, 4)[1] == [(0, 3), (1, 4)]
-    assert run(7, 1, 5)[1] == [(0, 3), (1, 5)]  # a later step of the same run
+    # A later step of the job adds to a --report file, and has its own folder in a --log-dir.
+    statuses = [3, 4, 5, 0] if flag == "--report" else [3, 5, 0]
+    assert run(7, 1, 5)[1] == list(enumerate(statuses[:-1]))
     last, attempts = run(7, 2, 0)
-    assert attempts == [(0, 3), (1, 5), (2, 0)]
+    assert attempts == list(enumerate(statuses))
     assert (last["started"], last["end"]) == (first["started"], "finished")
-    assert [found["attempt"] for found in last["findings"]] == [0, 1]
+    assert [found["attempt"] for found in last["findings"]] == list(range(len(statuses) - 1))
     assert run(7, 0, 0)[1] == run(8, 1, 0)[1] == [(0, 0)]
 
 
@@ -159,18 +162,18 @@ def test_time_adds_up_over_attempts_and_requeues():
         record = records.with_ranks(
             record, [rank(n, seconds) for n in range(4)], START + 100 + seconds
         )
-    assert records.mean_time(record) == (0.35, 0.01, 0, 0.64)
+    assert totals.mean_time(record) == (0.35, 0.01, 0, 0.64)
     assert [period.bands[0] for period in record.timeline] == [
         (70, 2, 0, 28), (0, 0, 0, 40), (0, 0, 0, 60),
     ]  # fmt: skip
-    whole = records.continued(record, job())
-    assert records.mean_time(whole).loader == pytest.approx(140 / 300, abs=1e-3)
+    whole = runs.continued(record, job())
+    assert totals.mean_time(whole).loader == pytest.approx(140 / 300, abs=1e-3)
     assert records.parted(whole)[1].attempts == job().attempts
 
 
 def test_a_parent_that_stands_in_for_the_leader_counts_no_time_twice(tmp_path):
     output = Output([str(stored(tmp_path, job()))], lambda: None, lambda: False)
-    record = output.stand_in(is_deputy=True, lost_ago=0)
+    record = output.stand_in(is_backup=True, lost_ago=0)
     for seconds in (100, 130):
         record = records.with_ranks(record, [rank(3, seconds, 70, 2)], START + seconds)
     assert [row.seconds for row in record.ranks] == pytest.approx([100, 100, 100, 130])

@@ -77,6 +77,12 @@ def decode(kind: type[T], text: str | bytes) -> T:
     return built
 
 
+def from_plain(kind: type[T], value: object) -> T:
+    """For what `json.loads` returns. Raises TypeError or ValueError if it is of another kind."""
+    built: T = _build(kind, value)
+    return built
+
+
 def _build(kind: Any, value: Any) -> Any:
     if type(value) is kind:
         return value

@@ -71,9 +71,9 @@ COMMANDS = {
         "rankbind inspect",
     ),
     "report": Subcommand(
-        "Show how a watched job went, from its --report file or its --log-dir.",
-        "PATH",
-        ("json", "svg"),
+        "Show how watched jobs went, from their --report files or their --log-dir.",
+        "PATH...",
+        ("json", "svg", "compare"),
         "rankbind report logs/4711",
     ),
     "bench": Subcommand(

@@ -8,8 +8,7 @@ from datetime import datetime
 from html import escape
 
 from ..base.text import clip, masked, printable
-from ..watch import record as records
-from ..watch.record import JobRecord
+from ..watch.record import JobRecord, totals
 from ..watch.timeline import band_size
 from . import report_wording as wording
 
@@ -103,7 +102,7 @@ class _Plot:
 
 
 def _legend(record: JobRecord, y: float) -> Iterator[str]:
-    mean = records.mean_time(record) or ()
+    mean = totals.mean_time(record) or ()
     labels = [f"{name} {share:.0%}" for name, share in zip(wording.PARTS, mean, strict=False)]
     if labels and not any(row.has_loader for row in record.ranks):
         labels[0] = "loader not seen"

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from ..base.text import clip, count
 from ..findings.catalogue import Finding
-from ..watch import record as records
-from ..watch.record import JobRecord
+from ..watch.record import JobRecord, totals
 from . import report_wording as wording
 from .screen import Screen
 
@@ -43,7 +42,7 @@ def _bar(share: float) -> str:
 
 
 def _show_time(screen: Screen, record: JobRecord) -> None:
-    mean = records.mean_time(record)
+    mean = totals.mean_time(record)
     notes = list(filter(None, [wording.unseen_time(record), wording.usage(record)]))
     if mean or notes:
         screen.line()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .steps import Prepared
 
 _SIGINT = 2
+_NO_ARRAY_TASK, _MAX_PADDING = "4294967294", 10  # both as in Slurm
 
 
 def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> int:
@@ -76,10 +77,29 @@ def _job_id(prepared: Prepared) -> str | None:
     return allocation.job_id or None if allocation else None
 
 
-def with_job_id(path: str | None, job: str) -> str | None:
-    """`%j` is the job's id, as in Slurm's own file names."""
-    name = job.replace("/", "_")
-    return path and "%".join(part.replace("%j", name) for part in path.split("%%"))
+def with_job_id(path: str | None, job: str, environ: Mapping[str, str] = os.environ) -> str | None:
+    """Fill in `%j`, `%A`, `%a`, `%x` and `%%` as Slurm does. `%3a` pads with zeros."""
+    if not path or "%" not in path:
+        return path
+    values = {
+        "j": job,
+        "A": environ.get("SLURM_ARRAY_JOB_ID") or job,
+        "a": environ.get("SLURM_ARRAY_TASK_ID") or _NO_ARRAY_TASK,
+        "x": environ.get("SLURM_JOB_NAME") or job,
+    }
+
+    def filled(text: str) -> str:
+        """`text` is what follows one percent sign."""
+        rest = text.lstrip("0123456789")
+        if rest[:1] not in values:
+            return f"%{text}"
+        value = values[rest[0]].replace("/", "_")
+        if rest[0] != "x" and value.isdigit():
+            value = value.zfill(min(int(text[: -len(rest)][:9] or 0), _MAX_PADDING))
+        return (value if value.strip(".") else "_" * len(value)) + rest[1:]  # `..` stays a name
+
+    parts = (part.split("%") for part in path.split("%%"))
+    return "%".join(first + "".join(map(filled, others)) for first, *others in parts)
 
 
 def children(prepared: Prepared, options: Options, attempt: int = 0, port: int = 0) -> list[Child]:

@@ -6,17 +6,17 @@ import json
 import os
 import stat
 
-from ..base import codec, files
+from ..base import files
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from . import record as records
-from .record import JobRecord
+from .record import stored as record_json
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from ..findings.catalogue import Finding
+    from .record import JobRecord
 
 _MAX_BYTES = 256 << 20
 _TELLING_KEYS = {"findings", "attempts", "events"}
@@ -28,7 +28,7 @@ _COPY_AGAIN = "copy it again from where the job wrote it"
 def render(record: JobRecord) -> str:
     """A line for each key, and for each item of a list."""
     lines = []
-    for key, value in records.as_json(record).items():
+    for key, value in record_json.as_json(record).items():
         text = json.dumps(value)
         if isinstance(value, list) and value:
             text = "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
@@ -63,8 +63,8 @@ def write(path: str, text: str) -> None:
             os.unlink(new)
 
 
-def read(path: str) -> JobRecord:
-    """Raises RankbindError, which names the cause."""
+def read(path: str, with_timeline: bool = True) -> JobRecord:
+    """Raises RankbindError, which names the cause. The timeline takes most of the time to read."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES)
@@ -80,7 +80,13 @@ def read(path: str) -> JobRecord:
         is_cut = data.count(b"{") > data.count(b"}") and b"\n}" not in data
         why = "it is cut short" if is_cut else f"its JSON is broken ({error})"
         raise RankbindError(f"{path} is damaged: {why}", _COPY_AGAIN) from None
-    return _decoded(path, _migrated(path, stored))
+    stored = _migrated(path, stored)
+    if not with_timeline and "spent" in stored:  # older records have their steps only there
+        stored.pop("timeline", None)
+    try:
+        return record_json.from_json(stored)
+    except record_json.WrongKeyError as error:
+        raise _damaged(path, error.args[0]) from None
 
 
 def _foreign(path: str, why: str) -> RankbindError:
@@ -122,58 +128,6 @@ def _damaged(path: str, key: str) -> RankbindError:
     )
 
 
-def _decoded(path: str, stored: dict[str, Any]) -> JobRecord:
-    """Key by key, so that a message can name the one that is wrong."""
-    fields = {}
-    for key in JobRecord._fields:
-        if key not in stored and key in JobRecord._field_defaults:
-            continue
-        try:
-            part = {"job": None, "started": None, key: stored[key]}
-            one = codec.decode(JobRecord, json.dumps(_as_fields(part), allow_nan=False))
-            _check(one)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, RankbindError):
-            raise _damaged(path, key) from None
-        fields[key] = getattr(one, key)
-    record = JobRecord(**fields)
-    return record._replace(findings=tuple(map(_bare, record.findings)))
-
-
-def _as_fields(part: dict[str, Any]) -> dict[str, Any]:
-    if "findings" not in part:
-        return part
-    return {**part, "findings": [{**f, "evidence": f["message"]} for f in part["findings"]]}
-
-
-def _bare(found: Finding) -> Finding:
-    """A stored message has what `Finding` adds to the evidence, which must not come twice."""
-    before, _, after = found._replace(evidence="\0").message.partition("\0")
-    text = found.evidence.removesuffix(" ".join(["", *found.details]))
-    return found._replace(evidence=text.removeprefix(before).removesuffix(after))
-
-
-def _check(record: JobRecord) -> None:
-    """Raises ValueError for values of the right type that no job can have."""
-    from datetime import datetime
-
-    times = [record.started, record.ended, record.updated, *(e.at for e in record.events)]
-    times += [found.at for found in record.findings]
-    times += [time for attempt in record.attempts for time in (attempt.started, attempt.ended)]
-    for time in times:
-        if time is not None:
-            datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
-    rows, bands = record.ranks, [band for period in record.timeline for band in period.bands]
-    amounts = [n for r in rows for n in (r.rank, r.cpus, r.cpus_used or 0, r.peak_memory or 0)]
-    amounts += [seconds for band in bands for seconds in band]
-    if not (
-        all(0 <= amount < 1e18 for amount in amounts)
-        and all(min(r.time) >= 0 and abs(sum(r.time) - 1) < 0.01 for r in rows if r.time)
-        and all(len(band) in (0, 4) for band in bands)
-        and all(0 <= period.began <= period.ended < 1e11 for period in record.timeline)
-    ):
-        raise ValueError
-
-
 def in_folder(folder: str) -> list[str]:
     """The records in a --log-dir, or in one run's folder of it, newest first."""
     found = []
@@ -186,21 +140,49 @@ def in_folder(folder: str) -> list[str]:
     return [path for _, path in sorted(found, reverse=True)]
 
 
-def before_requeue(paths: Sequence[str], record: JobRecord) -> JobRecord | None:
-    """What the job of `record` has left so far, at one of `paths` or in an earlier run's logs."""
-    beside = in_folder(os.path.dirname(record.logs)) if record.logs else []
-    for path in (*paths, *beside):
+def _has(path: str, key: str, value: str | None) -> bool:
+    """By the file's first lines, since a record may be large and a --log-dir may hold thousands."""
+    with open(path, "rb") as file:
+        return f'"{key}": {json.dumps(value)}'.encode() in file.read(8192)
+
+
+def earlier_runs(report: str | None, record: JobRecord) -> JobRecord | None:
+    """What the job of `record` has left so far, in its --report file or in its --log-dir.
+
+    Steps of one job add to the --report file that they share. In a --log-dir each step has its own
+    folder, so there only what came before a requeue is continued.
+    """
+    in_logs = in_folder(os.path.dirname(record.logs)) if record.logs and record.requeues else []
+    for path in filter(None, (report, *in_logs)):
         try:
-            if is_stream(path):
+            if is_stream(path) or not _has(path, "job", record.job):
                 continue
-            with open(path, "rb") as file:  # a --log-dir may hold thousands of other jobs
-                if f'"job": {json.dumps(record.job)}'.encode() not in file.read(4096):
-                    continue
             left = read(path)
         except (OSError, RankbindError):
             continue
-        # With the same count, it is an earlier step of this run, whose place we take.
-        earlier = left if left.requeues < record.requeues else records.parted(left)[0]
-        if earlier.attempts:
-            return earlier
+        if _is_older_job(left, record):
+            continue
+        is_other_step = path == report and left.run != record.run
+        if left.requeues == record.requeues and not is_other_step:
+            left = records.parted(left)[0]
+        if left.attempts:
+            return left
     return None
+
+
+def _is_older_job(left: JobRecord, record: JobRecord) -> bool:
+    """Schedulers use ids again, as when a cluster has been set up anew."""
+    if left.requeues != record.requeues or not (record.allocation and record.allocation.time_limit):
+        return left.requeues > record.requeues
+    return records.seconds_between(left.updated, record.started) > record.allocation.lead_in + 2
+
+
+def has_other_writer(path: str, record: JobRecord, known_runs: Sequence[str | None]) -> bool:
+    """Whether a step of the same job that runs beside this one has written its record there."""
+    try:
+        if any(_has(path, "run", run) for run in known_runs) or not _has(path, "job", record.job):
+            return False
+        left = read(path, with_timeline=False)
+    except (OSError, RankbindError):
+        return False
+    return bool(left.run) and left.requeues == record.requeues and not _is_older_job(left, record)

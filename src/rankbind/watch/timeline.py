@@ -1,4 +1,7 @@
-"""How the ranks spent their time over a job's life, in a bounded grid. Pure."""
+"""How the ranks spent their time over a job's life, in a grid of bounded size. Pure.
+
+A *period* is the time between two looks at the job, and a *band* is a run of neighbouring ranks.
+"""
 
 from __future__ import annotations
 
@@ -7,36 +10,75 @@ from itertools import zip_longest
 from ..base.records import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
 MAX_BANDS, MAX_PERIODS = 32, 120
+LATE_SHARE = 0.1  # a rank is late if the others wait for it for this share of a period
+_MAX_LATE = 8
 
 
 class Period(Record):
     began: float  # seconds since 1970
     ended: float
-    # For each band of ranks, their mean seconds of loader, other ranks, gc and own work.
+    # For each band, its ranks' mean seconds of loader, other ranks, gc and own work.
     bands: tuple[tuple[float, ...], ...]
+    idle: tuple[float, ...] = ()  # for each band, the seconds for which its devices idled
+    steps: int = 0  # 0 in a record of 0.3.0
+    # The ranks that others waited for longest, with those seconds. A band's mean would hide them.
+    late: tuple[tuple[int, float], ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        """Of steps. Two merged periods may have had a restart between them, which is left out."""
+        return max(map(sum, self.bands), default=0.0)
 
 
 def band_size(ranks: int) -> int:
     return max(-(-ranks // MAX_BANDS), 1)
 
 
-def extended(
-    periods: Sequence[Period], spent: Mapping[int, Sequence[float]], ranks: int, now: float
-) -> tuple[Period, ...]:
-    """`spent` has each rank's seconds since the last period."""
+def period(
+    spent: Mapping[int, Sequence[float]],
+    idle: Mapping[int, float],
+    ranks: int,
+    steps: int,
+    span: tuple[float, float],
+) -> Period:
+    """`spent` has each rank's four parts in this period, and `idle` its device's idle seconds."""
     size = band_size(ranks)
-    members: list[list[Sequence[float]]] = [[] for _ in range(0, ranks, size)]
-    for rank, seconds in spent.items():
-        members[rank // size].append(seconds)
+    members: list[list[int]] = [[] for _ in range(0, ranks, size)]
+    for rank in spent:
+        members[rank // size].append(rank)
     bands = tuple(
-        tuple(round(max(sum(part) / len(band), 0.0), 3) for part in zip(*band, strict=True))
-        for band in members
+        tuple(map(_mean, zip(*(spent[rank] for rank in band), strict=True))) for band in members
     )
-    began = max(now - max(map(sum, bands)), periods[-1].ended if periods else 0.0)
-    return bounded([*periods, Period(round(began, 2), round(max(now, began), 2), bands)])
+    idled = (_mean([idle[rank] for rank in band if rank in idle]) for band in members)
+    began, ended = round(span[0], 2), round(max(span), 2)
+    return Period(began, ended, bands, tuple(idled) if idle else (), steps, _latest(leads(spent)))
+
+
+def _mean(values: Sequence[float]) -> float:
+    return round(max(sum(values) / len(values), 0.0), 3) if values else 0.0
+
+
+def leads(spent: Mapping[int, Sequence[float]]) -> list[tuple[int, float]]:
+    """The ranks or bands that waited much less than most did, with the difference in seconds."""
+    # Shares, since ranks report at different moments and so cover slightly different times.
+    waits = {key: parts[1] / sum(parts) for key, parts in spent.items() if sum(parts) > 0}
+    usual = sorted(waits.values())[len(waits) // 2] if waits else 0.0
+    gaps = ((key, usual - share) for key, share in waits.items())
+    return [(key, gap * sum(spent[key])) for key, gap in gaps if gap >= LATE_SHARE]
+
+
+def _latest(late: Iterable[tuple[int, float]]) -> tuple[tuple[int, float], ...]:
+    seconds: dict[int, float] = {}
+    for rank, lead in late:
+        seconds[rank] = round(seconds.get(rank, 0.0) + lead, 3)
+    return tuple(sorted(seconds.items(), key=lambda item: -item[1])[:_MAX_LATE])
+
+
+def _sums(first: Sequence[float], second: Sequence[float]) -> tuple[float, ...]:
+    return tuple(round(a + b, 3) for a, b in zip_longest(first, second, fillvalue=0.0))
 
 
 def bounded(periods: Sequence[Period]) -> tuple[Period, ...]:
@@ -45,9 +87,13 @@ def bounded(periods: Sequence[Period]) -> tuple[Period, ...]:
     while len(kept) > MAX_PERIODS:
         at = min(range(len(kept) - 1), key=lambda n: kept[n + 1].ended - kept[n].began)
         first, second = kept[at : at + 2]
-        bands = tuple(
-            tuple(round(a + b, 3) for a, b in zip_longest(*pair, fillvalue=0.0))
-            for pair in zip_longest(first.bands, second.bands, fillvalue=())
+        merged = Period(
+            first.began,
+            second.ended,
+            tuple(_sums(*pair) for pair in zip_longest(first.bands, second.bands, fillvalue=())),
+            _sums(first.idle, second.idle),
+            first.steps + second.steps if first.steps and second.steps else 0,
+            _latest((*first.late, *second.late)),
         )
-        kept[at : at + 2] = [Period(first.began, second.ended, bands)]
+        kept[at : at + 2] = [merged]
     return tuple(kept)

@@ -6,13 +6,14 @@ import os
 import time
 from _thread import allocate_lock, start_new_thread
 
+from ...base import cpulist, files
 from ...base.errors import RankbindError
 from ...base.records import TYPE_CHECKING
 from ...base.text import printable, say, whole_number
 from .. import record as records
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from ...base.options import Options
     from ...findings.catalogue import Finding
@@ -23,19 +24,35 @@ _WRITE_WAIT, _LAST_WRITE_WAIT = 1.0, 20.0
 
 def new_record(job: str | None, run_id: str, options: Options) -> JobRecord:
     has_logs = options.log_dir and options.log_dir != os.devnull
+    now, environ = time.time(), os.environ
+    array, task = environ.get("SLURM_ARRAY_JOB_ID"), environ.get("SLURM_ARRAY_TASK_ID")
     return records.JobRecord(
-        job,
-        records.clock_time(time.time()),
+        f"{array}_{task}" if job and array and task else job,
+        records.clock_time(now),
         logs=os.path.abspath(f"{options.log_dir}/{run_id}") if has_logs else None,
-        requeues=whole_number(os.environ.get("SLURM_RESTART_COUNT", "")) or 0,
+        requeues=whole_number(environ.get("SLURM_RESTART_COUNT", "")) or 0,
+        run=os.urandom(4).hex(),
+        allocation=_allocation(environ, now),
     )
 
 
+def _allocation(environ: Mapping[str, str], now: float) -> records.Allocation:
+    began, ends = (whole_number(environ.get(f"SLURM_JOB_{n}_TIME", "")) for n in ("START", "END"))
+    siblings = files.read("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list")
+    return records.Allocation(
+        name=environ.get("SLURM_JOB_NAME", "")[:200],
+        lead_in=float(max(int(now) - began, 0)) if began else 0.0,
+        time_limit=float(ends - began) if began and ends and ends > began else None,
+        cpus_per_core=len(cpulist.parse_list(siblings or "0")),
+    )
+
+
+def _in_logs(record: JobRecord) -> str | None:
+    return record.logs and os.path.join(record.logs, records.FILE_NAME)
+
+
 def record_paths(record: JobRecord, options: Options) -> list[str]:
-    paths = [options.report] if options.report else []
-    if options.watch and record.logs:
-        paths.append(os.path.join(record.logs, records.FILE_NAME))
-    return paths
+    return list(filter(None, [options.report, _in_logs(record) if options.watch else None]))
 
 
 class Output:
@@ -43,28 +60,30 @@ class Output:
         self, paths: Sequence[str], catch_up: Callable[[], None], is_muted: Callable[[], bool]
     ) -> None:
         """`catch_up` lets the ranks' captured output go first."""
-        self._paths, self._catch_up, self._is_muted = paths, catch_up, is_muted
+        self._paths, self._catch_up, self._is_muted = list(paths), catch_up, is_muted
         self._is_bystander = False
         self._yields_since: float | None = None
         self._written: dict[str, int] = {}  # each file's inode when we last replaced it
         self._warned: set[str] = set()
         self._writing = allocate_lock()
         self._has_looked_back = False
-        self._earlier: JobRecord | None = None  # from before a requeue
+        self._earlier: JobRecord | None = None  # from before a requeue, or of an earlier job step
 
-    def stand_in(self, is_deputy: bool, lost_ago: float) -> JobRecord | None:
-        """For a lost leader. Returns the record that it has left.
+    def stand_in(self, is_backup: bool, lost_ago: float) -> JobRecord | None:
+        """Take the place of a lost leader, and return the record that it has left.
 
-        Only its deputy speaks for the job. If the leader still writes the record, it knows better.
+        Only the backup leader speaks for the job. If the leader turns out to be still writing the
+        record, that file is left to it.
         """
-        self._is_bystander = not is_deputy
+        self._is_bystander = not is_backup
         self._yields_since = time.time() - lost_ago / 2
         from .. import record_file
+        from ..record import runs
 
         for path in self._paths:
             try:
                 if not record_file.is_stream(path):
-                    return records.taken_over(records.parted(record_file.read(path))[1])
+                    return runs.taken_over(records.parted(record_file.read(path))[1])
             except RankbindError:
                 continue
         return None
@@ -91,17 +110,21 @@ class Output:
             pass
 
     def whole(self, record: JobRecord) -> JobRecord:
-        """The protocol keeps the record of this run. A requeued job has had others before."""
-        if record.job and record.requeues and not self._has_looked_back:
+        """The protocol keeps the record of this run. The job may have had other runs before."""
+        if record.job and self._paths and not self._has_looked_back:
             from .. import record_file
 
             def look_back() -> None:
-                self._earlier = record_file.before_requeue(self._paths, record)
+                report = next((path for path in self._paths if path != _in_logs(record)), None)
+                self._earlier = record_file.earlier_runs(report, record)
 
             self._has_looked_back = True
             self._in_thread(look_back, _WRITE_WAIT)
-        whole = records.continued(self._earlier, record) if self._earlier else record
-        return whole._replace(updated=records.clock_time(time.time()))
+        if self._earlier:
+            from ..record import runs
+
+            record = runs.continued(self._earlier, record)
+        return record._replace(updated=records.clock_time(time.time()))
 
     def save(self, record: JobRecord, is_last: bool) -> None:
         if not self._paths or self._is_muted() or self._is_bystander:
@@ -111,10 +134,10 @@ class Output:
         wait = _LAST_WRITE_WAIT if is_last else _WRITE_WAIT
         if not self._has_looked_back:
             self.whole(record)
-        # Not before the look back is over, or we would replace what it has yet to read.
+        # Wait until the earlier record has been read, or we would replace it unread.
         if self._is_idle_within(wait if is_last else 0):
             text = record_file.render(self.whole(record))
-            self._in_thread(lambda: self._write(text, is_last), wait)
+            self._in_thread(lambda: self._write(record, text, is_last), wait)
 
     def _is_idle_within(self, seconds: float) -> bool:
         is_idle = self._writing.acquire(timeout=seconds)
@@ -135,12 +158,33 @@ class Output:
             start_new_thread(run, ())
             self._is_idle_within(wait)
 
-    def _write(self, text: str, is_last: bool) -> None:
+    def _write(self, record: JobRecord, text: str, is_last: bool) -> None:
         from .. import record_file
 
-        for path in self._paths:
-            if is_last if record_file.is_stream(path) else not self._is_anothers(path):
+        for position, path in enumerate(self._paths):
+            if record_file.is_stream(path):
+                is_due = is_last
+            else:
+                is_due = not self._is_anothers(path)
+                path = self._paths[position] = self._beside_other_step(path, record)
+            if is_due:
                 self._write_one(path, lambda path: record_file.write(path, text))
+
+    def _beside_other_step(self, path: str, record: JobRecord) -> str:
+        """`path`, or a file beside it if a job step that runs at the same time writes there."""
+        from .. import record_file
+
+        if not record.job or self._yields_since is not None:
+            return path
+        known = [record.run, *([self._earlier.run] if self._earlier else [])]
+        if self._earlier and path in self._written:  # the earlier step must not write again
+            known.pop()
+        if not record_file.has_other_writer(path, record, known):
+            return path
+        stem, suffix = os.path.splitext(path)
+        own = f"{stem}.{record.run}{suffix}"
+        say(f"note: another step of this job writes {path} too, so this step's record is {own}")
+        return own
 
     def _write_one(self, path: str, write: Callable[[str], None]) -> None:
         """A full disk may have room again next time."""
