@@ -14,7 +14,7 @@ test: $(VENV)/quick ## The tests that need only Python
 test-jobs: $(VENV)/ready ## The rest. Those that lack root, a launcher or a framework skip, and say why
 	$(BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/quick $(TESTS)
 
-test-gpu: ## On one GPU or more, with the torch that PYTHON has. It installs nothing
+test-gpu: ## On real GPUs if PYTHON's torch can use any, else on the emulator. It installs nothing
 	$(PYTHON) tools/test_gpu.py $(TESTS)
 
 lint: $(VENV)/ready

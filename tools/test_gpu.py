@@ -1,4 +1,6 @@
-"""test_gpu.py [unittest's options]: run tests/gpu with this Python's torch, and install nothing.
+"""test_gpu.py [unittest's options]: run tests/gpu, and install nothing.
+
+They run on real GPUs if this Python's torch can use any, and otherwise on the emulator.
 
 The tests start `rankbind` in a clean environment. So a scratch virtual environment gives them that
 command, and sees both this checkout and the packages of this Python, which stays as it is.
@@ -15,11 +17,19 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[1]
 COMMAND = "from rankbind.__main__ import command\nraise SystemExit(command())\n"
 ABOUT = """
-import platform, torch, rankbind
-print(f"rankbind {rankbind.__version__}, Python {platform.python_version()}")
-print(f"torch {torch.__version__}, {torch.cuda.device_count()} GPUs")
-for index in range(torch.cuda.device_count()):
-    print("GPU", index, torch.cuda.get_device_name(index), "- NCCL", torch.cuda.nccl.version())
+import subprocess, sys, unittest
+import rankbind
+from support import gpu_host, local
+try:
+    host = gpu_host.host()
+except (AssertionError, unittest.SkipTest) as reason:
+    sys.exit(f"There is no GPU to test on: {reason}. Name another Python with PYTHON=...")
+kind = "emulated" if host.is_emulated else "real"
+print(f"rankbind {rankbind.__version__} on {host.gpus} {kind} GPUs", flush=True)
+about = '''import platform, torch
+print(f"Python {platform.python_version()}, torch {torch.__version__}")
+print(f"NCCL {torch.cuda.nccl.version()}, {torch.cuda.get_device_name()}")'''
+subprocess.call([*host.prefix, host.python, "-c", about], env=local.environment(host.variables))
 """
 
 
@@ -40,9 +50,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         python = make_environment(Path(scratch))
         if subprocess.call([python, "-c", ABOUT]):
-            sys.exit("This Python cannot import torch. Name another: make test-gpu PYTHON=...")
+            return 1
         tests = [python, "-m", "unittest", "discover", "-v", "-s", PROJECT / "tests/gpu"]
-        return subprocess.call([*tests, *sys.argv[1:]], env={"REQUIRE_GPU": "1", **os.environ})
+        return subprocess.call([*tests, *sys.argv[1:]])
 
 
 if __name__ == "__main__":

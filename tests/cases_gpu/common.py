@@ -18,7 +18,7 @@ def knob(name, otherwise):
 
 
 def start():
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
     eager = {"device_id": device} if knob("EAGER", 0) else {}
     dist.init_process_group(
@@ -71,18 +71,23 @@ def loader():
 
 
 class Truth:
+    """What the device really did since this was made. Only the emulator can tell."""
+
+    read = getattr(ctypes.CDLL(None), "simgpu_truth", None)
+
     def __init__(self):
         self.began = time.monotonic()
         self.waited = self._read()[3]
 
     def _read(self):
         out = (ctypes.c_double * 4)()
-        ctypes.CDLL(None).simgpu_truth(
-            ctypes.c_double(self.began), ctypes.c_double(time.monotonic()), out
-        )
+        if self.read:
+            self.read(ctypes.c_double(self.began), ctypes.c_double(time.monotonic()), out)
         return list(out)
 
     def say(self, steps):
+        if not self.read:
+            return
         (own, peers, wire, waited), seconds = self._read(), time.monotonic() - self.began
         os.write(
             1,

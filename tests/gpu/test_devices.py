@@ -6,15 +6,11 @@ import unittest
 
 from rankbind.base import cpulist
 from rankbind.machine import vendors
-from support import gpu_host, local
-from support.gpu_host import RANKS, new_folder
-from support.local import program, records, succeeded
+from support import local
+from support.gpu_host import RANKS, host, new_folder
+from support.local import records, succeeded
 
 VENDORS = {"confirmed by CUDA": "nvidia", "confirmed by HIP": "amd"}
-
-
-def host():
-    return gpu_host.host(stand_ins=2)
 
 
 @functools.cache
@@ -27,7 +23,7 @@ def checked(*flags, **variables):
 @functools.cache
 def trained(*flags, **variables):
     folder = new_folder()
-    command = program("on_gpu", folder)
+    command = host().program("on_gpu", folder)
     succeeded(host().rankbind("run", "--per-node", "gpu", *flags, *command, **variables))
     return records(folder)
 
@@ -43,6 +39,9 @@ class Devices(unittest.TestCase):
 
     def test_each_rank_gets_its_planned_device(self):
         self.assertEqual([rank["pci"] for rank in trained()], planned(checked()))
+
+    def test_no_rank_has_a_context_on_another_device(self):
+        self.assertEqual([rank["other_contexts"] for rank in trained()], [[]] * host().gpus)
 
     def test_an_isolated_rank_sees_that_device_alone(self):
         seen = [(rank["pci"], rank["visible"]) for rank in trained("--isolate-device")]
@@ -68,10 +67,9 @@ class Devices(unittest.TestCase):
 
     def test_several_ranks_reduce_even_on_one_device(self):
         folder = new_folder()
-        succeeded(host().run_ranks([], program("on_gpu", folder)))
+        succeeded(host().run_ranks([], host().program("on_gpu", folder)))
         results = [(rank["backend"], rank["total"]) for rank in records(folder)]
-        self.assertEqual(results, [(host().backend, RANKS * (RANKS + 1) // 2)] * RANKS)
+        self.assertEqual(results, [("nccl", RANKS * (RANKS + 1) // 2)] * RANKS)
 
     def test_check_runs_a_collective(self):
-        expected = "passed" if host().backend == "nccl" else "passed on CPUs only"
-        self.assertEqual(checked("--collective")["collective"], expected)
+        self.assertEqual(checked("--collective", "--python", host().python)["collective"], "passed")

@@ -4,20 +4,16 @@ import json
 import sys
 import unittest
 
-from support import faults, gpu_host
-from support.gpu_host import new_folder
-from support.local import program, succeeded
+from support import faults
+from support.gpu_host import host, new_folder
+from support.local import succeeded
 
 # True of ranks that share a device or a core, or replay graphs. None says that the job is at fault.
 REMARKS = ("cpu-starved", "not-watched", "uneven-steps", "slow-rank")
 
 
-def host():
-    return gpu_host.host(stand_ins=1)
-
-
 def hang_timeout():
-    return 20 if host().backend == "nccl" else 8  # NCCL takes its time to set up
+    return 8 if host().is_emulated else 20  # the real NCCL takes its time to set up
 
 
 def watched(command):
@@ -30,7 +26,7 @@ def watched(command):
 
 class Watch(unittest.TestCase):
     def check_fault(self, fault):
-        result, verdicts = watched(faults.command(fault, 1, steps=50))
+        result, verdicts = watched(host().program("faulty", fault, 1, 5, 50))
         named = [(found["code"], found["ranks"], found["line"]) for found in verdicts]
         expected = (faults.FAULTS[fault].code, [1], faults.line_of(fault))
         self.assertEqual(named, [expected], result.stderr)
@@ -56,17 +52,17 @@ class Watch(unittest.TestCase):
 
     def test_a_healthy_job_with_graphs(self):
         """Its replays alone last longer than the timeout."""
-        result, verdicts = watched(program("gpu_steps", "graphs", 2.5 * hang_timeout()))
+        result, verdicts = watched(host().program("gpu_steps", "graphs", 2.5 * hang_timeout()))
         self.assertEqual((result.returncode, verdicts), (0, []), result.stderr)
 
     def test_the_same_steps_run_with_and_without_watching(self):
         """The cost is printed, not asserted: it depends on what else the machine is doing."""
-        seconds, rounds = (5, 3) if host().backend == "nccl" else (1, 1)
-        command = program("gpu_steps", "eager", seconds)
+        seconds, rounds = (1, 1) if host().is_emulated else (5, 3)
+        command = host().program("gpu_steps", "eager", seconds)
         for _ in range(rounds):
             plain = float(succeeded(host().run_ranks([], command)).stdout.split()[-1])
             result, verdicts = watched(command)
             self.assertEqual((result.returncode, verdicts), (0, []), result.stderr)
             step = float(result.stdout.split()[-1])
             cost = f"{plain * 1000:.2f} ms, watched {step * 1000:.2f} ms ({step / plain - 1:+.1%})"
-            print(f"\nA step under {host().backend}: {cost}", file=sys.stderr)
+            print(f"\nA step: {cost}", file=sys.stderr)

@@ -1,6 +1,6 @@
-"""The host that tests/gpu runs on: real devices if torch has any, else stand-ins and gloo.
+"""The host that tests/gpu runs on: real GPUs if this Python's torch has any, else emulated ones.
 
-With real devices nothing here needs pytest, so that `make test-gpu` has nothing to install.
+Nothing here needs pytest, so that `make test-gpu` has nothing to install.
 """
 
 import functools
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rankbind.machine.vendors import MASKS
 
-from . import local
+from . import local, simgpu
 
 RANKS = 3  # the fewest that have a majority
 # The scheduler's devices, and where the runtime's libraries are. Read before tests clear them.
@@ -24,28 +24,35 @@ _OVER_LOOPBACK = {
     "NCCL_NVLS_ENABLE": 0,
     "NCCL_MNNVL_ENABLE": 0,
 }
-# NCCL refuses two ranks on one device only if it takes them for one host's.
-_AS_HOSTS_OF_THEIR_OWN = ("sh", "-c", 'NCCL_HOSTID=host$RANK exec "$@"', "sh")
+# NCCL lets two ranks share a GPU only if it believes that they are on different hosts.
+_AS_SEPARATE_HOSTS = ("sh", "-c", 'NCCL_HOSTID=host$RANK exec "$@"', "sh")
 _SCRATCH = tempfile.TemporaryDirectory()
 
 
 @dataclass(frozen=True)
 class Host:
     gpus: int
-    backend: str
+    python: str
     variables: dict
     prefix: tuple = ()
 
+    @property
+    def is_emulated(self):
+        return bool(self.prefix)
+
+    def program(self, name, *arguments):
+        """The command for one of support/programs."""
+        return [self.python, *local.program(name, *arguments)[1:]]
+
     def rankbind(self, *arguments, **variables):
-        env = {**self.variables, "BACKEND": self.backend, **variables}
+        env = {**self.variables, "BACKEND": "nccl", **variables}
         return local.run(*self.prefix, local.RANKBIND, *arguments, env=env)
 
-    def run_ranks(self, flags, command):
-        """RANKS ranks, which share devices if there are fewer."""
-        wrapper, variables = (), {}
-        if self.gpus < RANKS:
-            wrapper, variables = _AS_HOSTS_OF_THEIR_OWN, _OVER_LOOPBACK
-        return self.rankbind("run", "--per-node", RANKS, *flags, *wrapper, *command, **variables)
+    def run_ranks(self, flags, command, ranks=RANKS, **variables):
+        """The ranks share GPUs if there are too few."""
+        if self.gpus < ranks:
+            command, variables = [*_AS_SEPARATE_HOSTS, *command], _OVER_LOOPBACK | variables
+        return self.rankbind("run", "--per-node", ranks, *flags, *command, **variables)
 
 
 def new_folder():
@@ -53,21 +60,15 @@ def new_folder():
 
 
 @functools.cache
-def host(stand_ins):
-    """`stand_ins` is the number of GPUs to pretend, should there be no real one."""
+def host():
     if count := _real_gpus():
-        return Host(count, "nccl", _VARIABLES)
+        return Host(count, sys.executable, _VARIABLES)
     assert not os.environ.get("REQUIRE_GPU"), f"the torch of {sys.executable} can use no GPU"
-    from . import needs, runtimes, sick_gpus
-
-    needs.need_modules("torch")
-    folder = new_folder()
-    gpus = sick_gpus.SickGpus(folder, stand_ins)
-    variables = gpus.variables | runtimes.build(folder) | {"FAKE_DEVICES": ",".join(gpus.addresses)}
-    return Host(stand_ins, "gloo", variables, tuple(gpus.prefix()))
+    # Each GPU is next to the other one's CPUs, so dividing the CPUs in order would be wrong.
+    prefix = simgpu.prefix(SIMGPU_DEVICES=2, SIMGPU_NUMA="1,0", SIMGPU_GFLOPS=50_000)
+    return Host(2, simgpu.python(), {"PYTHONPATH": local.PROJECT / "src"}, tuple(prefix))
 
 
-@functools.cache
 def _real_gpus():
     """Asked of torch, so that rankbind cannot hide a miss."""
     count = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0)"

@@ -23,11 +23,15 @@ exec "$@"
 """
 
 
-def with_devices(root, cpus=False):
-    """A command's prefix. /dev, /proc/driver and the PCI bus are `root`'s; on request the CPUs."""
+def need_mount_namespace():
     need_programs("unshare")
     permitted = subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode == 0
     need(permitted and os.path.isdir("/proc/driver"), "needs a mount namespace and /proc/driver")
+
+
+def with_devices(root, cpus=False):
+    """A command's prefix. /dev, /proc/driver and the PCI bus are `root`'s; on request the CPUs."""
+    need_mount_namespace()
     for folder in ("dev", "proc/driver", "live-pci"):
         Path(root, folder).mkdir(parents=True, exist_ok=True)
     for function in Path(root, "sys/bus/pci/devices").glob("*"):

@@ -4,15 +4,14 @@ import os
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
-
-import pytest
+from unittest import SkipTest  # which pytest honours too; tests/gpu runs without pytest
 
 from .local import PROJECT as PROJECT
 
 
 def need(present, reason):
     if not present:
-        (pytest.fail if os.environ.get("REQUIRE_LABS") else pytest.skip)(reason)
+        raise (AssertionError if os.environ.get("REQUIRE_LABS") else SkipTest)(reason)
 
 
 def need_programs(*names):
@@ -42,5 +41,5 @@ def outside_machines():
     """Other projects' topology files, whose licences keep them out of this repository."""
     folder = os.environ.get("OUTSIDE_MACHINES")
     if not folder:
-        pytest.skip("OUTSIDE_MACHINES does not name a folder of real machines' topology files")
+        raise SkipTest("OUTSIDE_MACHINES does not name a folder of real machines' topology files")
     return Path(folder)

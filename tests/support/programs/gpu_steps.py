@@ -1,7 +1,7 @@
 """gpu_steps.py eager|graphs SECONDS: a healthy job. Rank 0 prints its median step in seconds.
 
 With `graphs` the step is captured afresh for the first half of the time, each time right after an
-ordinary collective, and then only replayed. Under gloo the same steps run without a capture.
+ordinary collective, and then only replayed.
 """
 
 import os
@@ -13,12 +13,10 @@ import torch
 import torch.distributed as dist
 
 MODE, SECONDS = sys.argv[1], float(sys.argv[2])
-ON_GPU = os.environ["BACKEND"] == "nccl"
-if ON_GPU:
-    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-device = "cuda" if ON_GPU else "cpu"
-dist.init_process_group(os.environ["BACKEND"])
-weights = torch.randn([4096 if ON_GPU else 256] * 2, device=device)
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+device = "cuda"
+dist.init_process_group("nccl")
+weights = torch.randn(4096, 4096, device=device)
 total = torch.ones(1024, device=device)
 
 
@@ -30,8 +28,6 @@ def step():
 
 
 def captured():
-    if not ON_GPU:
-        return step
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # its default mode forbids other threads' queries too
         step()
