@@ -5,6 +5,8 @@ from __future__ import annotations
 from .frames import Frame
 from .records import Record
 
+LOADER, WAITED = "loader", "waited"  # the kinds of time that have timers
+
 
 class Window(Record):
     """Sums over a stretch of steps that ends with the last one. Times are in seconds."""
