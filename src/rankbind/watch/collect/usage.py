@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Sequence
 
 from ...base import files, procfs
 from ...base.records import Record
+from ...base.text import whole_number
 from ...machine.cgroup import Cgroups, throttling
+from ..hook.growth import Growth, Series
 from ..resources import Resources
 from . import tasks
 
 _LONGEST_SURVEY = 0.02  # seconds, after which no further worker's memory is read
-_REST = 200  # times a survey's own duration, before the next
+_REST = 200  # the pause between two surveys, as a multiple of a survey's own duration
 _SHORTEST_REST = 0.9
 
 
@@ -23,71 +26,152 @@ class _Reading(Record):
     throttled: int
 
 
-def _bytes(path: str, field: str) -> int:
-    return int(files.table(files.read(path)).get(field, "0 kB").split()[0]) << 10
+class _Memory(Record):
+    """Of one process, in bytes."""
+
+    held: int = 0  # now, without cached files
+    peak: int = 0
+
+
+def _sizes(path: str) -> dict[str, int]:
+    """The fields of a /proc file that are in kB, as bytes."""
+    table = files.table(files.read(path))
+    return {key: int(text.split()[0]) << 10 for key, text in table.items() if text.endswith(" kB")}
+
+
+def _rank_memory(pid: int) -> _Memory:
+    status = _sizes(f"/proc/{pid}/status")
+    held = sum(status.get(field, 0) for field in ("RssAnon", "RssShmem", "VmSwap"))
+    return _Memory(held, status.get("VmHWM", 0))
+
+
+def _child_memory(pid: int) -> _Memory:
+    """A worker shares most pages with its rank. Only smaps allows for that, and it is slow."""
+    pages, status = _sizes(f"/proc/{pid}/smaps_rollup"), _sizes(f"/proc/{pid}/status")
+    freed = status.get("VmHWM", 0) - status.get("VmRSS", 0)
+    return _Memory(pages.get("Private_Dirty", 0), pages.get("Pss", 0) + freed)
+
+
+def job_cgroup(folders: Sequence[str]) -> str:
+    """Among a process's cgroups, innermost first, that of its scheduler's job; else empty."""
+    for folder in folders:
+        above, _, name = folder.rpartition("/")
+        if name.startswith("step_"):  # Slurm
+            return above
+        is_numbered = name.startswith(("job_", "job.")) and name[4:5].isdigit()  # Slurm, LSF
+        if is_numbered or above.endswith(("/pbs_jobs.service/jobid", "/pbspro")):
+            return folder
+    return ""
+
+
+def _first_number(folder: str, *names: str) -> int:
+    """The names are those of cgroup v2 and of v1."""
+    numbers = (whole_number(files.read(f"{folder}/{name}") or "") for name in names)
+    return next(filter(None, numbers), 0)
+
+
+def free_memory(cgroups: Sequence[str], root: str = "") -> int:
+    """Bytes that can yet be taken before the host or one of these cgroups is full."""
+    free = [_sizes(f"{root}/proc/meminfo").get("MemAvailable", 0)]
+    for folder in cgroups:
+        limit = _first_number(folder, "memory.max", "memory.limit_in_bytes")
+        if 0 < limit < 1 << 60:
+            stat = files.table(files.read(f"{folder}/memory.stat"), " ")
+            fields = ("total_rss", "total_shmem") if "total_rss" in stat else ("anon", "shmem")
+            free.append(max(limit - sum(int(stat.get(field, 0)) for field in fields), 1))
+    return min(filter(None, free), default=0)
 
 
 class _Family:
     """What a rank uses together with its workers and other children."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self.cpus_used, self.peak_memory = 0.0, 0
+    def __init__(self, pid: int, cgroups: Sequence[str]) -> None:
+        self._pid, self._cgroups = pid, cgroups
+        self.cpus_used = 0.0
+        self.own_peak = self.childrens_peak = self.childrens_growth = 0
+        self.growth = Growth()
         self._first: tuple[float, float] | None = None  # a time, and the CPU seconds by then
-        self._memory: dict[int, int] = {}  # by child, the one read longest ago first
+        self._children: dict[int, _Memory] = {}  # the one read longest ago comes first
+        self._series, self._childrens_series = Series(), Series()
         self._due = 0.0
 
-    def survey(self) -> None:
+    def survey(self, is_stepping: bool) -> None:
         now, before = time.monotonic(), time.thread_time()
-        if now < self._due:
+        if now < self._due and (self._first or not is_stepping):
             return
         children = tasks.descendants(self._pid)
-        # With those of the children that each has reaped, as workers come and go.
+        # This includes the children that each has reaped, as workers come and go.
         ticks = sum(int(n) for pid in (self._pid, *children) for n in procfs.stat(pid)[11:15])
-        # A worker shares most pages with its rank. Only Pss allows for that, and it is slow.
-        self._memory = dict.fromkeys(set(children) - self._memory.keys(), 0) | {
-            pid: size for pid, size in self._memory.items() if pid in children
+        self._children = dict.fromkeys(set(children) - self._children.keys(), _Memory()) | {
+            pid: memory for pid, memory in self._children.items() if pid in children
         }
-        for pid in list(self._memory):
-            del self._memory[pid]
-            self._memory[pid] = _bytes(f"/proc/{pid}/smaps_rollup", "Pss")
+        for pid in list(self._children):
+            del self._children[pid]
+            self._children[pid] = _child_memory(pid)
             if time.thread_time() - before > _LONGEST_SURVEY:
                 break
-        if own := _bytes(f"/proc/{self._pid}/status", "VmHWM"):  # else it has just gone
-            self.peak_memory = max(self.peak_memory, own + sum(self._memory.values()))
-            seconds = ticks / os.sysconf("SC_CLK_TCK")
-            if self._first:
-                self.cpus_used = max((seconds - self._first[1]) / (now - self._first[0]), 0.01)
-            self._first = self._first or (now, seconds)
+        own = _rank_memory(self._pid)
+        if own.peak:  # else it has just gone
+            self.own_peak = max(self.own_peak, own.peak)
+            peaks = sum(memory.peak for memory in self._children.values())
+            self.childrens_peak = max(self.childrens_peak, peaks)
+            if is_stepping:
+                self._note_cpus(now, ticks / os.sysconf("SC_CLK_TCK"))
+                self._note_growth(now, own.held)
         self._due = now + max(_REST * (time.thread_time() - before), _SHORTEST_REST)
+
+    def _note_cpus(self, now: float, seconds: float) -> None:
+        if self._first:
+            self.cpus_used = max((seconds - self._first[1]) / (now - self._first[0]), 0.01)
+        self._first = self._first or (now, seconds)
+
+    def _note_growth(self, now: float, own: int) -> None:
+        childrens = sum(memory.held for memory in self._children.values())
+        self._series.add(now, own + childrens)
+        self._childrens_series.add(now, childrens)
+        free = free_memory(self._cgroups)
+        self.growth = self._series.growth(free and own + childrens + free)
+        sizes = self._childrens_series.growth(0).sizes
+        self.childrens_growth = sizes[-1] - sizes[0]
 
 
 class Usage:
-    """From the first look on."""
+    """Memory counts from the first look on, and CPU time from the first look at a stepping rank."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._quota, self._cgroup = Cgroups(pid=pid).quota() or (0.0, "")
-        self._cpus = len(procfs.affinity(pid))
-        self._first = self._last = self._read()
-        self._family = _Family(pid)
+        cgroups = Cgroups(pid=pid)
+        self._quota, self._cgroup = cgroups.quota() or (0.0, "")
+        self._job_cgroup = job_cgroup(cgroups.folders("memory"))
+        self._cpus = self._job_peak = 0
+        self._first = self._last = _Reading(0.0, 0.0, 0, 0)
+        self._family = _Family(pid, cgroups.folders("memory"))
 
-    def _read(self) -> _Reading:
+    def look(self, is_stepping: bool = True) -> None:
+        self._family.survey(is_stepping)
+        if not is_stepping:
+            return
         periods = throttling(self._cgroup) if self._cgroup else (0, 0)
-        return _Reading(time.monotonic(), tasks.schedule(self._pid)[1], *periods)
-
-    def look(self) -> None:
-        self._family.survey()
-        reading = self._read()
+        reading = _Reading(time.monotonic(), tasks.schedule(self._pid)[1], *periods)
+        if not self._first.at:
+            self._first, self._cpus = reading, len(procfs.affinity(self._pid))
         if reading.queued >= self._last.queued:  # else the process has just gone
             self._last = reading
 
-    def describe(self) -> Resources:
+    def describe(self, own_peak: int = 0) -> Resources:
+        """`own_peak` is the rank's last word on its memory, which may be newer than our look."""
         spent = _Reading(*(b - a for a, b in zip(self._first, self._last, strict=True)))  # type: ignore[arg-type]
+        family = self._family
+        if self._job_cgroup:  # it outlives the rank
+            peak = _first_number(self._job_cgroup, "memory.peak", "memory.max_usage_in_bytes")
+            self._job_peak = max(self._job_peak, peak)
         return Resources(
             cpus=self._cpus,
-            cpus_used=round(self._family.cpus_used, 2),
-            peak_memory=self._family.peak_memory,
+            cpus_used=round(family.cpus_used, 2),
+            peak_memory=max(family.own_peak, own_peak) + family.childrens_peak,
+            job_peak_memory=self._job_peak,
+            memory=family.growth,
+            worker_memory=family.childrens_growth,
             queued=round(spent.queued / max(spent.at, 0.4), 3),
             quota=self._quota,
             throttled=round(spent.throttled / max(spent.periods, 1), 3),

@@ -1,137 +1,158 @@
-"""A rank's loader workers: the line at which one is stuck, and what they do while it waits."""
+"""A rank's loader workers: the line at which one is stuck, and what they do while it waits.
+
+Each worker writes its own report (see `hook/loader_worker.py`), so nothing here waits for one.
+"""
 
 from __future__ import annotations
 
-import os
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 from ...base import codec, files, procfs
 from ...base.errors import RankbindError
-from ...supervisor.processes import catches, signal_set
-from .. import stacks
-from ..evidence import Frame
-from ..hook.store import STACK_SIGNAL
-from ..resources import Resources
-from . import beat, dumps, spy, tasks
+from ..evidence import STALE, Frame
+from ..hook.facts_loader import SLOT_SIZE, SLOTS, Line, LoaderUse, WorkerReport
+from ..resources import WorkerUse
+from . import beat, tasks
 
-_ASKED_AT_ONCE = 8
-_REMEMBERED_SAMPLES = 200
+_SAMPLED_AT_ONCE = 8
+_REMEMBERED_SAMPLES = 400
+_KEPT_LINES = 3
+_OWN_THREADS = 3  # a worker's main thread, that of its queue, and the hook's
+_FILE_LOCKS = ("locks_", "flock_", "fcntl_setlk")
 
 
 def is_loading(stack: Sequence[Frame]) -> bool:
-    """As opposed to waiting for its next index."""
+    """Whether a worker's whole stack shows it making a batch, and not waiting for an index."""
     return any(frame.file.endswith("/data/_utils/fetch.py") for frame in stack)
 
 
-def _idle_thread(pid: int) -> int | None:
-    """That of the worker's queue, while it may take a signal (see `hook/probe_loader.py`)."""
-    for thread in reversed(procfs.threads(pid)):
-        if STACK_SIGNAL not in signal_set(f"{pid}/task/{thread}", "SigBlk"):
-            return thread
-    return None
+def _state(pid: int) -> str:
+    """What a worker's main thread waits for, by the kernel: "lock", "disk" or "other"."""
+    function = files.read(f"/proc/{pid}/wchan") or ""
+    # In a worker with threads of its own, a futex is more likely a wait for one of them.
+    is_semaphore = "futex" in function and len(procfs.threads(pid)) <= _OWN_THREADS
+    if is_semaphore or function.startswith(_FILE_LOCKS):
+        return "lock"
+    return "disk" if tasks.letter(pid) == "D" else "other"
 
 
-def _ask(pid: int) -> bool:
-    """For its stack, which it writes when its main thread next runs Python."""
-    try:
-        if catches(pid, STACK_SIGNAL):  # or it would end the worker
-            os.kill(_idle_thread(pid) or pid, STACK_SIGNAL)
-            return True
-    except OSError:
-        pass
-    return False
+def _computing_threads(pid: int) -> int:
+    """Those that have had a notable part of the CPU time that the busiest has."""
+    ran = [tasks.schedule(f"{pid}/task/{thread}")[0] for thread in procfs.threads(pid)[:256]]
+    return sum(seconds > max(ran) / 4 for seconds in ran)
+
+
+class _Samples:
+    """What the kernel has shown of one loader's workers."""
+
+    def __init__(self) -> None:
+        self.states: Counter[str] = Counter()
+        self.queued = 0.0
+        self.threads = 1
+
+    def take(self, pids: Sequence[int]) -> None:
+        self.states.update(map(_state, pids))
+        if self.states.total() > _REMEMBERED_SAMPLES:
+            self.states = Counter({state: n // 2 for state, n in self.states.items()})
+        ran, queued = map(sum, zip(*map(tasks.schedule, pids), strict=True))
+        if ran:
+            self.queued = queued / (ran + queued)
+            if len(procfs.threads(pids[0])) > _OWN_THREADS:
+                self.threads = _computing_threads(pids[0])
 
 
 class Workers:
     def __init__(self, folder: str, owner: str, pid: int) -> None:
-        self._folder, self._prefix, self._pid = folder, f"{owner}.", pid
-        self.pids: dict[str, int] = {}  # by file
-        # Of each that owes an answer: its last one, whether it ran, and our looks since.
-        self._asked: dict[str, tuple[bytes, bool, int]] = {}
-        self._lines: Counter[Frame] = Counter()
-        self._running = 0
-        self._most = 0
-        self._queued = 0.0
-        self.samples = 0
+        self._path, self._pid = f"{folder}/{owner}.workers", pid
+        self._slots: dict[int, tuple[bytes, WorkerReport]] = {}
+        self._samples: dict[int, _Samples] = defaultdict(_Samples)  # by loader
+        self._ended: set[str] = set()
+        self.pids: dict[str, int] = {}  # of the living ones, by name
+
+    def _reports(self) -> dict[str, WorkerReport]:
+        """By name, including those of workers that have ended. The newest comes last."""
+        data = beat.read_part(self._path, 0, SLOTS * SLOT_SIZE)
+        for offset in range(0, len(data), SLOT_SIZE):
+            line = data[offset : max(offset, data.find(b"\n", offset, offset + SLOT_SIZE))]
+            if line and line != self._slots.get(offset, (b"",))[0]:
+                try:
+                    self._slots[offset] = line, codec.decode(WorkerReport, line)
+                except RankbindError:
+                    pass  # it is being rewritten, so the last one stands
+        reports = sorted((report for _, report in self._slots.values()), key=lambda r: r.at)
+        return {f"{report.pid}-{report.start}": report for report in reports}
 
     def find(self, tidies: bool = False) -> dict[str, int]:
-        """Each epoch has new ones, so with `tidies` the files of the old ones are removed."""
-        found = {}
-        for file in files.names(self._folder):
-            if file.startswith(self._prefix) and file.endswith(".worker"):
-                name, path = file.split(".")[1], f"{self._folder}/{file}"
-                pid = self.pids.get(path) or tasks.locate(name, self._pid)
-                if pid and procfs.start_time(pid) == name.partition("-")[2]:
-                    found[path] = pid
-                elif tidies:
-                    files.remove_tree(path)
-        self.pids = found
-        self._most = max(len(found), self._most)
-        return found
+        if not tidies:
+            self._living()
+        return self.pids
+
+    def _living(self) -> dict[int, WorkerReport]:
+        """By their pids in our own namespace."""
+        reports, known = self._reports(), self.pids
+        self._ended &= reports.keys()
+        self.pids = {}
+        for name in reports.keys() - self._ended:
+            pid = known.get(name) or tasks.locate(name, self._pid)
+            if pid and procfs.start_time(pid) == reports[name].start:
+                self.pids[name] = pid
+            else:
+                self._ended.add(name)
+        return {pid: reports[name] for name, pid in self.pids.items()}
 
     def stopped(self) -> tuple[int, ...]:
-        return tuple(pid for pid in self.find().values() if tasks.letter(pid) == "T")
+        return tuple(sorted(pid for pid in self._living() if tasks.letter(pid) == "T"))
 
     def stuck(self) -> tuple[Frame, ...]:
-        """Empty if none is loading."""
-        for path, pid in self.find().items():
-            stack = () if tasks.letter(pid) == "T" else self._stack_of(pid, path)
-            if is_loading(stack):
-                return stack
-        return ()
+        """The stack of the worker that has been on one batch for longest; empty if none is known.
 
-    def _stack_of(self, pid: int, path: str) -> tuple[Frame, ...]:
-        before, thread = beat.first_line(path), _idle_thread(pid)
-        if thread is None:  # as before its first batch
-            stack = dumps.ask(pid, pid, path) if tasks.waits_for_lock(pid) else ()
-            return stack or spy.dump(pid, timeout=2).stack
-        may_answer = tasks.letter(pid) == "R" and _ask(pid)
-        if may_answer and dumps.wait_for(lambda: beat.first_line(path) != before):
-            return _answer(beat.first_line(path))
-        return dumps.ask(pid, thread, path)
+        A worker whose C code holds the GIL cannot report. py-spy is then asked in the background.
+        """
+        now = time.monotonic()
+        living = {p: r for p, r in self._living().items() if tasks.letter(p) not in ("T", "Z")}
+        silent = [(pid, report.at) for pid, report in living.items() if now - report.at > STALE / 2]
+        if silent:
+            return ()
+        busy = [report for report in living.values() if report.busy_since and report.stack]
+        return min(busy, key=lambda report: report.busy_since or 0).stack if busy else ()
 
-    def sample(self) -> None:
-        """Count the answers to the last questions, and ask again."""
-        for path, pid in list(self.find().items())[:_ASKED_AT_ONCE]:
-            answer = beat.first_line(path)
-            before, was_running, looks = self._asked.pop(path, (None, False, 0))
-            if answer == before:  # a line on which it stays for long counts more
-                self._asked[path] = answer, was_running, looks + 1
-                continue
-            self._count(_answer(answer), was_running, looks)
-            is_running = tasks.letter(pid) == "R"
-            # One that sleeps answers when it wakes, which is still on the same line.
-            if _ask(pid):
-                self._asked[path] = answer, is_running, 1
-            ran, queued = tasks.schedule(pid)
-            self._queued += (queued / max(ran + queued, 1e-3) - self._queued) / 4
-        self._asked = {path: asked for path, asked in self._asked.items() if path in self.pids}
+    def sample(self, use: LoaderUse) -> int:
+        """Look at what that loader's workers wait for. Returns the number of samples so far."""
+        living = self._living().items()
+        pids = [pid for pid, r in living if r.pid in use.pids and r.busy_since is not None]
+        if pids:
+            self._samples[use.number].take(pids[:_SAMPLED_AT_ONCE])
+        return self._samples[use.number].states.total()
 
-    def _count(self, stack: tuple[Frame, ...], was_running: bool, looks: int) -> None:
-        if looks and is_loading(stack) and (frame := stacks.own_frame(stack)):
-            self.samples += 1
-            self._lines[frame] += looks
-            self._running += looks * was_running
-        if self._lines.total() > _REMEMBERED_SAMPLES:
-            self._lines = Counter({frame: n // 2 for frame, n in self._lines.items() if n > 1})
-            self._running //= 2
-
-    def describe(self, resources: Resources) -> Resources:
-        if not self._most:
-            return resources
-        total = self._lines.total()
-        lines = [(frame, n / total) for frame, n in self._lines.most_common(3)]
-        return resources._replace(
-            worker_lines=tuple(lines),
-            workers=self._most,
-            workers_running=min(1.0, self._running / max(total, 1)),
-            workers_queued=self._queued,
+    def describe(self, uses: Sequence[LoaderUse]) -> tuple[WorkerUse, ...]:
+        by_pid = {report.pid: report for report in self._reports().values()}
+        return tuple(
+            summarise(use.number, reports, self._samples[use.number])
+            for use in uses
+            if (reports := [by_pid[pid] for pid in use.pids if pid in by_pid])
         )
 
 
-def _answer(line: bytes) -> tuple[Frame, ...]:
-    try:
-        return stacks.parse(codec.decode(tuple[float, str], line)[1])
-    except RankbindError:
-        return ()
+def summarise(loader: int, reports: Sequence[WorkerReport], samples: _Samples) -> WorkerUse:
+    lines: Counter[Line] = Counter()
+    for line in (line for report in reports for line in report.lines):
+        lines[line._replace(samples=0)] += round(line.samples)
+    started = [report for report in reports if report.first_batch]
+    loading = sum(r.first_batch + r.seconds for r in started)
+    later = sum(r.batches for r in started)
+    looks = max(samples.states.total(), 1)
+    return WorkerUse(
+        loader,
+        active=fmean(bool(r.first_batch or r.busy_since) for r in reports),
+        first_batch=fmean(r.first_batch for r in started) if started else 0.0,
+        later_batch=sum(r.seconds for r in started) / later if later else 0.0,
+        computing=sum(r.computing * (r.first_batch + r.seconds) for r in started) / (loading or 1),
+        queued=samples.queued,
+        at_lock=samples.states["lock"] / looks,
+        at_disk=samples.states["disk"] / looks,
+        threads=samples.threads,
+        lines=tuple(line._replace(samples=n) for line, n in lines.most_common(_KEPT_LINES)),
+    )

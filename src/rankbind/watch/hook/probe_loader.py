@@ -1,29 +1,73 @@
-"""torch's DataLoader: how long the rank waits for it, and where its workers are.
-
-A worker gets no thread. It writes its stack when the rank's parent asks with a signal. That would
-cut a system call short, so only the thread of the worker's queue takes it, and only while idle.
-Python then runs the handler in the main thread.
-"""
+"""torch's DataLoader: how long the rank waits for each one, and at which point of an epoch."""
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
-import faulthandler
-import os
 import sys
 from _thread import get_ident
-from time import monotonic
+from time import perf_counter
 
 from . import frames, rank
-from .facts_loader import Loader
-from .patching import after_import, guarded, hide_from_compiler, wrap
-from .store import STACK_SIGNAL, Store, start_time
+from .facts_loader import Loader, LoaderUse
+from .loader_lines import Lines, as_frame
+from .loader_worker import Worker
+from .patching import after_import, hide_from_compiler, wrap
 from .timing import LOADER
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from typing import Any
+
+_MOST_LOADERS = 16
+_REPORTED_LOADERS = 3
+_HALF_LIFE = 600.0  # seconds, after which the sums are halved
+_SUMS = ("starts", "batches", "seconds", "waited", "waited_at_starts")
+
+
+class _Tally:
+    """The sums of a `LoaderUse`, as they grow."""
+
+    def __init__(self, use: LoaderUse) -> None:
+        self.use = use
+        self.lines = Lines()
+        self.in_epoch = 0
+        self.starts = self.batches = self.seconds = self.waited = self.waited_at_starts = 0.0
+        self.last_seen = 0.0
+
+    def describe(self) -> LoaderUse:
+        sums = {name: round(getattr(self, name), 4) for name in _SUMS}
+        return self.use._replace(lines=self.lines.commonest(), **sums)
+
+
+class _Loaders:
+    """All that the main thread has iterated."""
+
+    def __init__(self) -> None:
+        # By a loader or an iterator. These are weak keys, so nothing lives longer for our sake.
+        self.of: Any = sys.modules["weakref"].WeakKeyDictionary()
+        # A script that makes a new loader for each epoch does so from the same stack.
+        self.by_origin: dict[object, _Tally] = {}
+        self.awaited: _Tally | None = None
+        self.batches = 0
+        self.began = 0.0  # at the first batch
+
+    def tally(self, loader: Any) -> _Tally:
+        tally: _Tally | None = self.of.get(loader)
+        if tally is None:
+            stack = frames.of_thread(get_ident())
+            origin = hash(tuple(stack)), type(loader.dataset), loader.num_workers
+            tally = self.by_origin.pop(origin, None) or _Tally(_first_look(loader, stack))
+            self.of[loader] = self.by_origin[origin] = tally
+            if len(self.by_origin) > _MOST_LOADERS:
+                del self.by_origin[min([*self.by_origin][:-1], key=self._waited)]
+        return tally
+
+    def _waited(self, origin: object) -> float:
+        return self.by_origin[origin].waited
+
+
+_loaders: _Loaders
+_numbers = iter(range(sys.maxsize))
 
 
 def install() -> None:
@@ -32,55 +76,128 @@ def install() -> None:
 
 def _attach(module: Any) -> None:
     """The classes' own methods are timed, so an iterator keeps its type and its lifetime."""
-    wrap(module.DataLoader, "__iter__", _enter, _leave)
-    wrap(module._BaseDataLoaderIter, "__next__", _enter, _got_batch)
+    global _loaders
+    _loaders = _Loaders()
+    wrap(module.DataLoader, "__iter__", _begin_epoch, _end_wait)
+    wrap(module._BaseDataLoaderIter, "__init__", _note_iterator)
+    wrap(module._BaseDataLoaderIter, "__next__", _begin_batch, _end_batch)
     wrap(module._utils.signal_handling, "_set_worker_signal_handlers", _become_worker)
     hide_from_compiler(sys.modules["torch"])
-
-
-def _enter(*_: object) -> bool | None:
-    me = rank.current
-    return None if me is None else get_ident() == me.main and me.timing.enter(LOADER)
-
-
-def _leave(is_timed: bool, _has_returned: bool) -> None:
-    if is_timed and rank.current:
-        rank.current.timing.leave()
-
-
-def _got_batch(is_timed: bool, has_returned: bool) -> None:
-    _leave(is_timed, has_returned)
-    me = rank.current
-    if me and has_returned:
-        me.moves += 1
-        if is_timed:
-            me.facts["loader"] = Loader(me.facts.get("loader", Loader()).batches + 1)
-            me.timing.step()
+    rank.samplers.append(_sample)
 
 
 def _become_worker(*_: object) -> None:
+    if not rank.current:
+        Worker(f"{rank.folder}/{rank.owner}.workers").start()
+
+
+def _first_look(loader: Any, stack: list[frames.Place]) -> LoaderUse:
+    site = next(map(as_frame, frames.own_frames(stack)), None)
+    is_stream = isinstance(loader.dataset, sys.modules["torch.utils.data.dataset"].IterableDataset)
+    return LoaderUse(
+        next(_numbers),
+        site,
+        int(loader.num_workers),
+        bool(getattr(loader, "persistent_workers", False)),
+        is_stream,
+        _shards(loader.dataset) if is_stream else 0,
+    )
+
+
+def _shards(dataset: Any) -> int:
+    """Only Hugging Face's streams are asked, as a property of the user's might do anything."""
+    for one in (dataset, getattr(dataset, "__dict__", {}).get("dataset")):  # Accelerate wraps it
+        if type(one).__module__.startswith("datasets."):
+            return int(getattr(one, "n_shards", 0))
+    return 0
+
+
+def _is_main() -> bool:
+    return rank.current is not None and get_ident() == rank.current.main
+
+
+def _note_iterator(arguments: tuple[Any, ...], _named: object) -> None:
+    if _is_main():
+        _loaders.of[arguments[0]] = _loaders.tally(arguments[1])
+
+
+def _begin_epoch(arguments: tuple[Any, ...], _named: object) -> float | None:
+    if not _is_main() or _loaders.awaited:
+        return None
+    tally = _loaders.tally(arguments[0])
+    tally.use = tally.use._replace(epochs=tally.use.epochs + 1, epoch_length=tally.in_epoch)
+    tally.starts += bool(_loaders.began)
+    tally.in_epoch, tally.last_seen = 0, perf_counter()
+    return _begin_wait(tally)
+
+
+def _begin_batch(arguments: tuple[Any, ...], _named: object) -> float | None:
+    """Returns when the wait began, or 0 for a wait that is not timed."""
+    if rank.current is None:
+        return None
+    if get_ident() != rank.current.main or _loaders.awaited:
+        return 0.0
+    tally = _loaders.of.get(arguments[0])
+    if tally is None:  # another thread has made the iterator
+        tally = _loaders.of[arguments[0]] = _Tally(LoaderUse(-1))
+    if not tally.in_epoch:
+        pids = tuple(worker.pid for worker in getattr(arguments[0], "_workers", ()))
+        earlier = tuple(pid for pid in tally.use.pids[: len(pids)] if pid not in pids)
+        tally.use = tally.use._replace(pids=pids + earlier)
+    return _begin_wait(tally) or 0.0
+
+
+def _begin_wait(tally: _Tally) -> float | None:
+    if not (rank.current and rank.current.timing.enter(LOADER)):
+        return None
+    _loaders.awaited = tally
+    return perf_counter()
+
+
+def _end_wait(began: float, _has_returned: bool, is_start: bool = True) -> None:
+    tally, _loaders.awaited = _loaders.awaited, None
+    now = perf_counter()
     if rank.current:
+        rank.current.timing.leave()
+    if tally:
+        if _loaders.began:
+            tally.seconds += now - (tally.last_seen or began)
+            tally.waited += now - began
+            tally.waited_at_starts += (now - began) * is_start
+        tally.last_seen = now
+
+
+def _end_batch(began: float, has_returned: bool) -> None:
+    me, tally = rank.current, _loaders.awaited
+    if me is None:
         return
-    name = f"{rank.owner}.{os.getpid()}-{start_time()}"
-    store = Store(f"{rank.folder}/{name}.worker", rank.inherited_descriptor)
-
-    def write_stack() -> None:
-        store.write_beat([monotonic(), frames.text(frames.of_thread(get_ident()))])
-
-    _signal.signal(STACK_SIGNAL, lambda *_: guarded(write_stack))
-    _block()
-    wrap(sys.modules["multiprocessing.queues"].Queue, "_start_thread", _take_signal_while_idle)
-    faulthandler.register(_signal.SIGURG, store.descriptor)
-
-
-def _take_signal_while_idle(arguments: tuple[Any, ...], _named: object) -> None:
-    wrap(arguments[0]._notempty, "wait", _unblock, _block)
+    me.moves += has_returned
+    if not (began and tally):
+        return
+    # Each worker's first batch belongs to the epoch's start, and so does ending the old workers.
+    _end_wait(began, True, not has_returned or tally.in_epoch < (tally.use.workers or 1))
+    if has_returned:
+        tally.in_epoch += 1
+        tally.batches += 1
+        _loaders.batches += 1
+        _loaders.began = _loaders.began or tally.last_seen
+        me.timing.step()
 
 
-def _block(*_: object) -> None:
-    """New threads inherit it."""
-    _signal.pthread_sigmask(_signal.SIG_BLOCK, [STACK_SIGNAL])
-
-
-def _unblock(*_: object) -> object:
-    return _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [STACK_SIGNAL])
+def _sample(me: rank.Rank, _elapsed: float) -> None:
+    awaited, tallies = _loaders.awaited, list(_loaders.by_origin.values())
+    if awaited and _loaders.began:
+        inside = [n for n, p in enumerate(me.stack) if p[0].endswith("/utils/data/dataloader.py")]
+        if inside:
+            awaited.lines.count(me.stack[: inside[-1]])
+    if not _loaders.batches:
+        return
+    seconds = max((tally.last_seen for tally in tallies), default=0.0) - _loaders.began
+    if seconds > _HALF_LIFE:
+        seconds /= 2
+        _loaders.began += seconds
+        for tally in tallies:
+            vars(tally).update({name: getattr(tally, name) / 2 for name in _SUMS})
+    tallies.sort(key=lambda tally: -tally.waited)
+    uses = tuple(tally.describe() for tally in tallies[:_REPORTED_LOADERS])
+    me.facts["loader"] = Loader(_loaders.batches, round(max(seconds, 0.0), 4), uses)

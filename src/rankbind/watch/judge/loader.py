@@ -1,20 +1,54 @@
-"""The rule for ranks that wait for data."""
+"""The rule for ranks that wait for data. The evidence chooses the fix.
+
+A gain is promised only where the measurements say what the steps would take after the fix.
+"""
 
 from __future__ import annotations
 
 import math
+import os
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from ...base.records import Record
 from ...base.text import count
 from ...findings.catalogue import Finding
+from ..evidence import Frame
+from ..hook.facts_loader import Line, Loader, LoaderUse
+from ..resources import WorkerUse
 from .job import Job
 from .timed import Timed, about, above, commonest_line, windows
 from .wording import at
 
 _LOADER = 0.15  # the share of the time from which that is worth a finding
 _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
-_LEAST_GAIN = 1.05
+_LEAST_GAIN = 1.1
+_MANY_READERS = 8  # workers a rank; storage that is slow with so many is not helped by more
+_LOCAL_COPY = "copy the data to faster storage, such as the node's own disk, or pack small files"
+
+
+class _Wait(Record):
+    """The loader that the ranks wait for most. Shares are of all the time."""
+
+    use: LoaderUse
+    workers: WorkerUse | None  # None if it has none, or if they have not been seen
+    lost: float  # the share that this loader costs
+    span: float  # the share that its epochs take; small for a validation loader
+    rest: float  # the share that those epochs would take without it
+    computing: float  # the share of a batch's making in which it wants a CPU
+    cpus: int
+    cpus_used: float
+
+    def gain(self, span: float) -> float:
+        """How much faster the job is if this loader's epochs take that share."""
+        return 1 / (1 - self.span + max(span, self.rest))
+
+
+class _Advice(Record):
+    doing: str  # completes a sentence about "their loader"
+    fix: str
+    is_in_rank: bool = False  # the slow line is the rank's, although the loader has workers
 
 
 def loader_bound(job: Job) -> Finding | None:
@@ -26,37 +60,252 @@ def loader_bound(job: Job) -> Finding | None:
 
 def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
     share = fmean(one.share("loader") for one in timed)
-    pace = timed[0].rank.resources
-    stack = tuple(frame for frame, _ in pace.worker_lines[:1]) or commonest_line(timed, "loader")
-    workers, cpus = pace.workers, max(pace.cpus, 1)
+    wait = _measure(timed, share)
+    rules = (_slow_starts, _no_workers, _idle_workers, _few_shards, _threads, _busy_workers)
+    advice = next(filter(None, (rule(wait) for rule in rules)))
+    in_workers = wait.workers.lines if wait.workers and not advice.is_in_rank else ()
+    line = _commonest(in_workers or wait.use.lines)
+    frame = (line.own if line else None) or (wait.use.site if line or wait.use.workers else None)
+    stack = (frame,) if frame else commonest_line(timed, "loader")
+    what = f"wait for data {share:.0%} of the time"
+    found = about(
+        "loader-bound", job, _fellow_sufferers(job, wait) or timed, what, advice.fix, stack
+    )
+    owner = "Its" if len(found.ranks) == 1 else "Their"
+    details = [f"{owner} loader{advice.doing}{at(stack)}.", *_context(wait, line)]
+    return found._replace(details=tuple(details))
+
+
+def _measure(timed: Sequence[Timed], share: float) -> _Wait:
+    """The rank that waits longest stands for the others."""
+    rank = max(timed, key=lambda one: one.share("loader")).rank
+    loader, resources = rank.loader or Loader(), rank.resources
+    use = max(loader.uses, key=lambda one: one.waited, default=LoaderUse(0))
+    workers = next((one for one in resources.worker_uses if one.loader == use.number), None)
+    all_waits = sum(one.waited for one in loader.uses)
+    lost = share * (use.waited / all_waits if all_waits else 1)
+    span = min(max(use.seconds / loader.seconds, lost), 1.0) if loader.seconds else 1.0
+    rest = max(span - lost - span * fmean(one.share("waited") for one in timed), 0.02 * span)
     if workers:
-        computes = fmean(one.rank.resources.workers_running for one in timed) > 0.5
-        is_queued = computes and fmean(one.rank.resources.workers_queued for one in timed) > 0.3
-        doing = "queue for a CPU" if is_queued else "compute" if computes else "wait for I/O"
-        cause = f"Its loader's workers ({workers} a rank) {doing}"
+        computing = workers.computing / max(1 - workers.queued, 0.05)
     else:
-        computes = sum(t.window.loader_cpu for t in timed) > sum(t.window.loader for t in timed) / 2
-        cause = f"Its loader has no workers, and {'computes' if computes else 'waits for I/O'}"
-    # One worker would need this share of a present step to make a batch.
-    work = workers or share
-    rest = max(1 - share - fmean(one.share("waited") for one in timed), 0.02)
-    enough = math.ceil(work / rest)
-    best = min(enough, cpus - 1 if computes else max(4 * cpus, 8))
-    # Faster steps need that much more CPU time, and the rank's own threads may leave little.
-    # What OpenMP's threads burn while they wait for the loader is not needed.
-    needed = min(pace.cpus_used, work + rest * cpus) if computes else 0
-    gain = 1 / max(rest, work / max(best, 1), needed / cpus)
-    if best > workers and (gain >= _LEAST_GAIN or not computes):
-        fix = f"raise num_workers to {best}. Steps can get up to {gain:.1f} times as fast"
-    elif computes:
-        wanted = max(enough, cpus) + 1
+        fetching = sum(one.window.loader for one in timed)
+        computing = sum(one.window.loader_cpu for one in timed) / max(fetching, 1e-9)
+    cpus = max(min(resources.cpus, math.ceil(resources.quota or resources.cpus)), 1)
+    return _Wait(use, workers, lost, span, rest, min(computing, 1.0), cpus, resources.cpus_used)
+
+
+def _fellow_sufferers(job: Job, wait: _Wait) -> list[Timed]:
+    """All ranks, if their workers are all as slow, as on shared storage; else none.
+
+    A rank that happens to be a batch ahead then waits for the others, and not for its loader.
+    """
+    everyone = next(iter(windows(job)), [])
+    least = 0.7 * wait.workers.later_batch if wait.workers else 0.0
+    alike = [
+        one
+        for one in everyone
+        for its in one.rank.resources.worker_uses
+        if its.loader == wait.use.number and its.later_batch >= least > 0
+    ]
+    return alike if len(alike) == len(everyone) else []
+
+
+def _commonest(lines: Sequence[Line]) -> Line | None:
+    """Within the part that takes longer: the dataset, or the collate_fn."""
+    parts: Counter[bool] = Counter()
+    for line in lines:
+        parts[line.is_collating] += round(line.samples)
+    return max(lines, key=lambda line: (parts[line.is_collating], line.samples), default=None)
+
+
+def _context(wait: _Wait, line: Line | None) -> list[str]:
+    details = []
+    if line and (line.is_collating or line.library):
+        part = "collate_fn, not the dataset" if line.is_collating else "dataset"
+        details.append(f"The time goes into the {part}{_function(line.library)}.")
+    if wait.span < 0.8 and wait.use.site:
+        details.append(
+            f"This is the loader that is iterated{at([wait.use.site]).removeprefix(',')}. "
+            f"Its epochs take {wait.span:.0%} of the time."
+        )
+    return details
+
+
+def _function(frame: Frame | None) -> str:
+    if frame is None:
+        return ""
+    package = frame.file.rpartition("-packages/")[2].partition("/")[0]
+    return f": {frame.function} in {package} ({os.path.basename(frame.file)})"
+
+
+def _promise(gain: float, condition: str = "") -> str:
+    subject = f"{condition}, steps" if condition else "Steps"
+    return f". {subject} can get up to {gain:.1f} times as fast" if gain >= _LEAST_GAIN else ""
+
+
+def _its_workers(wait: _Wait, one: str, many: str) -> str:
+    if wait.use.workers == 1:
+        return f"'s worker (1 a rank) {one}"
+    return f"'s workers ({wait.use.workers} a rank) {many}"
+
+
+# The rules for the fix. The first that applies decides.
+
+
+def _slow_starts(wait: _Wait) -> _Advice | None:
+    use, workers = wait.use, wait.workers
+    if not use.starts or use.waited_at_starts <= use.waited / 2:
+        return None
+    each = use.waited_at_starts / use.starts
+    doing = f" takes {each:.1f} s to start each epoch of {use.epoch_length} batches"
+    if not use.workers:
+        if use.batches < 3 * use.starts:
+            return None  # most batches are first ones, so they are simply slow
+        return _Advice(doing, "do that work once, before the first epoch, or make epochs longer")
+    # An epoch's first batch cannot be made ahead of time, even by workers that stay.
+    unavoidable = (workers.later_batch or workers.first_batch) if workers else 0.0
+    saved = wait.lost * use.waited_at_starts / use.waited * max(1 - unavoidable / each, 0.0)
+    if use.is_persistent or unavoidable > each / 2:
         fix = (
-            f"more workers would not help on {count(cpus, 'CPU')} a rank: ask for {wanted} "
-            f"(--cpus-per-task={wanted}) and set num_workers to {enough}, or make that line "
-            "cheaper"
+            "make epochs longer, as with a sampler that repeats the data, or make a batch cheaper. "
+            "No worker loads ahead across the end of an epoch"
+        )
+        return _Advice(doing, fix)
+    fix = "set persistent_workers=True, and use the same DataLoader in every epoch"
+    promise = _promise(wait.gain(wait.span - saved)) if workers else ""
+    return _Advice(f"{doing}, with new workers", f"{fix}. More workers would not help{promise}")
+
+
+def _no_workers(wait: _Wait) -> _Advice | None:
+    if wait.use.workers:
+        return None
+    doing = f" has no workers, and {'computes' if wait.computing > 0.5 else 'waits for I/O'}"
+    # Without workers the device may hide a part of the fetch, which a worker has to do too.
+    host_share = wait.use.waited / wait.use.seconds * wait.span if wait.use.seconds else 0.0
+    return _Advice(doing, _more_workers(wait, work=max(wait.lost, host_share)))
+
+
+def _idle_workers(wait: _Wait) -> _Advice | None:
+    use, workers = wait.use, wait.workers
+    if workers is None:
+        doing = _its_workers(wait, "has not been seen", "have not been seen")
+        return _Advice(doing, "time the dataset's __getitem__ and the collate_fn")
+    between_batches = workers.later_batch / max(use.workers * workers.active, 1)
+    waited = (use.waited - use.waited_at_starts) / max(use.batches, 1)
+    if not workers.later_batch or between_batches > waited / 2:
+        return None
+    fix = (
+        "more workers would not help. Make the sampler cheaper, or have the collate_fn return a "
+        "few large tensors, as many small objects are slow to pass from a worker to its rank"
+    )
+    return _Advice("'s workers mostly idle, and the rank itself is slow to get a batch", fix, True)
+
+
+def _few_shards(wait: _Wait) -> _Advice | None:
+    use = wait.use
+    active = max(round(use.workers * (wait.workers.active if wait.workers else 1)), 1)
+    has_no_more = use.shards and use.shards <= use.workers
+    if not use.is_stream or (active >= use.workers and not has_no_more):
+        return None
+    doing = f" reads a stream that gives data to {active} of its {count(use.workers, 'worker')}"
+    best, gain = _best_workers(wait, work=active * wait.span)
+    best = max(best, active + 1)
+    workers = f", with num_workers at {best}" if best > use.workers else ""
+    fix = (
+        f"split the data into at least {best} shards a rank{workers}. "
+        f"More workers alone would not help{_promise(gain, _condition(wait))}"
+    )
+    return _Advice(doing, fix)
+
+
+def _threads(wait: _Wait) -> _Advice | None:
+    workers = wait.workers
+    if not workers or workers.threads < 2 or workers.queued < 0.2:
+        return None
+    if workers.threads * wait.use.workers <= wait.cpus or wait.computing <= 0.5:
+        return None
+    crowd = f"{workers.threads} threads{'' if wait.use.workers == 1 else ' each'}"
+    crowd += f" on the rank's {count(wait.cpus, 'CPU')}"
+    fix = (
+        "give each worker one thread, with threadpoolctl.threadpool_limits(1) or "
+        "cv2.setNumThreads(0) in the worker_init_fn. More workers would not help"
+    )
+    return _Advice(_its_workers(wait, f"runs {crowd}", f"run {crowd}"), fix)
+
+
+def _busy_workers(wait: _Wait) -> _Advice:
+    workers = wait.workers or WorkerUse(0)
+    if wait.computing > 0.5:
+        verbs = ("queues for a CPU", "queue for a CPU")
+        doing = _its_workers(wait, *(verbs if workers.queued > 0.3 else ("computes", "compute")))
+    elif workers.at_lock > 0.25:
+        doing = _its_workers(wait, "waits for I/O behind a lock", "wait for I/O behind a lock")
+        return _Advice(
+            doing, f"more workers would only queue at that lock. Avoid the lock, or {_LOCAL_COPY}"
         )
     else:
-        fix = "keep the data on faster storage, such as the node's own disk"
-    found = about("loader-bound", job, timed, f"wait for data {share:.0%} of the time", fix, stack)
-    cause = cause if len(found.ranks) == 1 else cause.replace("Its", "Their", 1)
-    return found._replace(details=(f"{cause}{at(stack)}.",))
+        source = "the file system" if workers.at_disk > 0.5 else "I/O"
+        doing = _its_workers(wait, f"waits for {source}", f"wait for {source}")
+        if wait.use.workers >= (_MANY_READERS // 2 if workers.at_disk > 0.5 else _MANY_READERS):
+            return _Advice(doing, f"{_LOCAL_COPY}. More workers are unlikely to help")
+    return _Advice(doing, _more_workers(wait, work=wait.use.workers * wait.span))
+
+
+# How many workers.
+
+
+def _whole(workers: float) -> int:
+    """Rounds up, but not for a rounding error."""
+    return math.ceil(workers - 1e-6)
+
+
+def _best_workers(wait: _Wait, work: float) -> tuple[int, float]:
+    """Their number and the gain. One worker alone would need the share `work` of the time."""
+    present, queued = wait.use.workers, wait.workers.queued if wait.workers else 0.0
+    computes = wait.computing > 0.5
+    # One CPU is left to the rank, unless that would leave no room for another worker.
+    room = wait.cpus - 1 if wait.cpus - 1 > present else wait.cpus
+    best = min(_whole(work / wait.rest), room if computes else max(4 * wait.cpus, _MANY_READERS))
+    # Faster steps need that much more CPU time, and the rank's own threads may leave little.
+    # What OpenMP's threads burn while they wait for the loader is not needed.
+    cpu_work = work * wait.computing * (1 - queued)
+    needed = min(wait.cpus_used * wait.span, cpu_work + wait.rest * wait.cpus) if computes else 0
+    if computes and queued > 0.3:
+        return present, 1.0
+    return best, wait.gain(max(work / max(best, 1), needed / wait.cpus))
+
+
+def _condition(wait: _Wait) -> str:
+    """One run cannot show whether the storage would serve more readers as fast."""
+    return "" if wait.computing > 0.5 else "If the storage keeps up"
+
+
+def _more_workers(wait: _Wait, work: float) -> str:
+    use = wait.use
+    best, gain = _best_workers(wait, work)
+    if use.is_stream and best > (use.shards or 1):
+        if use.workers < (use.shards or 1):  # more would get no data, or the same data again
+            best = use.shards or 1
+            gain = min(gain, wait.gain(work / best))
+            return f"raise num_workers to {best}{_promise(gain)}. More need more shards of data"
+        if best > use.workers:
+            return (
+                f"raise num_workers to {best}, and see that each worker reads only its own part "
+                "of the stream (torch.utils.data.get_worker_info)"
+            )
+    if best > use.workers and wait.computing > 0.5 and gain >= _LEAST_GAIN:
+        return f"raise num_workers to {best}{_promise(gain)}"
+    if wait.computing > 0.5:
+        queued = wait.workers.queued if wait.workers else 0.0
+        enough = max(_whole(work * (1 - queued) / wait.rest), 1)
+        wanted = max(enough, wait.cpus) + 1
+        return (
+            f"more workers would not help on {count(wait.cpus, 'CPU')} a rank: ask for {wanted} "
+            f"(--cpus-per-task={wanted}) and set num_workers to {enough}, or make that line cheaper"
+        )
+    if best <= use.workers or gain < _LEAST_GAIN:
+        return _LOCAL_COPY
+    if best == 1:  # one reader, as now
+        return f"raise num_workers to 1{_promise(gain)}"
+    return f"raise num_workers to {best}{_promise(gain, _condition(wait))}. If not, {_LOCAL_COPY}"

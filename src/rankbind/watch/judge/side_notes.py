@@ -1,5 +1,5 @@
 """Rules that hold beside any other finding."""
 
-from . import coverage
+from . import coverage, memory
 
-RULES = (coverage.split_job, coverage.not_watched)
+RULES = (coverage.split_job, coverage.not_watched, memory.memory_growth)
