@@ -119,7 +119,6 @@ class Evidence(Record):
     in_debugger: bool = False
     error: Error | None = None  # what ended the script
     held: Error | None = None  # in an `except` or `finally` block now
-    has_trained: bool = False  # it has made steps, or has long been past its imports
 
     # Its calls.
     is_joining: bool = False  # it is in init_process_group

@@ -10,6 +10,7 @@ import time
 from .. import importing
 from ..base import files, procfs
 from ..base.records import TYPE_CHECKING
+from .hook.store import WAKE_UP
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -26,20 +27,17 @@ _ABANDONED_AFTER = 60.0
 
 
 class Folder:
-    def __init__(self, places: tuple[str, ...] = _PLACES, watches: bool = True) -> None:
-        """Raises OSError if none of the places can be written.
-
-        Without `watches` the hook notes only what restarts need: endings and progress.
-        """
+    def __init__(self, places: tuple[str, ...] = _PLACES) -> None:
+        """Raises OSError if none of the places can be written."""
         for place in places:
             self.path = f"{place}/{PREFIX}{os.getpid()}-{os.urandom(6).hex()}"
             try:
                 os.mkdir(self.path, 0o700)
                 self._fill()
-                if not watches:
-                    _write(f"{self.path}/restarts-only", b"")
-                os.mkfifo(f"{self.path}/bell", 0o600)
-                self.bell = os.open(f"{self.path}/bell", os.O_RDWR | os.O_NONBLOCK)
+                os.mkfifo(f"{self.path}/{WAKE_UP}", 0o600)
+                self.wake_up = self.bell = os.open(
+                    f"{self.path}/{WAKE_UP}", os.O_RDWR | os.O_NONBLOCK
+                )
                 # Held for as long as we live, which tells `_sweep` in any pid namespace.
                 self._lock = os.open(self.path, os.O_RDONLY)
                 fcntl.flock(self._lock, fcntl.LOCK_SH)
@@ -78,7 +76,7 @@ class Folder:
     def close(self) -> None:
         files.remove_tree(self.path)
         os.close(self._lock)
-        os.close(self.bell)
+        os.close(self.wake_up)
 
 
 def _copy(package: str, module: str, folder: str, name: str) -> None:

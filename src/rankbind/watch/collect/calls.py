@@ -11,8 +11,9 @@ from ...base.records import Record
 from .. import stacks
 from ..evidence import Evidence, Group, History, Site
 from ..hook import store
+from ..hook.facts import Entry
 from . import source
-from .beat import Entry, read_part
+from .beat import read_part
 
 _SIZED = ("all_reduce", "broadcast", "reduce")  # whose inputs the recorder shows alike on all ranks
 

@@ -15,8 +15,8 @@ from . import roles, tasks
 
 if TYPE_CHECKING:
     from ..folder import Folder
+    from ..hook.facts import Beat
     from .activity import Activity
-    from .beat import Beat
     from .observer import Observer
 
 _KEPT_PROCESSES = 8  # beyond one for each rank, for a script that runs many short Pythons
@@ -134,7 +134,7 @@ class Collector:
             seen = self._with_wrapper(seen, self._seen(rank, child), beat)
             if seen.status and process.status == 0:  # the wrapper failed after its Python
                 return seen
-        if seen.status == 0 and not (beat.world or beat.moves or beat.exit):
+        if seen.status == 0 and not (beat.world or beat.progress or beat.exit):
             return seen._replace(source=HOOK, finished=True)
         from .observer import Observer  # only now: it takes longer to import than `true` to run
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...base.text import clip
 from .. import stacks
 from ..evidence import Error
-from .beat import RawError
+from ..hook.facts import RawError
 
 # A script's own ConnectionResetError has the same words, so the library must be named too.
 _LIBRARY = re.compile(

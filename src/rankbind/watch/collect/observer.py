@@ -10,10 +10,10 @@ from ...base import procfs
 from .. import evidence, folder, stacks
 from ..evidence import ENDED, FROZEN, RUNNING, STALE, STOPPED, Evidence, Frame, Site, Thread
 from ..hook import frames, store, timing
+from ..hook.facts import Beat, Exit
 from . import beat as beats
 from . import dumps, errors, spy, tasks, waits
 from .activity import Activity
-from .beat import Beat, Exit
 from .survey import Survey
 
 _PAUSES = {
@@ -27,7 +27,6 @@ _WAITS_FOR_CHILD = ("/subprocess.py", "/multiprocessing/popen_fork.py", "/multip
 _BLOCKING_BACKENDS = ("", "gloo", "mpi", "cpu:gloo")
 # Python's own when it cannot flush its output, and a shell's for a signal.
 _STATUSES_OF_SHUTDOWN = {120, *range(129, 160)}
-_SET_UP_CALLS = 3  # as DDP makes
 _LARGE_JOB = 1000  # ranks, from which each sends a shorter history
 
 
@@ -99,9 +98,7 @@ class Observer:
 
     def _fetch(self, rank: Evidence, beat: Beat) -> tuple[Frame, ...]:
         if self._fetched[0] != beat.at:
-            thread = self._hooks_thread(beat) if rank.state == FROZEN else None
-            stack = dumps.ask(self.pid, thread, self.path) if thread else ()
-            self._fetched = beat.at, stack or spy.dump(self.pid, timeout=2).stack
+            self._fetched = beat.at, spy.dump(self.pid, timeout=2).stack
         return self._fetched[1]
 
     def _with_time(self, rank: Evidence, beat: Beat, stack: tuple[Frame, ...]) -> Evidence:
@@ -117,14 +114,13 @@ class Observer:
         call, is_waiting = self._wait(rank, beat, stack)
         # JAX computes and waits in the same place, so there only rest is a sign.
         waited = still if waits.in_jax(stack) else min(idle, max(blocked, still))
-        if not (beat.hooks_calls or beat.moves) and {"jax", "mpi4py"} & {*beat.libraries}:
+        if not (beat.hooks_calls or beat.progress) and {"jax", "mpi4py"} & {*beat.libraries}:
             idle = waited if is_waiting else still  # nothing counts their calls
         return rank._replace(
             idle=round(min(idle, beat.at - beat.imported_at + since), 2),  # an import is progress
             still=round(still, 2),
             waited=round(waited, 2) if is_waiting else 0.0,
             waits_at=Site(call, rank.stack) if call else None,
-            has_trained=_has_trained(beat, max(still, waited * is_waiting) - since),
         )
 
     def _wait(self, rank: Evidence, beat: Beat, stack: tuple[Frame, ...]) -> tuple[str, bool]:
@@ -142,7 +138,7 @@ class Observer:
             if "mpi4py" in beat.libraries or _lacks_recorder(beat):
                 call = call or waits.by_names(stack, self._root())
         is_timed = beat.inside == timing.WAITED or beat.issuing or beat.setting_up
-        return call, bool(call or is_timed or (beat.pending and beat.inside != timing.LOADER))
+        return call, bool(call or is_timed or (beat.unfinished and beat.inside != timing.LOADER))
 
     def _children(self) -> list[Thread]:
         """They have no hook, so only py-spy can show their lines."""
@@ -163,8 +159,8 @@ class Observer:
     def _behind_loader(self, rank: Evidence, beat: Beat) -> Evidence:
         if rank.state != RUNNING or beat.inside != timing.LOADER or beat.idle < 1:
             return rank
-        if self._fetched[0] != beat.moves or not self._fetched[1]:
-            self._fetched = beat.moves, self.survey.workers.stuck()
+        if self._fetched[0] != beat.progress or not self._fetched[1]:
+            self._fetched = beat.progress, self.survey.workers.stuck()
         rank = rank._replace(stopped_workers=self.survey.workers.stopped())
         stack = self._fetched[1]
         return rank._replace(stack=stacks.shorten(stack), in_worker=True) if stack else rank
@@ -181,9 +177,13 @@ class Observer:
             return rank._replace(groups=calls.from_recorder(beat.entries, rank))
         length = store.RING_CALLS if rank.size < _LARGE_JOB else store.RING_CALLS // 4
         groups, moves = calls.from_log(self.path, self._root(), length)
-        if rank.state == RUNNING and moves > beat.moves:  # it has gone on since its last heartbeat
+        if (
+            rank.state == RUNNING and moves > beat.progress
+        ):  # it has gone on since its last heartbeat
             rank = rank._replace(idle=0.0, still=0.0, waited=0.0, waits_at=None)
-        return rank._replace(groups=groups, logs_calls=beat.hooks_calls and not beat.unlogged)
+        return rank._replace(
+            groups=groups, logs_calls=beat.hooks_calls and not beat.too_many_groups
+        )
 
 
 def _awaits_child(stack: tuple[Frame, ...]) -> bool:
@@ -199,17 +199,10 @@ def _lacks_recorder(beat: Beat) -> bool:
     )
 
 
-def _has_trained(beat: Beat, stalled: float) -> bool:
-    """Where nothing counts its steps, the time from its last import to any stall must tell."""
-    is_counted = beat.moves and (beat.hooks_calls or beat.recorded)
-    has_stepped = beat.pace or beat.recorded > _SET_UP_CALLS
-    return bool(has_stepped) or beat.at - stalled - beat.imported_at > (60 if is_counted else 1)
-
-
 def _blind(beat: Beat) -> str:
     if beat.graphs and (beat.world or 0) > 1:
         return evidence.GRAPHS
-    if beat.unlogged:
+    if beat.too_many_groups:
         return evidence.TOO_MANY_GROUPS
     if _lacks_recorder(beat) and beat.pace:
         return evidence.NO_RECORDER
@@ -245,7 +238,7 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
         stack, exact = crash, True
     elif call and call.stack:
         stack, exact = stacks.parse(call.stack), True
-    threads = [Thread(f"thread {t.name}", t.daemon, stacks.parse(t.stack)) for t in beat.threads]
+    threads = [Thread(f"thread {t.name}", t.is_daemon, stacks.parse(t.stack)) for t in beat.threads]
     if beat.thread_error:
         threads.append(
             Thread(f"thread {beat.dead_thread}", error=errors.interpret(beat.thread_error))
@@ -273,5 +266,5 @@ def _with_script(seen: Evidence, beat: Beat, stack: tuple[Frame, ...], path: str
         asked_world=beat.asked_world,
         world=beat.world,
         closed=beat.closed or beat.closing,
-        moves=beat.recorded or beat.moves,
+        moves=beat.recorded or beat.progress,
     )

@@ -11,7 +11,7 @@ from ...base.records import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
 
-    from .beat import Beat
+    from ..hook.facts import Beat
 
 
 def choose(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import select
 import sys
+import time
 
 from ...base import files
 from ...base.records import Record
@@ -11,6 +13,7 @@ from ...base.text import clip
 from ..evidence import Frame
 from ..hook import frames
 
+_FETCH_TIMEOUT = 5.0
 _WATCH = "start the job with `rankbind run --watch`"
 
 
@@ -19,15 +22,21 @@ class Dump(Record):
     why_not: str = ""
 
 
-def dump(pid: int, timeout: float = 10.0) -> Dump:
+def _command(pid: int) -> list[str] | None:
     import shutil
-    import subprocess
 
     folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     program = shutil.which("py-spy", path=folders)
-    if program is None:
+    flags = ["dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+    return [program, *flags] if program else None
+
+
+def dump(pid: int, timeout: float = 10.0) -> Dump:
+    import subprocess
+
+    words = _command(pid)
+    if words is None:
         return Dump(why_not=f"py-spy is not installed; `pip install py-spy`, or {_WATCH}")
-    words = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
     try:
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, errors="replace"
@@ -41,6 +50,43 @@ def dump(pid: int, timeout: float = 10.0) -> Dump:
     if done.returncode == 0:
         return Dump(why_not="py-spy sees no Python code in the main thread")
     return Dump(why_not=_explain(done.stdout + done.stderr))
+
+
+class Fetch:
+    """A stack that py-spy reads in the background, since a parent's loop must never block."""
+
+    def __init__(self, pid: int) -> None:
+        from subprocess import DEVNULL, PIPE, Popen
+
+        self._pid, self._deadline = pid, time.monotonic() + _FETCH_TIMEOUT
+        self._output = b""
+        self._process: Popen[bytes] | None = None
+        try:
+            if words := _command(pid):
+                self._process = Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
+        except OSError:
+            pass
+
+    @property
+    def is_done(self) -> bool:
+        process = self._process
+        if process is None or process.stdout is None:
+            return True
+        while select.select([process.stdout], [], [], 0)[0]:
+            if not (data := os.read(process.stdout.fileno(), 1 << 16)):
+                break
+            self._output += data
+        else:
+            if time.monotonic() < self._deadline:
+                return False
+            process.kill()
+        process.stdout.close()
+        self._process = None
+        return True
+
+    def stack(self) -> tuple[Frame, ...]:
+        """Empty until py-spy has answered, and if it cannot."""
+        return _main_thread(self._pid, os.fsdecode(self._output)) if self.is_done else ()
 
 
 def _main_thread(pid: int, text: str) -> tuple[Frame, ...]:

@@ -7,7 +7,7 @@ from _thread import get_ident
 
 from . import frames
 from .probe_recorder import as_ranges
-from .store import CALL, CALL_SIZE, MAX_GROUPS, NO_ROOT, RING_CALLS, ring_offset
+from .store import CALL, CALL_SIZE, MAX_GROUPS, RING_CALLS, RINGS_AT, ring_offset
 
 TYPE_CHECKING = False
 
@@ -21,91 +21,106 @@ _MAX_CACHED = 4096
 _VIA_FRAMES = 6
 
 
+def _fingerprint(frame: FrameType | None) -> tuple[object, ...]:
+    """Telling that a stack is the same takes a tenth of the time of finding the user's lines."""
+    found: list[object] = []
+    while frame:
+        found += id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    return tuple(found)
+
+
 class CallLog:
     def __init__(self, me: Rank) -> None:
         from _struct import Struct
 
         self._me = me
-        self._pack = Struct(CALL).pack
-        self._groups: dict[str, list[int]] = {}  # each one's ring, and its count of calls
+        self._pack_into = Struct(CALL).pack_into
+        self._memory: object = None  # the rings in the rank's file
+        self._rings: dict[str, int] = {}  # by the group's name
+        self.counts: list[int] = []  # of each ring's calls
         self._sites: dict[tuple[object, ...], int] = {}
         self._sites_by_stack: dict[tuple[object, ...], int] = {}
-        self._in_this_step: set[int] = set()
+        self._backward: tuple[int, tuple[frames.Place, ...]] = (-1, ())
         self._worlds = 0
 
     def begin_world(self) -> None:
         """After `destroy_process_group` the groups' names are used again."""
         self._worlds += 1
-        for ring, _ in self._groups.values():
-            self._me.store.write(bytes(RING_CALLS * CALL_SIZE), ring_offset(ring))
-        self._groups.clear()
+        for ring in self._rings.values():
+            self._clear(ring)
+        self._rings, self.counts = {}, []
 
-    def add(
-        self,
-        group: str,
-        members: Callable[[], list[int]],
-        kind: str,
-        dtype: str,
-        size: int,
-        root: int = NO_ROOT,
-    ) -> int:
-        """Returns the call's site."""
-        me = self._me
-        me.moves += 1
-        if group not in self._groups:
-            name, ring = f"{self._worlds}/{group}", len(self._groups)
+    def _clear(self, ring: int) -> None:
+        """It also allocates the ring: on a full disk, writing to mapped memory raises SIGBUS."""
+        self._me.store.write(bytes(RING_CALLS * CALL_SIZE), ring_offset(ring))
+
+    def ring_of(self, group: str, members: Callable[[], list[int]]) -> int | None:
+        """None once there are too many groups."""
+        if group not in self._rings:
+            name, ring = f"{self._worlds}/{group}", len(self._rings)
             row = {"group": {"ring": ring, "name": name, "members": as_ranges(sorted(members()))}}
-            if ring == MAX_GROUPS or not me.store.add_row(row):
-                me.facts["unlogged"] = True
-                return 0
-            self._groups[group] = [ring, 0]
-        entry, site = self._groups[group], self._site(kind, dtype)
-        entry[1] += 1
-        me.store.write(self._pack(entry[1], size, site, me.moves, root), ring_offset(*entry))
-        return site
+            if ring == MAX_GROUPS or not self._me.store.add_row(row):
+                self._me.facts["too_many_groups"] = True
+                return None
+            self._clear(ring)
+            self._memory = self._memory or self._me.store.map_rings()
+            self.counts.append(0)
+            self._rings[group] = ring
+        return self._rings[group]
 
-    def step_if_repeated(self, site: int, is_message: bool) -> None:
-        """For a loop without a loader. A pipeline sends many messages in each real step."""
-        if site in self._in_this_step:
-            self._in_this_step.clear()
-            self._me.timing.step(may_pause=not is_message)
-        self._in_this_step.add(site)
+    def add(self, ring: int, site: int, size: int, root: int) -> None:
+        me = self._me
+        me.progress += 1
+        number = self.counts[ring] = self.counts[ring] + 1
+        offset = ring_offset(ring, number) - RINGS_AT
+        self._pack_into(self._memory, offset, number, size, site, me.progress, root)  # type: ignore[arg-type]
 
-    def _site(self, kind: str, dtype: str) -> int:
-        handled = sys.exc_info()[1]
-        is_handling = isinstance(handled, Exception)
-        is_main = get_ident() == self._me.main
+    def site(self, kind: str, dtype: object, backward: int = -1) -> int:
+        """The number of the place from which the call comes. `backward` is autograd's task."""
+        me, handled = self._me, sys.exc_info()[1]
+        is_handling, is_main = isinstance(handled, Exception), get_ident() == me.main
         if is_handling and is_main:
-            self._me.hold(handled)
-        if self._me.requested_at and is_main:
-            return self._describe(kind, dtype, is_handling, self._me.requested_at)
-        # Finding the user's lines takes ten times as long as telling that it is the same stack.
-        key: list[object] = [kind, dtype, is_handling]
-        frame: FrameType | None = sys._getframe(2)
-        while frame:
-            key += id(frame.f_code), frame.f_lasti
-            frame = frame.f_back
-        if site := self._sites_by_stack.get(tuple(key)):
+            me.hold(handled)
+        if me.requested_at and is_main:
+            return self._describe(kind, dtype, is_handling, me.requested_at)
+        # On an accelerator, backward runs in a thread of autograd's own while its caller waits.
+        caller = () if is_main or backward == -1 else self._caller_of(backward)
+        key = kind, dtype, is_handling, id(caller), _fingerprint(sys._getframe(1))
+        if site := self._sites_by_stack.get(key):
             return site
-        stack = frames.of_thread(get_ident())
-        if not is_main and not (stack and stack[-1][2] == "_bootstrap"):
-            # On an accelerator, backward runs in a thread of autograd's own.
-            return self._describe(kind, dtype, is_handling, stack + frames.of_thread(self._me.main))
         if len(self._sites_by_stack) > _MAX_CACHED:
             self._sites_by_stack.clear()
-        site = self._sites_by_stack[tuple(key)] = self._describe(kind, dtype, is_handling, stack)
+        stack = [*frames.of_thread(get_ident()), *caller]
+        site = self._sites_by_stack[key] = self._describe(kind, dtype, is_handling, stack)
         return site
 
-    def _describe(self, kind: str, dtype: str, is_handling: bool, stack: list[frames.Place]) -> int:
+    def _caller_of(self, backward: int) -> tuple[frames.Place, ...]:
+        """The main thread's stack. Equal stacks are one object, so that their id can be a key."""
+        if backward != self._backward[0]:
+            stack = tuple(frames.of_thread(self._me.main))
+            if len(_callers) > _MAX_CACHED:
+                _callers.clear()
+                self._sites_by_stack.clear()
+            self._backward = backward, _callers.setdefault(stack, stack)
+        return self._backward[1]
+
+    def _describe(
+        self, kind: str, dtype: object, is_handling: bool, stack: list[frames.Place]
+    ) -> int:
         short = frames.shorten(stack)
         # Below `trainer.fit()` all calls have the same line, and differ only in the way there.
         inner = stack[: stack.index(short[0])] if short else []
         via = " ".join([name for file, _, name in inner if "/torch/" not in file][:_VIA_FRAMES])
         key = kind, dtype, is_handling, via, *short
         if key not in self._sites:
-            site = {"number": len(self._sites) + 1, "kind": kind, "dtype": dtype}
+            number = len(self._sites) + 1
+            site = {"number": number, "kind": kind, "dtype": str(dtype).replace("torch.", "")}
             site.update(is_handling=is_handling, stack=frames.text(short), via=via)
             if not self._me.store.add_row({"site": site}):
                 return 0
-            self._sites[key] = len(self._sites) + 1
+            self._sites[key], self._me.sites[number] = number, (kind, short)
         return self._sites[key]
+
+
+_callers: dict[tuple[frames.Place, ...], tuple[frames.Place, ...]] = {}

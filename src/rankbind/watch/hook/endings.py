@@ -10,7 +10,8 @@ from _thread import get_ident
 from time import monotonic
 
 from . import errors, frames, rank
-from .patching import guarded, hide_frame, wrap
+from .facts import Exit
+from .patching import after_import, guarded, hide_frame, wrap
 
 TYPE_CHECKING = False
 
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 _stale = 0  # the id of an exception that was in `sys.last_value` while the script still ran
 
 
-def attach() -> None:
+def install() -> None:
+    after_import("threading", _attach_to_threads)
+    rank.samplers.append(_sample)
     atexit.register(guarded, _at_exit)  # the first to register runs last
     for module, name in ((sys, "exit"), (os, "_exit")):
         setattr(module, name, _Exit(module.__name__, name, getattr(module, name)))
@@ -35,7 +38,7 @@ def attach_to_builtins() -> None:
         setattr(builtins, name, _Exit("builtins", name, getattr(builtins, name)))
 
 
-def attach_to_threads(threading: Any) -> None:
+def _attach_to_threads(threading: Any) -> None:
     """Neither of these is a hook that a script may replace."""
     wrap(threading, "_shutdown", lambda *_: _before_joining_threads())
     make_reporter = threading._make_invoke_excepthook
@@ -59,7 +62,7 @@ def _thread_died(thread: Any) -> None:
         rank.current.facts.update(facts)
 
 
-def sample(me: Rank, _elapsed: float) -> None:
+def _sample(me: Rank, _elapsed: float) -> None:
     """Exit handlers and threads may keep a process alive long after its script."""
     global _stale
     if "error" in me.facts:
@@ -110,7 +113,7 @@ def _before_joining_threads() -> None:
     if me and _is_main(me) and me.lock.acquire(timeout=rank.BEAT):
         try:
             _note_end(me)
-            me.write(rings=True)
+            me.write(wakes_parent=True)
         finally:
             me.lock.release()
 
@@ -125,8 +128,8 @@ def _at_exit() -> None:
 def _finish(me: Rank) -> None:
     _note_end(me)
     me.sample()
-    me.facts.update(exiting=True, held=[])
-    me.write(rings=True)
+    me.facts.update(exiting=True, held=())
+    me.write(wakes_parent=True)
 
 
 class _Exit:
@@ -173,14 +176,14 @@ def _exit_called(code: object, error: BaseException | None, at_once: bool) -> No
         status = 0 if code is None else int(code) % 256 if isinstance(code, int) else 1
         # multiprocessing exits a second time, and knows less than the first call.
         is_relayed = bool(stack) and "/multiprocessing/" in stack[0][0]
-        if not (is_relayed and me.facts.get("exit", {}).get("status") == status):
-            me.facts["exit"] = {
-                "status": status,
-                "at": monotonic(),
-                "stack": "" if is_relayed else frames.text(frames.shorten(stack)),
-                "error": errors.describe(error) if isinstance(error, Exception) else [],
-                "is_late": _is_main(me) and not is_relayed and _is_after_script(me, stack),
-            }
+        if not (is_relayed and "exit" in me.facts and me.facts["exit"].status == status):
+            me.facts["exit"] = Exit(
+                status,
+                monotonic(),
+                stack="" if is_relayed else frames.text(frames.shorten(stack)),
+                error=errors.describe(error) if isinstance(error, Exception) else (),
+                is_late=_is_main(me) and not is_relayed and _is_after_script(me, stack),
+            )
         if at_once:
             _finish(me)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from . import frames, secrets
+from .facts import RawError
 
 _MAX_CHAIN = 4
 _MAX_MESSAGE = 6000  # a loader worker's whole traceback arrives as a message
@@ -12,17 +13,17 @@ _MAX_MASKED = 100_000
 _MAX_STACK = 3000
 
 
-def describe(error: BaseException | None) -> list[dict[str, str]]:
+def describe(error: BaseException | None) -> tuple[RawError, ...]:
     """The exception, then those that led to it."""
-    chain: list[dict[str, str]] = []
+    chain: list[RawError] = []
     while error is not None and len(chain) < _MAX_CHAIN:
         stack = frames.of_traceback(error.__traceback__)
         if isinstance(error, SyntaxError) and isinstance(error.lineno, int):
             stack.insert(0, (str(error.filename), error.lineno, "<module>"))
         short = frames.text(frames.shorten(stack))[:_MAX_STACK]
-        chain.append({"kind": type(error).__name__, "message": _message(error), "stack": short})
+        chain.append(RawError(type(error).__name__, _message(error), short))
         error = error.__cause__ or error.__context__
-    return chain
+    return tuple(chain)
 
 
 def _message(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import gc
 import sys
 from itertools import accumulate, chain, islice, repeat, starmap, takewhile
 
+from . import CODE_NAME
 from .records import Record
 
 TYPE_CHECKING = False
@@ -81,7 +82,14 @@ def _without_hook(places: list[Place]) -> list[Place]:
 
 
 def is_hook(file: str) -> bool:
-    return "/_rankbind_hook/" in file or "rankbind/watch/hook/" in file
+    return file == CODE_NAME or "/_rankbind_hook/" in file or "rankbind/watch/hook/" in file
+
+
+def is_standard(file: str) -> bool:
+    """Whether the file belongs to Python's standard library."""
+    is_installed = "/site-packages/" in file or "/dist-packages/" in file
+    is_in_lib = "/lib/python3." in file or "/lib64/python3." in file
+    return file.startswith("<frozen ") or (is_in_lib and not is_installed)
 
 
 def is_script(stack: Sequence[Place]) -> bool:
@@ -120,7 +128,7 @@ def _classify(file: str) -> int:
         if folder in file:
             package = file.rpartition(folder)[2].partition("/")[0]
             return FOREIGN if package in _FRAMEWORKS else INSTALLED
-    if "/lib/python3." in file or "/lib64/python3." in file:
+    if is_standard(file):
         return FOREIGN
     is_command = file.rpartition("/")[0].endswith("/bin") and not file.endswith(".py")
     return INSTALLED if is_command else OWN

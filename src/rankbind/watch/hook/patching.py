@@ -22,11 +22,25 @@ def guarded(action: Callable[..., Any], *arguments: object) -> Any:
     try:
         return action(*arguments)
     except Exception as error:
-        # But a signal handler of the script may raise here, as it may anywhere.
-        passed = frames.of_traceback(error.__traceback__)
-        if any(frames.distance(file) == frames.OWN for file, _, _ in passed):
+        if not is_own_error(error):
             raise
         return None
+
+
+def is_own_error(error: Exception) -> bool:
+    """Whether an exception that has passed through the hook is a fault of the hook.
+
+    A signal handler may raise anywhere, and so may another thread. To swallow such an exception
+    would lose a time-out or a preemption, so only what the hook itself can have caused is ours.
+    """
+    is_plain = type(error).__module__.partition(".")[0] in ("builtins", "struct", "torch")
+    if not is_plain or isinstance(error, TimeoutError):
+        return False
+    return all(
+        "signal" not in file.rpartition("/")[2]  # torch's DataLoader handles SIGCHLD
+        and ("/elastic/" not in file if "/torch/" in file else frames.is_standard(file))
+        for file, _, _ in frames.of_traceback(error.__traceback__)
+    )
 
 
 def hide_frame(error: BaseException) -> None:

@@ -9,6 +9,9 @@ from __future__ import annotations
 
 import sys
 
+from . import rank
+from .patching import after_import
+
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
@@ -20,11 +23,16 @@ _buffer: Any = None
 _library: Any = None
 
 
-def attach_to_mpi(_: object) -> None:
-    __import__("ctypes")  # which torch and JAX import themselves
+def install() -> None:
+    after_import("mpi4py.MPI", lambda _: _import_ctypes())
+    rank.samplers.append(_sample)
 
 
-def sample(me: Rank, elapsed: float) -> None:
+def _import_ctypes() -> None:
+    __import__("ctypes")  # torch and JAX import it themselves
+
+
+def _sample(me: Rank, elapsed: float) -> None:
     global _buffer, _library
     ctypes = sys.modules.get("ctypes")
     if not hasattr(ctypes, "pythonapi") or not ctypes:

@@ -1,4 +1,4 @@
-"""torch.distributed: the rank's groups, every call that it makes in them, and its waits.
+"""torch.distributed: the rank's groups, and every call that it makes in them.
 
 All calls pass through the operators `torch.ops.c10d.*`, in every version and backend, even those
 that DDP and DTensor make from C++. So a kernel in front of each operator sees them all.
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
+from time import thread_time
 
-from . import probe_recorder, rank
+from . import budget, device, probe_recorder, rank
 from .call_log import CallLog
-from .patching import guarded, hide_frame, hide_from_compiler, wrap
+from .device_queue import DeviceQueue
+from .patching import after_import, guarded, hide_frame, hide_from_compiler, wrap
 from .store import NO_ROOT
-from .timing import WAITED
 
 TYPE_CHECKING = False
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .rank import Rank
+
+    Call = tuple[int, int, int, int]  # its ring, site, size and root
 
 # Each operator's everyday name, and the argument whose size all ranks must agree on.
 _OPERATORS = {
@@ -36,6 +39,7 @@ _OPERATORS = {
     "_reduce_scatter_base_": ("reduce_scatter", 1),
     "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 1),
     "gather_": ("gather", 1),
+    "gather_into_tensor_": ("gather", 1),
     "scatter_": ("scatter", 0),
     "alltoall_": ("all_to_all", None),
     "alltoall_base_": ("all_to_all", None),
@@ -45,10 +49,25 @@ _OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
+# The dispatcher's way into Python and back is out of our clock's sight. Measured beside a kernel
+# that does nothing, it takes about as long as the logging itself.
+_COST_FACTOR = 2.0
+_TIMED_EVERY = 7  # calls, as reading a thread's CPU time is a system call
+_MAX_GRAPHS = 1000
 _probe: Probe | None = None
+_queue = DeviceQueue()
 
 
-def attach(c10d: Any) -> None:
+def install() -> None:
+    after_import("torch.distributed.distributed_c10d", _attach)
+    device.listeners.append(_on_graph)
+    rank.samplers.append(
+        lambda me, elapsed: _probe.recorder.sample(me, elapsed) if _probe else None
+    )
+    rank.samplers.append(_queue.sample)
+
+
+def _attach(c10d: Any) -> None:
     def joining(arguments: tuple[object, ...], named: dict[str, object]) -> Rank | None:
         global _probe
         me = rank.on_joining_group()
@@ -59,7 +78,7 @@ def attach(c10d: Any) -> None:
         me.facts["setting_up"] = True
         if _probe is None or _probe.me is not me:
             _probe = Probe(me, c10d, _probe)
-        _probe.log.begin_world()
+        _probe.begin_world()
         return me
 
     def joined(me: Rank, has_returned: bool) -> None:
@@ -85,96 +104,135 @@ def attach(c10d: Any) -> None:
     wrap(c10d, "init_process_group", joining, joined)
     wrap(c10d, "destroy_process_group", leaving, left)
     wrap(c10d, "new_group", lambda *call: _probe.note_new_group(*call) if _probe else None)
-    rank.samplers.append(lambda me, elapsed: _probe.sample(me, elapsed) if _probe else None)
 
 
-def attach_to_graphs(graphs: Any) -> None:
-    """What a CUDA graph does is hidden, but its replay is progress."""
-
-    def note(*_: object) -> None:
-        if rank.current:
-            rank.current.facts["graphs"] = True
-            rank.current.moves += 1
-
-    wrap(graphs.CUDAGraph, "capture_begin", note)
-    wrap(graphs.CUDAGraph, "replay", note)
+def _on_graph(moment: int, graph: int) -> None:
+    if rank.current:
+        rank.current.progress += 1
+    if _probe and _probe.library:
+        _probe.on_graph(moment, graph)
 
 
 class Probe:
     def __init__(self, me: Rank, c10d: Any, before_fork: Probe | None) -> None:
         self.me, self.log = me, CallLog(me)
+        self.recorder = probe_recorder.Recorder()
         self._c10d = c10d
         self._torch: Any = sys.modules["torch"]
-        self._recorder = probe_recorder.Recorder()
-        self._backward = -1  # the last in which a call was made
-        self._waits_in_backward = False
-        self._library: object = before_fork._library if before_fork else None
-        if rank.is_watched:
-            guarded(probe_recorder.turn_on, self._torch)
-            self._library = self._library or guarded(_install, self._torch)
-        me.facts["hooks_calls"] = self._library is not None
+        self._graphs: dict[int, list[Call]] = {}  # the calls that each replay makes
+        self._captured: list[Call] = []
+        self._threads: set[int] = set()  # those that have made calls outside of backward
+        self._calls = 0
+        guarded(probe_recorder.turn_on, self._torch)
+        # The kernels stay registered for as long as this object lives.
+        self.library: Any = before_fork and before_fork.library
+        self.library = self.library or guarded(_register_kernels, self._torch)
+        self.is_logging = me.facts["hooks_calls"] = self.library is not None
 
-    def sample(self, me: Rank, elapsed: float) -> None:
-        if self._waits_in_backward and not any("backward" in place[2] for place in me.stack):
-            self._leave_backward()  # an exception has ended it
-        self._recorder.sample(me, elapsed)
+    def begin_world(self) -> None:
+        self.log.begin_world()
+        self._graphs.clear()
+        _queue.forget()
 
     def note_new_group(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         """All ranks must make the same groups in the same order, so that is a collective too."""
-        if rank.current is self.me and not named.get("use_local_synchronization"):
-            everyone = range(self.me.facts["world"])
-            members = named.get("ranks", arguments[0] if arguments else None)
-            if members is None or isinstance(members, (list, tuple, range)):
-                listed = tuple(sorted(everyone if members is None else members))
-                self.log.add("new", lambda: list(everyone), "new_group", _spell(listed), 0)
-
-    def note_call(
-        self, operator: str, arguments: tuple[Any, ...], positions: dict[str, int]
-    ) -> None:
-        """`positions` are those of the arguments, by name."""
-        kind, sized = _OPERATORS[operator]
-        position = positions["process_group"]
-        root = arguments[positions["root_rank"]] if "root_rank" in positions else NO_ROOT
-        group = self._c10d.ProcessGroup.unbox(arguments[position])
-        ranks = self._c10d._world.pg_group_ranks[group]  # from global to the group's own
-        name, members = group.group_name, lambda: list(ranks)
-        if operator in ("send", "recv_"):  # each direction between two ranks counts by itself
-            ends = [self.me.facts["group_rank"], _global_rank(ranks, arguments[position + 1])]
-            source, target = ends if operator == "send" else ends[::-1]
-            name, members = f"{name}:{source}>{target}", lambda: ends
-        elif operator == "recv_any_source_":
-            name, members = f"{name}:any>", lambda: [self.me.facts["group_rank"]]
-        dtype, size = ("", 0) if sized is None else _measure(arguments[sized])
-        self.me.facts["logs_calls"] = True
-        site = self.log.add(name, members, kind, dtype, size, root)
-        backward = self._torch._C._current_graph_task_id()
-        if backward != -1 and backward == self._backward:
+        if rank.current is not self.me or not self.is_logging:
             return
-        if backward != -1:
-            self._backward = backward
-            self._queue_after_backward(self._enter_backward)
-        is_main = backward != -1 or get_ident() == self.me.main
-        if is_main and "loader" not in self.me.facts:
-            self.log.step_if_repeated(site, is_message=kind in ("send", "recv"))
+        everyone = range(self.me.facts["world"])
+        members = named.get("ranks", arguments[0] if arguments else None)
+        is_listed = members is None or isinstance(members, (list, tuple, range))
+        if is_listed and not named.get("use_local_synchronization"):
+            listed = tuple(sorted(everyone if members is None else members))
+            if (ring := self.log.ring_of("new", lambda: list(everyone))) is not None:
+                self.log.add(ring, self.log.site("new_group", _spell(listed)), 0, NO_ROOT)
 
-    def _queue_after_backward(self, callback: Any) -> None:
-        self._torch.autograd.Variable._execution_engine.queue_callback(lambda: guarded(callback))
+    def note_call(self, operator: Operator, arguments: tuple[Any, ...]) -> bool:
+        """Returns whether the call is really issued, and not only captured in a graph."""
+        self._calls += 1
+        began = 0.0 if self._calls % _TIMED_EVERY else thread_time()
+        me, tensor = self.me, _first_tensor(arguments)
+        ring = self._ring_of(operator, arguments)
+        size = 0 if operator.sized is None else _size(arguments[operator.sized])
+        backward = self._torch._C._current_graph_task_id()
+        if backward == -1:
+            self._threads.add(get_ident())
+        site = self.log.site(
+            operator.kind, "" if operator.sized is None else tensor.dtype, backward
+        )
+        root = NO_ROOT if operator.root is None else arguments[operator.root]
+        is_on_device = device.use(tensor)
+        me.facts["logs_calls"] = True
+        if is_on_device and device.is_capturing:
+            me.facts["graphs"] = True
+            self._captured += [] if ring is None else [(ring, site, size, root)]
+            return False
+        if ring is not None:
+            if is_on_device:
+                _queue.mark((ring,))
+            self.log.add(ring, site, size, root)
+        position = operator.async_op  # the dispatcher leaves out arguments that have their default
+        is_async = position is None or position >= len(arguments) or bool(arguments[position])
+        if began:
+            budget.spend(budget.CALLS, (thread_time() - began) * _TIMED_EVERY * _COST_FACTOR)
+            if not budget.allows(budget.CALLS):
+                self._stop_logging()
+        me.timing.collective_begins(site, size * tensor.element_size(), is_async)
+        return True
 
-    def _enter_backward(self) -> None:
-        """DDP waits for its buckets in a callback that it has queued after this one."""
-        self._waits_in_backward = self.me.timing.enter(WAITED)
-        self._queue_after_backward(self._leave_backward)
+    def _ring_of(self, operator: Operator, arguments: tuple[Any, ...]) -> int | None:
+        group = self._c10d.ProcessGroup.unbox(arguments[operator.group])
+        ranks = self._c10d._world.pg_group_ranks[group]  # from global to the group's own
+        if operator.kind not in ("send", "recv"):
+            return self.log.ring_of(group.group_name, lambda: list(ranks))
+        own = self.me.facts["group_rank"]
+        if operator.name == "recv_any_source_":
+            return self.log.ring_of(f"{group.group_name}:any>", lambda: [own])
+        ends = [own, _global_rank(ranks, arguments[operator.group + 1])]
+        source, target = ends if operator.kind == "send" else ends[::-1]
+        # Each direction between two ranks counts by itself.
+        return self.log.ring_of(f"{group.group_name}:{source}>{target}", lambda: ends)
 
-    def _leave_backward(self) -> None:
-        if self._waits_in_backward:
-            self._waits_in_backward = False
-            self.me.timing.leave()
+    def on_graph(self, moment: int, graph: int) -> None:
+        """A collective that is captured counts each time that its graph is replayed."""
+        if moment == device.CAPTURE_BEGINS:
+            if len(self._graphs) >= _MAX_GRAPHS:
+                self._stop_logging()
+            self._captured = self._graphs[graph] = []
+        elif moment == device.CAPTURE_ENDED and not self._graphs.get(graph):
+            self._graphs.pop(graph, None)
+        elif moment == device.REPLAY_BEGINS and self.is_logging and graph in self._graphs:
+            began, calls = thread_time(), self._graphs[graph]
+            _queue.mark(tuple([call[0] for call in calls]))
+            for call in calls:
+                self.log.add(*call)
+            budget.spend(budget.CALLS, thread_time() - began)
+            if not budget.allows(budget.CALLS):
+                self._stop_logging()
+
+    def _stop_logging(self) -> None:
+        """For good, since the ranks could not agree on their calls' numbers again.
+
+        torch's flight recorder still tells which ranks wait.
+        """
+        self.is_logging = self.me.timing.sees_calls = False
+        self.me.facts.update(hooks_calls=False, logs_calls=False, too_many_calls=True)
+        # The dispatcher's table may be changed only while no other thread is making a call.
+        if self._threads <= {get_ident(), self.me.main}:
+            self.library = None
 
 
-def _install(torch: Any) -> object:
-    """Returns the object with which the kernels stay registered."""
+class Operator:
+    """One of `torch.ops.c10d`, with the positions of the arguments that are logged."""
+
+    def __init__(self, name: str, schema: Any) -> None:
+        positions = {argument.name: n for n, argument in enumerate(schema.arguments)}
+        self.name, (self.kind, self.sized) = name, _OPERATORS[name]
+        self.group: int = positions["process_group"]
+        self.root, self.async_op = positions.get("root_rank"), positions.get("async_op")
+
+
+def _register_kernels(torch: Any) -> object:
     hide_from_compiler(torch)
-    wrap(torch._C._distributed_c10d.Work, "wait", _enter_wait, _leave_wait)
     library = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
     # This key comes after autograd, tensor subclasses and tracing, just before the backend's.
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
@@ -186,36 +244,27 @@ def _install(torch: Any) -> object:
     return library
 
 
-def _kernel(name: str, operator: Any, later_keys: Any, meta: Any) -> Any:
-    positions = {argument.name: n for n, argument in enumerate(operator._schema.arguments)}
+def _kernel(name: str, overload: Any, later_keys: Any, meta: Any) -> Any:
+    operator, redispatch = Operator(name, overload._schema), overload._handle.redispatch_boxed
 
     def kernel(keys: Any, *arguments: object, **named: object) -> object:
-        me = rank.current
-        if me and _probe and not keys.has(meta):
-            guarded(_probe.note_call, name, arguments, positions)
-            me.facts["issuing"] = True  # NCCL sets a communicator up within its first call
+        me, is_issued = rank.current, False
+        if me and _probe and _probe.is_logging and not keys.has(meta):
+            is_issued = guarded(_probe.note_call, operator, arguments)
         try:
-            return operator._handle.redispatch_boxed(keys & later_keys, *arguments, **named)
+            if me:
+                me.facts["issuing"] = True  # NCCL sets a communicator up within its first call
+            return redispatch(keys & later_keys, *arguments, **named)
         except BaseException as error:
             hide_frame(error)
             raise
         finally:
             if me:
                 me.facts["issuing"] = False
+                if is_issued:
+                    guarded(me.timing.collective_ends)
 
     return kernel
-
-
-def _enter_wait(*_: object) -> bool | None:
-    me = rank.current
-    return None if me is None else get_ident() == me.main and me.timing.enter(WAITED)
-
-
-def _leave_wait(is_timed: bool, has_returned: bool) -> None:
-    if me := rank.current:
-        me.moves += has_returned
-        if is_timed:
-            me.timing.leave()
 
 
 def _global_rank(ranks: dict[int, int], in_group: int) -> int:
@@ -224,12 +273,17 @@ def _global_rank(ranks: dict[int, int], in_group: int) -> int:
     return next(number for number, own in ranks.items() if own == in_group)
 
 
-def _measure(tensors: Any) -> tuple[str, int]:
-    """Of a tensor, or of a list or lists of them."""
-    if not isinstance(tensors, list):
-        return str(tensors.dtype)[6:], tensors.numel()
-    parts = [_measure(part) for part in tensors]
-    return parts[0][0] if parts else "", sum([size for _, size in parts])
+def _first_tensor(arguments: tuple[Any, ...]) -> Any:
+    """The output of a `gather` is empty on all ranks but one."""
+    found = arguments[0]
+    while isinstance(found, list):
+        found = found[0] if found else arguments[1]
+    return found
+
+
+def _size(tensors: Any) -> int:
+    """The elements of a tensor, or of a list or lists of them."""
+    return sum(map(_size, tensors)) if isinstance(tensors, list) else int(tensors.numel())
 
 
 def _spell(ranks: tuple[int, ...]) -> str:

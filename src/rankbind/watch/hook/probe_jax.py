@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from . import rank
+from .patching import after_import
 
 TYPE_CHECKING = False
 
@@ -10,7 +11,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def attach(distributed: Any) -> None:
+def install() -> None:
+    after_import("jax._src.distributed", _attach)
+
+
+def _attach(distributed: Any) -> None:
     def sample(me: rank.Rank, _elapsed: float) -> None:
         state = distributed.global_state
         if state.client is not None and "world" not in me.facts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from _thread import get_ident
 
 from . import frames, rank
-from .patching import wrap
+from .patching import after_import, wrap
 
 TYPE_CHECKING = False
 
@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 _MAX_METRICS = 1000
 
 
-def attach(results: Any) -> None:
+def install() -> None:
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        after_import(f"{package}.trainer.connectors.logger_connector.result", _attach)
+
+
+def _attach(results: Any) -> None:
     logged_at: dict[tuple[str, str], list[frames.Place]] = {}
 
     def logging(arguments: tuple[Any, ...], _named: object) -> None:

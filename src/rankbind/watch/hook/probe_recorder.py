@@ -1,8 +1,7 @@
-"""torch's flight recorder: whether a collective that this rank has issued is still unfinished.
+"""torch's flight recorder: how many of the collectives that this rank has issued are unfinished.
 
 Its counts cost microseconds and touch no device. Its entries are read only after a while without
-progress, and NCCL's only where the calls were not logged: that queries CUDA events, which may block
-or spoil the capture of a graph.
+progress. NCCL's entries are never read, since that queries CUDA events under a lock of torch's.
 """
 
 from __future__ import annotations
@@ -10,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import rank
+from .facts import Entry
 
 TYPE_CHECKING = False
 
@@ -23,7 +22,8 @@ if TYPE_CHECKING:
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _ON_BY_DEFAULT = (2, 11)
 _ENTRIES = "2000"  # as that version keeps
-_PATIENCE = 0.6
+_ENTRIES_AFTER = 0.6  # seconds without progress
+_WAIT_IS_RECENT = 120.0  # seconds; NCCL's watchdog may sleep for 60 before it aborts a rank
 _NAMED_RECORDERS = ("nccl2", "nccl-lazy")  # from torch 2.15
 
 
@@ -57,7 +57,8 @@ def counts_in(dump: bytes) -> list[tuple[int, int]]:
 class Recorder:
     def __init__(self) -> None:
         self._counts: dict[str, list[tuple[int, int]]] = {}
-        self._unfinished: dict[str, bool] | None = None  # by the entries, since the counts moved
+        self._unfinished: dict[str, int] | None = None  # by the entries, since the counts moved
+        self._since_wait = 0.0
 
     def sample(self, me: Rank, elapsed: float) -> None:
         # The first dump fixes the recorder's size, so none comes before the first group.
@@ -66,36 +67,40 @@ class Recorder:
         dumps = _dump_functions()
         counts = {backend: counts_in(dump(False, False)) for backend, dump in dumps.items()}
         if counts != self._counts:
-            is_logged = "logs_calls" in me.facts
             has_calls = any(counts.values())
-            me.moves += has_calls  # with no call in between, at which the main thread might add too
-            if has_calls and not is_logged:
+            me.progress += has_calls
+            if has_calls and not me.facts.get("logs_calls"):
                 me.facts["recorded"] = sum(max(n, 0) for own in counts.values() for n, _ in own)
             self._counts, self._unfinished = counts, None
             me.facts.pop("entries", None)
-        elif self._unfinished is None and rank.is_watched and me.idle >= _PATIENCE:
+        elif self._unfinished is None and me.idle >= _ENTRIES_AFTER:
             self._unfinished = self._read_entries(me, dumps)
-        pending = {backend: any(a != b for a, b in own) for backend, own in counts.items()}
-        if any(own for backend, own in counts.items() if backend != "gloo"):
-            on_device = any(is_pending for name, is_pending in pending.items() if name != "gloo")
-            me.timing.add_pending(elapsed, on_device)
-        me.facts["pending"] = any({**pending, **(self._unfinished or {})}.values())
+        by_counts = {
+            backend: sum(abs(max(issued, 0) - max(done, 0)) for issued, done in own)
+            for backend, own in counts.items()
+        }
+        me.facts["unfinished"] = sum({**by_counts, **(self._unfinished or {})}.values())
         me.facts["recorders"] = [backend for backend, own in counts.items() if own]
+        self._remember_wait(me, elapsed)
 
-    def _read_entries(self, me: Rank, dumps: dict[str, Callable[..., bytes]]) -> dict[str, bool]:
+    def _remember_wait(self, me: Rank, elapsed: float) -> None:
+        """A watchdog that aborts a collective lets the script run on for a moment."""
+        self._since_wait += elapsed
+        longest = me.facts.get("last_wait", 0.0) if self._since_wait < _WAIT_IS_RECENT else 0.0
+        if me.facts["unfinished"] and me.idle > longest:
+            longest, self._since_wait = round(me.idle, 2), 0.0
+        me.facts["last_wait"] = longest
+
+    def _read_entries(self, me: Rank, dumps: dict[str, Callable[..., bytes]]) -> dict[str, int]:
         """gloo's threads may finish out of order, after which its counts never agree."""
-        is_logged = "logs_calls" in me.facts
         unfinished = {}
         for backend, dump in dumps.items():
-            if not self._counts[backend] or (backend == "nccl" and is_logged):
-                continue
-            if backend == "nccl" and "graphs" in me.facts:
+            if not self._counts[backend] or backend == "nccl":
                 continue
             entries = sys.modules["json"].loads(dump(True, True)).get("entries", ())
             active = [e for e in entries if not e["retired"] and e["state"] != "completed"]
-            if backend != "nccl":
-                unfinished[backend] = bool(active)
-            if not is_logged:
+            unfinished[backend] = len(active)
+            if not me.facts.get("logs_calls"):
                 me.facts["entries"] = [*me.facts.get("entries", ()), *summarise(active, _members())]
         return unfinished
 
@@ -105,8 +110,8 @@ def _members() -> dict[str, list[int]]:
     return {name: sorted(world.pg_group_ranks[pg]) for pg, name in list(world.pg_names.items())}
 
 
-def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[dict[str, object]]:
-    """Each group's newest unfinished collective (see `beat.Entry`).
+def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[Entry]:
+    """Each group's newest unfinished collective.
 
     Sends and receives share the counters, and those of `batch_isend_irecv` never finish.
     """
@@ -117,13 +122,8 @@ def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[dict[st
             size = 1
             for length in next(iter(entry["input_sizes"]), [0]):
                 size *= length
-            newest[name] = {
-                "group": name,
-                "members": as_ranges(members[name]),
-                "number": entry["collective_seq_id"],
-                "kind": kind,
-                "size": size,
-            }
+            ranges = tuple([(a, b, step) for a, b, step in as_ranges(members[name])])
+            newest[name] = Entry(name, ranges, entry["collective_seq_id"], kind, size)
     return list(newest.values())
 
 

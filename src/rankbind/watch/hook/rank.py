@@ -7,11 +7,12 @@ import faulthandler
 import os
 import sys
 from _thread import allocate_lock, get_ident, get_native_id, start_new_thread
-from time import monotonic
+from time import monotonic, process_time, thread_time
 
-from . import errors, frames
+from . import budget, errors, frames
+from .facts import Beat, RawThread, Span
 from .probe_gc import Collector
-from .store import TABLE_AT, Store, start_time
+from .store import TABLE_AT, WAKE_UP, Store, start_time
 from .timing import Timing
 
 TYPE_CHECKING = False
@@ -24,18 +25,18 @@ if TYPE_CHECKING:
 
 BEAT = 1.0
 _LONGEST_TICK = 2.0  # a longer gap means that the job was suspended, which is no stall
-_FIRST_SAMPLES = 200  # come quickly, to have lines for a short job
+_BUSY_CPUS = 0.08  # the idle threads of torch, NCCL and loggers stay below this
 _SHOWN_FRAMES = 60
 _SHOWN_THREADS = 8
+_POOLS = ("/concurrent/futures/thread.py",)
 _FAULTS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
 _GOLDEN_RATIO = 0.6180339887
 
 folder = ""
-is_watched = True  # else only --max-restarts has loaded the hook, which then leaves calls alone
 current: Rank | None = None  # None in a helper, such as a loader worker
 owner = ""  # the name of `current`, or of the watched process that this one helps
 inherited_descriptor: int | None = None  # faulthandler still writes there after a fork
-libraries: list[str] = []  # those with a probe, once they are imported
+libraries: list[str] = []  # those that the judge asks about, once they are imported
 # Probes that are asked at each sample, with the seconds since the last.
 samplers: list[Callable[[Rank, float], None]] = []
 
@@ -53,7 +54,6 @@ def become_helper() -> None:
     global current, inherited_descriptor
     me, current = current, None
     if me:
-        faulthandler.unregister(_signal.SIGURG)
         me.collector.remove()
         me.store.discard_output()
         inherited_descriptor = me.store.descriptor
@@ -87,27 +87,37 @@ class Rank:
         self.timing = Timing(self.collector.seconds)
         self.stack: list[Place] = []
         self.requested_at: list[Place] | None = None  # stands for the site of a deferred call
-        self.moves = 0  # collectives, sends, receives and batches
-        self.idle = 0.0  # seconds since the last of them
+        self.sites: dict[int, tuple[str, list[Place]]] = {}  # each call's kind and stack, by number
+        self.thread = 0  # the hook's own
+        self.progress = 0  # grows with each collective, send, receive, batch and step
+        self.idle = 0.0  # seconds without progress
         self.unmoved = 0.0  # seconds on the same line of the user's code
+        self._resting = 0.0
+        self._span: list[Span] = []  # of each of the user's frames, outermost first
         self.lock = allocate_lock()  # held while the thread is at work
         self._stop, self._running = allocate_lock(), allocate_lock()
-        self._seen_moves = self._samples = self._held = 0
+        self._seen_progress = self._held = 0
+        self._cpu = 0.0
         self._seen_lines: list[Place] = []
         self._born = self._sampled_at = self._written_at = monotonic()
 
+    @property
+    def moves(self) -> int:
+        return self.progress
+
+    @moves.setter
+    def moves(self, count: int) -> None:
+        self.progress = count
+
     def start(self) -> None:
-        """faulthandler writes the stack of a crash, and at SIGURG that of a held GIL."""
         if not faulthandler.is_enabled():
-            faulthandler.enable(self.store.descriptor)
-        faulthandler.register(_signal.SIGURG, self.store.descriptor)
-        self.write(rings=True)
+            faulthandler.enable(self.store.descriptor)  # for the stack of a crash
+        self.write(wakes_parent=True)
         self._stop.acquire()
         # The thread blocks the script's signals, so that it never takes one.
-        others = _signal.valid_signals() - _FAULTS - {_signal.SIGURG}
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, others)
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _FAULTS)
         try:
-            start_new_thread(self._run, ())
+            start_new_thread(_unseen_by_profilers, (self._run,))
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
@@ -118,11 +128,12 @@ class Rank:
 
     def _run(self) -> None:
         with self._running:
-            self.facts["thread"] = get_native_id()
+            self.thread, self.facts["thread"] = get_ident(), get_native_id()
             phase = os.getpid() * _GOLDEN_RATIO
             while True:
                 phase = (phase + _GOLDEN_RATIO) % 1  # even samples would alias with the step
-                if self._stop.acquire(timeout=self._interval() * (0.5 + phase)):
+                interval = min(self.timing.interval, self._interval())
+                if self._stop.acquire(timeout=interval * (0.5 + phase)):
                     return
                 try:
                     with self.lock:
@@ -131,16 +142,22 @@ class Rank:
                     pass
 
     def _interval(self) -> float:
-        is_young = self._sampled_at - self._born < BEAT
-        is_early = self.moves and self._samples < _FIRST_SAMPLES
-        return 0.1 if is_young or is_early else BEAT / 3
+        """Between two samples of all probes. They come quickly at first, for a short script."""
+        return 0.1 if self._sampled_at - self._born < BEAT else BEAT / 3
 
     def _tick(self) -> None:
-        known = dict(self.facts)
         self.stack = frames.of_thread(self.main)
-        self.timing.sample(self.stack)
+        try:
+            self.timing.sample(self.stack)
+        finally:
+            if monotonic() - self._sampled_at > 0.7 * self._interval():
+                began = thread_time()
+                self._beat()
+                budget.spend("heartbeat", thread_time() - began)
+
+    def _beat(self) -> None:
+        known = dict(self.facts)
         self.sample()
-        self._samples += bool(self.moves)
         has_news = any(self.facts.get(key) != known.get(key) for key in ("ended", "error", "world"))
         is_due = self._sampled_at - self._written_at > (0.25 if self.idle else 0.8) * BEAT
         if has_news or is_due or self._sampled_at - self._born < BEAT or "stack" not in known:
@@ -155,10 +172,14 @@ class Rank:
                 sampler(self, elapsed)
             except Exception:
                 pass  # all that probes read is private to their libraries
-        lines = frames.own_frames(self.stack)
-        self.idle = self.idle + elapsed if self.moves == self._seen_moves else 0.0
+        lines, progress = frames.own_frames(self.stack), self.progress
+        cpu = process_time() - thread_time()
+        is_resting = lines == self._seen_lines and cpu - self._cpu < _BUSY_CPUS * elapsed
+        self.idle = self.idle + elapsed if progress == self._seen_progress else 0.0
         self.unmoved = self.unmoved + elapsed if lines == self._seen_lines else 0.0
-        self._seen_moves, self._seen_lines = self.moves, lines
+        self._resting = self._resting + elapsed if is_resting else 0.0
+        self._span = _widened(self._span if self.idle > BEAT else None, lines[::-1])
+        self._seen_progress, self._seen_lines, self._cpu = progress, lines, cpu
 
     def _describe_threads(self) -> None:
         stack = self.stack
@@ -177,16 +198,26 @@ class Rank:
         held = by_thread.get(self.main)
         self.hold(held[1] if isinstance(held, tuple) else held)  # a triple before 3.12
 
-    def _other_threads(self) -> list[dict[str, object]]:
-        """Those that run the user's code."""
+    def _other_threads(self) -> list[RawThread]:
+        """Those that run the user's code, work in a pool, or keep Python from exiting."""
         named = getattr(sys.modules.get("threading"), "_active", {})
-        found: list[dict[str, object]] = []
+        found = []
         for ident in frames.other_threads(self.main)[:100]:
-            stack = frames.shorten(frames.of_thread(ident))
-            is_daemon = getattr(named.get(ident), "daemon", True)
-            if stack and (frames.distance(stack[-1][0]) == frames.OWN or not is_daemon):
-                name = str(getattr(named.get(ident), "name", ""))[:60]
-                found.append({"name": name, "daemon": is_daemon, "stack": frames.text(stack)})
+            whole, thread = frames.of_thread(ident), named.get(ident)
+            stack, is_daemon = frames.shorten(whole), getattr(thread, "daemon", True)
+            is_pooled = any(file.endswith(_POOLS) for file, _, _ in whole[1:])
+            if stack and (
+                frames.distance(stack[-1][0]) == frames.OWN or is_pooled or not is_daemon
+            ):
+                name, native_id = (
+                    str(getattr(thread, "name", ""))[:60],
+                    getattr(thread, "native_id", 0),
+                )
+                found.append(
+                    RawThread(
+                        name, is_daemon, frames.text(stack), native_id or 0, frames.text(whole[:1])
+                    )
+                )
         return found[:_SHOWN_THREADS]
 
     def hold(self, error: BaseException | None) -> None:
@@ -196,24 +227,56 @@ class Rank:
             self._held = id(error) if error else 0
             self.facts["held"] = errors.describe(error)
 
-    def write(self, rings: bool = False) -> None:
-        """`rings` wakes the parent, which otherwise looks only now and then."""
+    def write(self, wakes_parent: bool = False) -> None:
+        """Unless it is woken, the parent looks only now and then."""
         self._written_at = monotonic()
-        self.store.write_beat(
-            {
-                **self.facts,
-                "at": self._written_at,
-                "libraries": libraries,
-                "moves": self.moves,
-                "idle": round(self.idle, 2),
-                "unmoved": round(self.unmoved, 2),
-                "inside": self.timing.inside,
-                "pace": self.timing.pace(),
-            }
+        beat = Beat(
+            **self.facts,
+            at=self._written_at,
+            born=self._born,
+            libraries=tuple(libraries),
+            progress=self.progress,
+            idle=round(self.idle, 2),
+            unmoved=round(self.unmoved, 2),
+            resting=round(self._resting, 2),
+            span=self._span[-1] if self._span else None,
+            inside=self.timing.inside,
+            pace=self.timing.pace(),
         )
-        if rings:
-            bell = os.open(f"{folder}/bell", os.O_RDWR | os.O_NONBLOCK)  # so never SIGPIPE
+        # By name, so that `inspect` of another release can read what it knows.
+        defaults = Beat._field_defaults
+        self.store.write_beat({k: v for k, v in beat._asdict().items() if v != defaults.get(k)})
+        if wakes_parent:
+            pipe = os.open(f"{folder}/{WAKE_UP}", os.O_RDWR | os.O_NONBLOCK)  # so never SIGPIPE
             try:
-                os.write(bell, b"!")
+                os.write(pipe, b"!")
             finally:
-                os.close(bell)
+                os.close(pipe)
+
+
+def _widened(spans: list[Span] | None, lines: list[Place]) -> list[Span]:
+    """Keep the frames that a new sample has too, each with the lines on which it was seen."""
+    if spans is None:
+        return [Span(frames.Frame(file, line or 0, name), line or 0) for file, line, name in lines]
+    kept = []
+    for (frame, last), (file, line, function) in zip(spans, lines):  # noqa: B905 (Python 3.8)
+        if (frame.file, frame.function) != (file, function):
+            break
+        first, last = min(frame.line, line or last), max(last, line or last)
+        kept.append(Span(frame._replace(line=first), last))
+        if first != last:  # the frames below belong to different calls
+            break
+    return kept
+
+
+def _unseen_by_profilers(work: Callable[[], None]) -> None:
+    """From Python 3.12, cProfile sees all threads and mixes them up.
+
+    Python reports no events of a thread that is inside a profiler's callback, so we stay in one.
+    """
+
+    def callback(*_: object) -> None:
+        sys.setprofile(None)
+        work()
+
+    sys.setprofile(callback)  # it is called as this function returns

@@ -1,6 +1,6 @@
 """The one file in which a process leaves its evidence. It outlives a process that crashes.
 
-    BEAT_AT    its heartbeat, as one line of JSON (see `collect/beat.py`)
+    BEAT_AT    its heartbeat, as one line of JSON (see `facts.py`)
     TABLE_AT   a line of JSON for each process group, and for each site that calls into one
     RINGS_AT   for each group, its last calls
     DUMP_AT    stacks, as faulthandler writes them
@@ -14,13 +14,14 @@ from __future__ import annotations
 import _json
 import fcntl
 import os
+import sys
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from typing import Any
 
-CALL = "<QqIQi"  # its number in the group, size, site, the rank's moves so far, and its root
+CALL = "<QqIQi"  # its number in the group, size, site, the rank's progress so far, and its root
 CALL_SIZE = 32
 NO_ROOT = -1
 RING_CALLS = 256
@@ -30,6 +31,8 @@ TABLE_AT = 1 << 18
 RINGS_AT = TABLE_AT + (1 << 19)
 DUMP_AT = RINGS_AT + MAX_GROUPS * RING_CALLS * CALL_SIZE
 STACK_SIGNAL = 59  # a real-time signal, at which a loader worker writes its stack as its beat
+WAKE_UP = "wake-up"  # a pipe in the folder, through which a rank wakes its parent
+_READ_AND_WRITE, _SHARED = 3, 1  # for mmap
 _HIGH_DESCRIPTOR = 700  # a script that closes all descriptors will not soon reuse this one
 
 _encoder: Any = _json.make_encoder(
@@ -71,7 +74,7 @@ class Store:
         self._open(os.O_CREAT | os.O_TRUNC)
 
     def _open(self, flags: int = 0) -> None:
-        low = os.open(self._path, os.O_WRONLY | flags, 0o600)
+        low = os.open(self._path, os.O_RDWR | flags, 0o600)
         try:
             lowest = min(_HIGH_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") // 2)
             self.descriptor: int = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, lowest)
@@ -88,6 +91,20 @@ class Store:
         if not self._is_open():
             self._open()
         os.pwrite(self.descriptor, data, offset)
+
+    def map_rings(self) -> Any:
+        """The rings as memory, so that logging a call takes no system call.
+
+        The module `mmap` would keep a descriptor of its own. torch has imported ctypes anyway.
+        """
+        ctypes, size = sys.modules["ctypes"], DUMP_AT - RINGS_AT
+        function = ctypes.PyDLL(None).mmap
+        function.restype = ctypes.c_ssize_t
+        length, offset = ctypes.c_size_t(size), ctypes.c_long(RINGS_AT)
+        address = function(None, length, _READ_AND_WRITE, _SHARED, self.descriptor, offset)
+        if address == -1:
+            raise OSError("the rings cannot be mapped")
+        return (ctypes.c_char * size).from_address(address)
 
     def write_beat(self, facts: object) -> None:
         if len(line := _line(facts)) <= TABLE_AT:
