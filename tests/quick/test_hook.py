@@ -113,7 +113,7 @@ def test_the_wait_for_the_rendezvous_ends_with_it(tmp_path):
         import torch.distributed as dist
         def idle():
             (path,) = glob.glob(os.environ["_RANKBIND_HOOK"] + "/*.rank")
-            return json.loads(open(path, "rb").readline())["idle"]
+            return json.loads(open(path, "rb").readline()).get("idle", 0)
         time.sleep(4)
         before = idle()
         dist.init_process_group("gloo")

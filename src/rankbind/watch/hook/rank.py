@@ -9,11 +9,10 @@ import sys
 from _thread import allocate_lock, get_ident, get_native_id, start_new_thread
 from time import monotonic, process_time, thread_time
 
-from . import budget, errors, frames
+from . import budget, errors, frames, timing
 from .facts import Beat, RawThread, Span
 from .probe_gc import Collector
 from .store import TABLE_AT, WAKE_UP, Store, start_time
-from .timing import Timing
 
 TYPE_CHECKING = False
 
@@ -33,6 +32,7 @@ _FAULTS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _sig
 _GOLDEN_RATIO = 0.6180339887
 
 folder = ""
+is_watched = True
 current: Rank | None = None  # None in a helper, such as a loader worker
 owner = ""  # the name of `current`, or of the watched process that this one helps
 inherited_descriptor: int | None = None  # faulthandler still writes there after a fork
@@ -84,10 +84,11 @@ class Rank:
         self.name = f"{self.facts['pid']}-{self.facts['start']}"
         self.store = Store(f"{folder}/{self.name}.rank", inherited_descriptor)
         self.collector = Collector()
-        self.timing = Timing(self.collector.seconds)
+        self.timing = timing.Timing(self.collector.seconds)
         self.stack: list[Place] = []
         self.requested_at: list[Place] | None = None  # stands for the site of a deferred call
         self.sites: dict[int, tuple[str, list[Place]]] = {}  # each call's kind and stack, by number
+        self.timing.sites = self.sites
         self.thread = 0  # the hook's own
         self.progress = 0  # grows with each collective, send, receive, batch and step
         self.idle = 0.0  # seconds without progress
