@@ -1,47 +1,57 @@
-"""watch_follow_fix.py COMMAND...: does `loader-bound`'s fix give the gain that it promises?
+"""watch_follow_fix.py [NAME...]: does `loader-bound`'s fix give the gain that it promises?
 
-COMMAND is any training script's, with the word WORKERS in place of its number of loader workers.
-It runs with none, and then with as many as the finding says.
+Each job of `tests/cases_slow/` below runs once as it is, and once with the fix that it was given.
+A promise must be within a quarter of the gain, and a fix without a promise must still gain.
 """
 
-import json
 import re
-import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 from common import table
 
-from support import local
+from support import slow_jobs
 
-ROUNDS = 3
-
-
-def record_of(command: list[str], workers: int) -> dict:
-    words = [word.replace("WORKERS", str(workers)) for word in command]
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        local.succeeded(local.rankbind("run", "--report", report, *words, cwd=folder))
-        return json.loads(report.read_text())
-
-
-def one_round(command: list[str]) -> tuple[str, int, float, float]:
-    before = record_of(command, 0)
-    fixes = " ".join(found["fix"] for found in before["findings"])
-    advice = re.search(r"num_workers to (\d+)\. Steps can get up to ([\d.]+)", fixes)
-    if not advice:
-        sys.exit(f"No gain was promised: {before['findings']}")
-    after = record_of(command, int(advice[1]))
-    gain = before["ranks"][0]["seconds"] / after["ranks"][0]["seconds"]
-    return f"{before['time']['loader']:.0%}", int(advice[1]), float(advice[2]), round(gain, 2)
+JOBS = (
+    "workers_restart",
+    "nfs_share",
+    "worker_threads",
+    "gpu/one_shard",
+    "gpu/validation_loader",
+    "gpu/few_workers read",
+    "gpu/few_workers read --workers 1",
+    "gpu/few_workers decode",
+)
+# What a fix says, and the arguments with which a script follows it. The first match counts.
+FIXES = {
+    r"at least (\d+) shards": r"--shards \1",
+    r"^raise num_workers to (\d+)": r"--workers \1",
+    r"persistent_workers=True|one thread|own disk": "--fixed",
+}
+TOLERANCE = 0.25
 
 
-def main() -> int:
-    rows = [one_round(sys.argv[1:]) for _ in range(ROUNDS)]
-    table(("Loader's share", "Workers advised", "Gain promised", "Gain measured"), rows)
-    return int(abs(statistics.median(gain / promised for *_, promised, gain in rows) - 1) > 0.25)
+def follow(name: str) -> list[object]:
+    before = slow_jobs.run(name)
+    fix = " ".join(found["fix"] for found in before.findings if found["code"] == "loader-bound")
+    matches = ((re.search(pattern, fix), words) for pattern, words in FIXES.items())
+    words = next((match.expand(words) for match, words in matches if match), None)
+    if words is None:
+        return [name, fix or "none", "", "", "no"]
+    gain = before.step / slow_jobs.run(re.sub(r" --workers \d+", "", name), *words.split()).step
+    promise = re.search(r"up to ([\d.]+) times", fix)
+    holds = abs(float(promise[1]) / gain - 1) <= TOLERANCE if promise else gain > 1.1
+    return [name, words, promise[1] if promise else "none", f"{gain:.2f}", "yes" if holds else "no"]
+
+
+def main(parts: list[str]) -> int:
+    names = [name for name in JOBS if any(part in name for part in parts or [""])]
+    if not names:
+        sys.exit(f"{__doc__}\nThe names are {', '.join(JOBS)}.")
+    rows: list[list[object]] = []
+    measured = (rows.append(row) or row for row in map(follow, names))
+    table(("Job", "Fix followed", "Gain promised", "Gain got", "Holds"), measured)
+    return int(any(row[-1] == "no" for row in rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main() if sys.argv[1:] else __doc__)
+    sys.exit(main(sys.argv[1:]))

@@ -87,10 +87,10 @@ class Workers:
 
     def find(self, tidies: bool = False) -> dict[str, int]:
         if not tidies:
-            self._living()
+            self.living()
         return self.pids
 
-    def _living(self) -> dict[int, WorkerReport]:
+    def living(self) -> dict[int, WorkerReport]:
         """By their pids in our own namespace."""
         reports, known = self._reports(), self.pids
         self._ended &= reports.keys()
@@ -104,7 +104,7 @@ class Workers:
         return {pid: reports[name] for name, pid in self.pids.items()}
 
     def stopped(self) -> tuple[int, ...]:
-        return tuple(sorted(pid for pid in self._living() if tasks.letter(pid) == "T"))
+        return tuple(sorted(pid for pid in self.living() if tasks.letter(pid) == "T"))
 
     def stuck(self) -> tuple[Frame, ...]:
         """The stack of the worker that has been on one batch for longest; empty if none is known.
@@ -112,7 +112,7 @@ class Workers:
         A worker whose C code holds the GIL cannot report. py-spy is then asked in the background.
         """
         now = time.monotonic()
-        living = {p: r for p, r in self._living().items() if tasks.letter(p) not in ("T", "Z")}
+        living = {p: r for p, r in self.living().items() if tasks.letter(p) not in ("T", "Z")}
         silent = [(pid, report.at) for pid, report in living.items() if now - report.at > STALE / 2]
         if silent:
             return ()
@@ -121,7 +121,7 @@ class Workers:
 
     def sample(self, use: LoaderUse) -> int:
         """Look at what that loader's workers wait for. Returns the number of samples so far."""
-        living = self._living().items()
+        living = self.living().items()
         pids = [pid for pid, r in living if r.pid in use.pids and r.busy_since is not None]
         if pids:
             self._samples[use.number].take(pids[:_SAMPLED_AT_ONCE])
