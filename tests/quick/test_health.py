@@ -7,12 +7,13 @@ from subprocess import PIPE
 
 import pytest
 
-from rankbind.machine.health import Health, Monitor
+from rankbind.machine import xids
+from rankbind.machine.health import Health, Monitor, Xid
 from rankbind.machine.model import Device
 from support import local, machines
 from support.sick_gpus import SickGpus
 
-PATIENCE = 120
+TIMEOUT = 120
 GPU1 = "GPU 1 (0000:20:00.0)"
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
 
@@ -34,7 +35,7 @@ def start(gpus):
         devices = [Device("nvidia", pci, (), n) for n, pci in enumerate(gpus.addresses[:2])]
         monitors.append(Monitor(devices * 2, nics, str(gpus.root)))
         monitors[-1].start()
-        monitors[-1].check(PATIENCE)
+        monitors[-1].check(TIMEOUT)
         return monitors[-1]
 
     yield started
@@ -46,7 +47,8 @@ def start(gpus):
     ("injected", "fault"),
     [
         ([("xid", 79), ("status", 15)], "reports Xid 79: it has fallen off the bus"),
-        ([("xid", 13), ("xid", 140), ("xid", 140)], "reports Xid 140"),
+        ([("xid", 45), ("xid", 140), ("xid", 140)], "reports Xid 140: " + xids.FAULTS[140]),
+        ([("xid", 149), ("xid", 154), ("field-230", 1)], "needs a reset, says its driver"),
         ([("status", 15)], "is lost"),
         ([("status", 16)], "needs a reset"),
         ([("ecc", 2)], "has 2 new uncorrected ECC errors"),
@@ -55,32 +57,66 @@ def start(gpus):
 )
 def test_a_fault_names_its_gpu_at_every_check(gpus, start, injected, fault):
     monitor = start()
-    assert monitor.check(PATIENCE) == Health()
+    assert monitor.check(TIMEOUT) == Health()
     for kind, number in injected:
         gpus.inject(1, kind, number)
-    assert monitor.check(PATIENCE) == monitor.check(PATIENCE) == Health((f"{GPU1} {fault}",))
+    assert monitor.check(TIMEOUT).faults == monitor.check(TIMEOUT).faults == (f"{GPU1} {fault}",)
 
 
-def test_neither_the_past_nor_the_program_nor_another_jobs_gpu_is_a_fault(gpus, start):
+def test_neither_the_past_nor_a_notice_nor_another_jobs_gpu_is_a_fault(gpus, start):
     for kind, number in ("xid", 48), ("ecc", 5), ("remap-failed", 1):
         gpus.inject(1, kind, number)
     monitor = start()
-    for kind, number in ("xid", 13), ("xid", 31), ("xid", 43), ("other-ecc", 9), ("remapped", 1):
+    for kind, number in ("xid", 121), ("xid", 137), ("xid", 43), ("other-ecc", 9), ("remapped", 1):
         gpus.inject(0, kind, number)
     gpus.inject(2, "xid", 79)
-    assert monitor.check(PATIENCE) == Health()
+    assert monitor.check(TIMEOUT) == Health()
 
 
 def test_a_gpu_that_was_lost_from_the_start_is_a_fault(gpus, start):
     gpus.inject(1, "status", 15)
-    assert start().check(PATIENCE).faults == (f"{GPU1} is lost",)
+    assert start().check(TIMEOUT).faults == (f"{GPU1} is lost",)
 
 
-def test_heat_throttles_but_the_power_cap_is_normal(gpus, start):
+@pytest.mark.parametrize("number", [13, 31, 94, 145, 154, 999])
+def test_an_xid_that_needs_no_reset_is_only_noted(gpus, start, number):
     monitor = start()
-    gpus.inject(0, "clocks", 0x4 | 0x1)
-    gpus.inject(1, "clocks", 0x40)
-    assert monitor.check(PATIENCE) == Health(throttled=(gpus.addresses[1],))
+    gpus.inject(1, "xid", number)
+    assert monitor.check(TIMEOUT) == Health(xids=(Xid(gpus.addresses[1], number),))
+
+
+def test_what_follows_a_contained_memory_error_is_no_fault_either(gpus, start):
+    monitor = start()
+    for kind, number in ("xid", 94), ("ecc", 1), ("xid", 63), ("remapped", 1), ("field-230", 4):
+        gpus.inject(1, kind, number)
+    assert monitor.check(TIMEOUT).faults == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("CUDA_VISIBLE_DEVICES", "MIG-10-4, MIG-20-3"), ("STAND_IN_MIG", "3")]
+)
+def test_another_mig_instances_errors_are_left_out(gpus, start, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    monitor = start()
+    for kind, number in ("xid-in-4", 48), ("xid-in-4", 31), ("ecc", 1):
+        gpus.inject(1, kind, number)
+    assert monitor.check(TIMEOUT) == Health()
+    gpus.inject(1, "xid-in-3", 48)
+    gpus.inject(1, "xid", 119)
+    expected = tuple(xids.describe(GPU1, number) for number in (48, 119))
+    assert monitor.check(TIMEOUT).faults == expected
+
+
+def test_throttling_is_measured_as_time_since_the_start(gpus, start):
+    gpus.inject(0, "field-270", 10**12)
+    monitor = start()
+    gpus.inject(0, "clocks", 0x40)  # a glimpse of the flag
+    gpus.inject(0, "field-74", 10**12)  # the power cap
+    gpus.inject(1, "field-271", 10**5)
+    gpus.inject(1, "field-269", 10**3)
+    (throttle,) = monitor.check(TIMEOUT).throttled
+    assert (throttle.pci, throttle.cause) == (gpus.addresses[1], "its power brake")
+    assert throttle.share * throttle.seconds == pytest.approx(1e-4)
 
 
 def test_a_gpu_that_blocks_costs_only_the_timeout_and_its_late_answer_is_dropped(gpus, start):
@@ -91,7 +127,7 @@ def test_a_gpu_that_blocks_costs_only_the_timeout_and_its_late_answer_is_dropped
     def gets_as_far_as_it():
         health = monitor.check(0.5)
         gpus.inject(1, "hang", 0)
-        assert len(monitor.check(PATIENCE).faults) == 1
+        assert len(monitor.check(TIMEOUT).faults) == 1
         gpus.inject(1, "hang")
         return GPU1 in health.unchecked and health
 
@@ -105,14 +141,14 @@ def test_what_cannot_be_checked_is_said(gpus, start, monkeypatch):
     gpus.inject(0, "no-events")
     gpus.inject(1, "status", 4)
     monitor = start()
-    assert monitor.check(PATIENCE) == Health(
+    assert monitor.check(TIMEOUT) == Health(
         unchecked=f"NVML does not report Xids here; NVML gives no access to {GPU1}"
     )
     gpus.inject(0, "crash")
     for _ in range(2):
-        assert monitor.check(PATIENCE) == Health(unchecked="the process that asks has ended")
+        assert monitor.check(TIMEOUT) == Health(unchecked="the process that asks has ended")
     monkeypatch.delenv("STAND_IN_GPUS")
-    assert start().check(PATIENCE) == Health(unchecked="NVML is not installed, or does not start")
+    assert start().check(TIMEOUT) == Health(unchecked="NVML is not installed, or does not start")
 
 
 @pytest.mark.parametrize(
@@ -134,12 +170,12 @@ def test_a_port_that_went_down(gpus, start):
     machines.put(gpus.root, f"{PORT}/counters/link_downed", 3)
     machines.put(gpus.root, f"{PORT[:-1]}2/state", "1: DOWN")
     monitor = start(["mlx5_0"])
-    assert monitor.check(PATIENCE) == Health()
+    assert monitor.check(TIMEOUT) == Health()
     machines.put(gpus.root, f"{PORT}/state", "1: DOWN")
     machines.put(gpus.root, f"{PORT}/counters/link_downed", 4)
-    assert monitor.check(PATIENCE).faults == ("InfiniBand port mlx5_0/1 went down",)
+    assert monitor.check(TIMEOUT).faults == ("InfiniBand port mlx5_0/1 went down",)
     machines.put(gpus.root, f"{PORT}/state", "4: ACTIVE")
-    assert monitor.check(PATIENCE).faults[0].endswith("went down, and is up again")
+    assert monitor.check(TIMEOUT).faults[0].endswith("went down, and is up again")
 
 
 def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
@@ -148,7 +184,7 @@ def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
     pid = monitor.pid
     for number in signal.SIGTERM, signal.SIGUSR1, signal.SIGINT:
         os.kill(pid, number)
-    assert monitor.check(PATIENCE) == Health()
+    assert monitor.check(TIMEOUT) == Health()
     gpus.inject(0, "hang")
     monitor.check(0.05)
     monitor.close()
@@ -159,6 +195,7 @@ def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
 
 def test_a_blocked_child_ends_with_a_parent_that_is_killed(gpus):
     code = """
+from rankbind.machine import xids
 from rankbind.machine.health import Monitor
 from rankbind.machine.load import load
 monitor = Monitor(load(None).devices)

@@ -35,8 +35,9 @@ class SickGpus:
         local.wait_until(lambda: mark in self._faults.read_text(), f"a baseline of GPU {gpu}")
 
     def inject(self, gpu, kind, number=1):
-        """An `xid` is an event. The other kinds hold until they are set to 0.
+        """An `xid` is an event, and so is `xid-in-3`, which is of MIG instance 3.
 
+        The other kinds hold until they are set to 0: `field-270` (one of NVML's numbered fields),
         `status` (of every call; 15 is a lost GPU), `ecc` (the count of uncorrected errors),
         `remapped`, `remap-failed`, `clocks` (a mask of reasons), `no-events`, `hang`, `crash`.
         """

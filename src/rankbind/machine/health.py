@@ -1,7 +1,8 @@
 """Whether a job's own GPUs and InfiniBand ports have failed since it began.
 
-A sick device can block whoever asks about it, so a child asks (`health_helper.py`). The parent
-sends it the number of a check, and gets lines of `NUMBER KIND TEXT` back.
+A faulty device can block any process that asks about it, so a child process does the asking
+(`health_helper.py`). The parent sends it the number of a check, and reads lines of
+`NUMBER KIND TEXT` back.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import os
 import select
 import time
 
+from ..base import codec
 from ..base.helpers import helper_command
 from ..base.records import TYPE_CHECKING, Record
 
@@ -21,21 +23,40 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the wrapper module would load enum
 
-ASKING, FAULT, THROTTLED, UNCHECKED, DONE = "asking", "fault", "throttled", "unchecked", "done"
+# The kinds of line. The first names the device that is asked next, in case it never answers.
+ASKING, DONE = "asking", "done"
+FAULT, XID, THROTTLED, UNCHECKED = "fault", "xid", "throttled", "unchecked"
 _EXIT_WAIT = 0.2  # seconds; a process that is asleep in a driver outlives SIGKILL
+
+
+class Xid(Record):
+    """An error that a GPU has reported, and that does not make it unfit for another attempt."""
+
+    pci: str
+    number: int
+
+
+class Throttle(Record):
+    """A GPU's clocks were lowered for this share of the last `seconds`."""
+
+    pci: str
+    cause: str  # such as "heat"
+    share: float
+    seconds: float
 
 
 class Health(Record):
     faults: tuple[str, ...] = ()  # clauses, such as "InfiniBand port mlx5_0/1 went down"
-    throttled: tuple[str, ...] = ()  # PCI addresses of GPUs that are slowed by hardware or heat
+    throttled: tuple[Throttle, ...] = ()
     unchecked: str = ""  # why some devices were not checked
+    xids: tuple[Xid, ...] = ()
 
 
 class Monitor:
-    """Faults count from `start`, so each attempt of a job takes a new one."""
+    """Reports only what has happened since `start`, so each attempt needs its own monitor."""
 
     def __init__(self, devices: Iterable[Device], nics: Iterable[str] = (), root: str = "") -> None:
-        """`nics` are names, as in `Rank.nics`. Ranks may share either. `root` stands for /."""
+        """Devices and the names in `nics` may repeat. `root` is a folder that stands for /."""
         devices = list(devices)
         self._root = root
         self._gpus = {gpu.pci: gpu.order for gpu in devices if gpu.vendor == "nvidia" and gpu.pci}
@@ -51,7 +72,7 @@ class Monitor:
             for device in devices
             if device.pci not in self._gpus
         ]
-        self.pid: int | None = None  # of the child, which is none of the ranks' processes
+        self.pid: int | None = None  # of the child process that asks
         self._descriptors: list[int] = []
         self._checks = 0
         self._unread = b""
@@ -78,7 +99,8 @@ class Monitor:
 
     def check(self, timeout: float) -> Health:
         """What is known within `timeout` seconds."""
-        said: dict[str, list[str]] = {FAULT: [], THROTTLED: [], UNCHECKED: [*self._unchecked]}
+        said: dict[str, list[str]] = {FAULT: [], XID: [], THROTTLED: []}
+        said[UNCHECKED] = [*self._unchecked]
         if self.pid is not None:
             subject = "the devices"
             try:
@@ -93,8 +115,12 @@ class Monitor:
                 said[UNCHECKED].append("the process that asks has ended")
         elif not self._descriptors and (self._gpus or self._adapters):
             said[UNCHECKED].append("the devices are not being monitored")
-        unchecked = "; ".join(dict.fromkeys(said[UNCHECKED]))
-        return Health(tuple(said[FAULT]), tuple(said[THROTTLED]), unchecked)
+        return Health(
+            faults=tuple(said[FAULT]),
+            throttled=tuple(codec.decode(Throttle, text) for text in said[THROTTLED]),
+            unchecked="; ".join(dict.fromkeys(said[UNCHECKED])),
+            xids=tuple(codec.decode(Xid, text) for text in said[XID]),
+        )
 
     def close(self) -> None:
         while self._descriptors:
@@ -135,7 +161,7 @@ class Monitor:
 
 
 def _spawn(words: list[str], stdin: int, stdout: int) -> int:
-    """Out of reach of the signals that a launcher or a terminal sends to the job."""
+    """The child gets its own session and blocks all signals, so that the job's miss it."""
     streams = [
         (os.POSIX_SPAWN_DUP2, stdin, 0),
         (os.POSIX_SPAWN_DUP2, stdout, 1),

@@ -1,36 +1,34 @@
-"""What NVML knows of a GPU's hardware faults. Any call here may block."""
+"""What NVML knows of a GPU's faults and throttling. Any call here may block."""
 
 from __future__ import annotations
 
 import ctypes
+import os
+import time
 
+from ..base import codec
 from ..base.records import TYPE_CHECKING
 from ..base.text import count
-from .health import ASKING, FAULT, THROTTLED, UNCHECKED
+from . import xids
+from .health import ASKING, FAULT, THROTTLED, UNCHECKED, XID, Throttle, Xid
+from .nvidia import MASK
 from .nvml import Session
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
-_LOST = {15: "is lost", 16: "needs a reset"}  # by the status of any call about it
+_LOST = {15: "is lost", 16: "needs a reset"}  # by the status of any call about the GPU
 _XID_EVENTS = 0x8
 _MAX_EVENTS = 10_000  # in one check
+_ALL_INSTANCES = 0xFFFFFFFF  # in an event that is not about one MIG instance
 _UNCORRECTED, _SINCE_DRIVER_LOAD = 1, 0
-_SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80  # hardware and heat; idling and the power cap are normal
-# A program's own illegal accesses and timeouts, and two notices of errors that were corrected.
-_NOT_FAULTS = (13, 31, 43, 45, 68, 109, 63, 92)
-_FALLEN_OFF = 79
-_XIDS = {
-    48: "its memory has a double-bit error",
-    62: "its micro-controller has halted",
-    64: "it could not remap a faulty row of memory",
-    74: "an NVLink has failed",
-    _FALLEN_OFF: "it has fallen off the bus",
-    94: "its memory has an uncorrected error",
-    95: "its memory has an uncorrected error that has spread",
-    119: "its system processor does not answer",
-    120: "its system processor has failed",
-}
+# The field with the driver's own advice. Its other values let running jobs go on.
+_RECOVERY_FIELD = 230
+_RECOVERIES = {1: "a reset", 2: "a reboot", 6: "a reset of its bus", 7: "a reboot"}
+# Fields that count the nanoseconds of lowered clocks. Older drivers have only the first. The power
+# cap (74) is left out, because a healthy GPU under load is at its cap for much of the time.
+_THROTTLE_FIELDS = {75: "heat", 269: "heat", 270: "heat", 271: "its power brake"}
+_THROTTLE_WINDOW = 30.0  # seconds; throttling is measured over at least this, once there is as much
 
 
 class _Event(ctypes.Structure):
@@ -46,7 +44,8 @@ class _Event(ctypes.Structure):
 class _Gpu:
     def __init__(self, nvml: Session, address: str, order: int, events: ctypes.c_void_p) -> None:
         self._nvml, self._address = nvml, address
-        self.xids: dict[int, None] = {}  # in the order of their first coming
+        self._xids: dict[int, None] = {}  # a set, in the order of arrival
+        self._instances: set[tuple[int, int]] = set()
         self.handle = ctypes.c_void_p()
         self._first_status = nvml.status(
             "DeviceGetHandleByPciBusId_v2", address.encode(), ctypes.byref(self.handle)
@@ -54,42 +53,82 @@ class _Gpu:
         index = None
         if self._first_status == 0:
             index = nvml.number("DeviceGetIndex", self.handle)  # as nvidia-smi counts
+            self._instances = nvml.mig_instances(self.handle, os.environ.get(MASK, "").split(","))
             self._first_errors, self._had_failed = self._ecc_errors(), self._remapping_failed()
+            self._first_recovery = self._recovery()
+            self._readings = [(time.monotonic(), nvml.fields(self.handle, _THROTTLE_FIELDS))]
             self._gets_xids = bool(events) and nvml.call(
                 "DeviceRegisterEvents", self.handle, ctypes.c_ulonglong(_XID_EVENTS), events
             )
         self._name = f"GPU {order if index is None else index} ({address})"
 
+    def note(self, event: _Event) -> None:
+        """Keeps the Xid, unless it is harmless or belongs to another job's MIG instance."""
+        is_ours = not self._instances or any(
+            event.gpu_instance in (gpu_instance, _ALL_INSTANCES)
+            and event.compute_instance in (compute_instance, _ALL_INSTANCES)
+            for gpu_instance, compute_instance in self._instances
+        )
+        if is_ours and event.xid not in xids.IGNORED:
+            self._xids[event.xid] = None
+
     def check(self) -> Iterator[tuple[str, str]]:
         yield ASKING, self._name
-        for xid in self.xids:
-            meaning = f": {_XIDS[xid]}" if xid in _XIDS else ""
-            yield FAULT, f"{self._name} reports Xid {xid}{meaning}"
-        status, reasons = (self._first_status, 0) if self._first_status else self._clock_reasons()
+        for xid in self._xids:
+            if xid in xids.FAULTS:
+                yield FAULT, xids.describe(self._name, xid)
+            else:
+                yield XID, codec.encode(Xid(self._address, xid))
+        status = self._first_status or self._status()
         if status in _LOST:
-            if _FALLEN_OFF not in self.xids:
+            if xids.FALLEN_OFF not in self._xids:
                 yield FAULT, f"{self._name} {_LOST[status]}"
             return
         if self._first_status:
             yield UNCHECKED, f"NVML gives no access to {self._name}"
             return
-        errors = self._ecc_errors()
-        if errors is not None and self._first_errors is not None and errors > self._first_errors:
-            new = count(errors - self._first_errors, "new uncorrected ECC error")
-            yield FAULT, f"{self._name} has {new}"
-        if self._remapping_failed() and not self._had_failed:
-            yield FAULT, f"{self._name} could not remap a faulty row of memory"
-        if reasons & _SLOWDOWNS:
-            yield THROTTLED, self._address
+        for fault in self._new_faults():
+            yield FAULT, f"{self._name} {fault}"
+        if throttle := self._throttle():
+            yield THROTTLED, codec.encode(throttle)
         if not self._gets_xids:
             yield UNCHECKED, "NVML does not report Xids here"
 
-    def _clock_reasons(self) -> tuple[int, int]:
-        """With the call's status, which also shows whether the GPU is still there."""
-        name, reasons = "DeviceGetCurrentClocksEventReasons", ctypes.c_ulonglong()
+    def _new_faults(self) -> Iterator[str]:
+        errors, before = self._ecc_errors(), self._first_errors
+        # The count includes errors that were contained, and those of other MIG instances.
+        is_explained = xids.CONTAINED in self._xids or self._instances
+        if errors is not None and before is not None and errors > before and not is_explained:
+            yield f"has {count(errors - before, 'new uncorrected ECC error')}"
+        if self._remapping_failed() and not self._had_failed:
+            yield "could not remap a faulty row of memory"
+        if (recovery := self._recovery()) and recovery != self._first_recovery:
+            yield f"needs {recovery}, says its driver"
+
+    def _throttle(self) -> Throttle | None:
+        """The cause that has lately lowered its clocks for longest, if any has."""
+        now, counters = time.monotonic(), self._nvml.fields(self.handle, _THROTTLE_FIELDS)
+        while len(self._readings) > 1 and now - self._readings[1][0] >= _THROTTLE_WINDOW:
+            del self._readings[0]
+        then, earlier = self._readings[0]
+        self._readings.append((now, counters))
+        grown = [(counters[field] - earlier[field], field) for field in counters.keys() & earlier]
+        nanoseconds, field = max(grown, default=(0, 0))
+        if nanoseconds <= 0:
+            return None
+        share = min(1.0, nanoseconds / 1e9 / (now - then))
+        return Throttle(self._address, _THROTTLE_FIELDS[field], share, now - then)
+
+    def _status(self) -> int:
+        """Of a call that has to reach the GPU, and so shows whether it is still there."""
+        name = "DeviceGetCurrentClocksEventReasons"
         if not self._nvml.has(name):
             name = "DeviceGetCurrentClocksThrottleReasons"  # in older drivers
-        return self._nvml.status(name, self.handle, ctypes.byref(reasons)), reasons.value
+        return self._nvml.status(name, self.handle, ctypes.byref(ctypes.c_ulonglong()))
+
+    def _recovery(self) -> str:
+        action = self._nvml.fields(self.handle, [_RECOVERY_FIELD]).get(_RECOVERY_FIELD, 0)
+        return _RECOVERIES.get(action, "")
 
     def _ecc_errors(self) -> int | None:
         errors = ctypes.c_ulonglong()
@@ -103,10 +142,13 @@ class _Gpu:
 
 
 class Gpus:
-    """A baseline. NVML stays open for the life of the process, or it would drop the Xids."""
+    """Reads the GPUs' state when it is made, and reports what has changed at each check.
+
+    NVML stays open for the life of the process, because closing it would drop the Xids.
+    """
 
     def __init__(self, orders: Mapping[str, int]) -> None:
-        """`orders` has each GPU's PCI address, and its number should NVML not tell."""
+        """`orders` maps each GPU's PCI address to the number to show if NVML gives none."""
         self._nvml = Session().open()
         self._events = ctypes.c_void_p()
         self._nvml.call("EventSetCreate", ctypes.byref(self._events))
@@ -127,5 +169,5 @@ class Gpus:
         for _ in range(_MAX_EVENTS if self._events else 0):
             if not self._nvml.call("EventSetWait_v2", self._events, ctypes.byref(event), 0):
                 break
-            if event.device in by_handle and event.xid not in _NOT_FAULTS:
-                by_handle[event.device].xids[event.xid] = None
+            if event.device in by_handle:
+                by_handle[event.device].note(event)

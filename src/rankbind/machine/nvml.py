@@ -8,11 +8,12 @@ from ..base.records import TYPE_CHECKING, Record
 from . import pci
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection, Iterable
 
 _LIBRARIES = ("libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1")
 _TEXT_BYTES = 96
 _FUNCTION_NOT_FOUND = 13
+_FIELD_BITS = {1: 32, 2: 64, 3: 64, 4: 64, 5: 32, 6: 16}  # by the integer types of a field
 
 
 class Gpu(Record):
@@ -31,6 +32,18 @@ class _PciInfo(ctypes.Structure):
         ("device_id", ctypes.c_uint),
         ("subsystem_id", ctypes.c_uint),
         ("bus_id", ctypes.c_char * 32),
+    )
+
+
+class _FieldValue(ctypes.Structure):
+    _fields_ = (
+        ("field", ctypes.c_uint),
+        ("scope", ctypes.c_uint),
+        ("timestamp", ctypes.c_longlong),
+        ("latency", ctypes.c_longlong),
+        ("type", ctypes.c_int),
+        ("status", ctypes.c_int),
+        ("value", ctypes.c_ulonglong),  # a union, of which a narrower type fills only the start
     )
 
 
@@ -69,9 +82,9 @@ class Session:
     def call(self, name: str, *arguments: object) -> bool:
         return self.status(name, *arguments) == 0
 
-    def handle(self, name: str, key: object) -> ctypes.c_void_p | None:
+    def handle(self, name: str, *keys: object) -> ctypes.c_void_p | None:
         handle = ctypes.c_void_p()
-        return handle if self.call(name, key, ctypes.byref(handle)) else None
+        return handle if self.call(name, *keys, ctypes.byref(handle)) else None
 
     def number(self, name: str, *arguments: object) -> int | None:
         number = ctypes.c_uint()
@@ -87,6 +100,42 @@ class Session:
         if handle is None or not self.call("DeviceGetPciInfo_v3", handle, ctypes.byref(info)):
             return ""
         return pci.canonical(info.bus_id.decode("ascii", "replace"))
+
+    def fields(self, gpu: ctypes.c_void_p, wanted: Collection[int]) -> dict[int, int]:
+        """The values of those of NVML's numbered fields that this GPU and driver have."""
+        values = (_FieldValue * len(wanted))(*map(_FieldValue, wanted))
+        if not self.call("DeviceGetFieldValues", gpu, len(wanted), values):
+            return {}
+        return {
+            value.field: value.value % (1 << _FIELD_BITS[value.type])
+            for value in values
+            if value.status == 0 and value.type in _FIELD_BITS
+        }
+
+    def mig_instances(self, gpu: ctypes.c_void_p, mask: Iterable[str]) -> set[tuple[int, int]]:
+        """The GPU instance and compute instance of each MIG device that this process may use.
+
+        They are those that the mask names by UUID or, if it names none, all that NVML shows.
+        """
+        uuids = [entry.strip() for entry in mask if entry.strip().startswith("MIG-")]
+        devices = [self.by_uuid(uuid) for uuid in uuids]
+        if not any(devices):
+            indexes = range(self.number("DeviceGetMaxMigDeviceCount", gpu) or 0)
+            devices = [self.handle("DeviceGetMigDeviceHandleByIndex", gpu, n) for n in indexes]
+        found = set()
+        for device in filter(None, devices):
+            gpu_instance = self.number("DeviceGetGpuInstanceId", device)
+            compute_instance = self.number("DeviceGetComputeInstanceId", device)
+            is_on_gpu = self.address(self.parent(device)) == self.address(gpu)
+            if is_on_gpu and gpu_instance is not None and compute_instance is not None:
+                found.add((gpu_instance, compute_instance))
+        return found
+
+    def by_uuid(self, uuid: str) -> ctypes.c_void_p | None:
+        return self.handle("DeviceGetHandleByUUID", uuid.encode("ascii", "replace"))
+
+    def parent(self, mig_device: ctypes.c_void_p) -> ctypes.c_void_p | None:
+        return self.handle("DeviceGetDeviceHandleFromMigDeviceHandle", mig_device)
 
 
 def gpus() -> list[Gpu]:
@@ -111,8 +160,8 @@ def addresses(uuids: Iterable[str]) -> dict[str, str]:
     found = {}
     with Session() as nvml:
         for uuid in uuids:
-            handle = nvml.handle("DeviceGetHandleByUUID", uuid.encode("ascii", "replace"))
+            handle = nvml.by_uuid(uuid)
             if handle is not None and uuid.startswith("MIG-"):
-                handle = nvml.handle("DeviceGetDeviceHandleFromMigDeviceHandle", handle)
+                handle = nvml.parent(handle)
             found[uuid] = nvml.address(handle)
     return found

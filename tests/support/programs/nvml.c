@@ -1,5 +1,6 @@
 /* A stand-in for NVML. STAND_IN_GPUS lists the GPUs' bus numbers in hex; "-" is one that is not
-   permitted. The GPU on bus 10 is "GPU-10", and "MIG-10" is an instance on it. */
+   permitted. The GPU on bus 10 is "GPU-10", and "MIG-10" is an instance on it. "MIG-10-3"
+   is its GPU instance 3, and STAND_IN_MIG=3 makes that the only instance that NVML lists. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,7 +47,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *out) {
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *out) {
     unsigned bus = strtoul(uuid + 4, NULL, 16);
-    *out = (uuid[0] == 'M' ? MIG : GPU) | bus;
+    const char *instance = strchr(uuid + 4, '-');
+    *out = (uuid[0] == 'M' ? MIG : GPU) | bus | (instance ? atoi(instance + 1) << 8 : 0);
     for (unsigned index = 0; index < count; index++)
         if (buses[index] == bus) return OK;
     return NOT_FOUND;
@@ -55,6 +57,26 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *out) {
 int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(uintptr_t instance, uintptr_t *out) {
     *out = GPU | (instance & 0xff);
     return instance & MIG ? OK : INVALID;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(uintptr_t gpu, unsigned *out) {
+    *out = 7;
+    return OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(uintptr_t gpu, unsigned index, uintptr_t *out) {
+    *out = MIG | index << 8 | (gpu & 0xff);
+    return getenv("STAND_IN_MIG") && atoi(getenv("STAND_IN_MIG")) == index ? OK : NOT_FOUND;
+}
+
+int nvmlDeviceGetGpuInstanceId(uintptr_t instance, unsigned *out) {
+    *out = instance >> 8 & 0xff;
+    return instance & MIG ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetComputeInstanceId(uintptr_t instance, unsigned *out) {
+    *out = 0;
+    return instance & MIG ? OK : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetPciInfo_v3(uintptr_t gpu, Pci *out) {
@@ -143,6 +165,25 @@ int nvmlDeviceGetCurrentClocksEventReasons(uintptr_t gpu, unsigned long long *ou
     return status(gpu);
 }
 
+typedef struct {
+    unsigned field, scope;
+    long long timestamp, latency;
+    int type, status;
+    unsigned long long value;
+} FieldValue;
+
+int nvmlDeviceGetFieldValues(uintptr_t gpu, int count, FieldValue *values) {
+    for (FieldValue *value = values; value < values + count; value++) {
+        char kind[16];
+        snprintf(kind, sizeof kind, "field-%u", value->field);
+        value->value = latest(gpu, kind);
+        value->status = OK;
+        value->type = value->field == 230 ? 1 : 3; /* 32 or 64 bits */
+        if (value->type == 1) value->value |= 0xdeadull << 32; /* the rest of the union */
+    }
+    return status(gpu);
+}
+
 int nvmlEventSetCreate(uintptr_t *out) {
     *out = EVENTS;
     return OK;
@@ -173,7 +214,9 @@ int nvmlEventSetWait_v2(uintptr_t set, Event *out, unsigned milliseconds) {
         events_read++;
         out->gpu = GPU | bus;
         out->type = 8;
-        if (!strcmp(kind, "xid") && first_event[bus] && events_read >= first_event[bus]) return OK;
+        out->gpu_instance = out->compute_instance = -1;
+        if (sscanf(kind, "xid-in-%u", &out->gpu_instance) == 1) out->compute_instance = 0;
+        if (!strncmp(kind, "xid", 3) && first_event[bus] && events_read >= first_event[bus]) return OK;
     }
     return TIMEOUT;
 }

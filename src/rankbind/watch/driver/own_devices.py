@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...base.records import TYPE_CHECKING
-from ...machine.health import Monitor
+from ...machine.health import Health, Monitor
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .guard import GuardedLoop
 
 _BRIEF_CHECK, _THOROUGH_CHECK = 0.2, 2.0  # seconds for the devices to answer
-_MONITOR_DELAY = 0.25  # its interpreter lets the ranks' start first
+_MONITOR_DELAY = 0.25  # seconds, so that the monitor's start-up does not delay the ranks'
 
 
 class OwnDevices:
@@ -46,12 +46,14 @@ class OwnDevices:
             return ranks
         self._start_monitor()
         health = self._monitor.check(_THOROUGH_CHECK if thorough else _BRIEF_CHECK)
-        return [
-            rank._replace(health=health._replace(throttled=self._own(rank.rank, health.throttled)))
-            for rank in ranks
-        ]
+        return [rank._replace(health=self._own_part(rank.rank, health)) for rank in ranks]
 
-    def _own(self, rank: int, addresses: Sequence[str]) -> tuple[str, ...]:
-        """An agent's worker may use any of the node's devices."""
+    def _own_part(self, rank: int, health: Health) -> Health:
+        """Faults count against the whole host. The rest goes only to the ranks that use the GPU."""
         own = self._addresses.get(rank)
-        return tuple(address for address in addresses if own is None or address in own)
+        if own is None:  # a worker of an agent such as torchrun may use any of the node's GPUs
+            return health
+        return health._replace(
+            throttled=tuple(throttle for throttle in health.throttled if throttle.pci in own),
+            xids=tuple(xid for xid in health.xids if xid.pci in own),
+        )

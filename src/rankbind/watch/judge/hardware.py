@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from ...findings.catalogue import Finding
+from ...machine import xids
 from ..evidence import Evidence
 from . import wording
 from .failures import describe_fault
 from .job import Job
 from .wording import finding, numbers, sentence, who
 
+_THROTTLED = 0.1  # the share of the time from which lowered clocks can explain a slow rank
+
 
 def device_fault(job: Job) -> Finding | None:
+    """In a job that has failed or stalled, broken hardware explains whatever the ranks show."""
     faulty = [rank for rank in job.ranks if rank.health.faults]
     if not faulty or not (job.failed or job.victims or job.is_stalled):
         return None
@@ -28,8 +32,29 @@ def device_fault(job: Job) -> Finding | None:
     return found._replace(hosts=hosts)
 
 
+def with_xids(job: Job, found: Finding) -> Finding:
+    """Adds to a verdict the Xids of its ranks' GPUs that do not count against the hardware."""
+    ranks = [rank for rank in job.ranks if rank.rank in found.ranks] or job.ranks
+    reported = list(dict.fromkeys((rank.host, xid) for rank in ranks for xid in rank.health.xids))
+    if found.code == "device-fault" or not reported:
+        return found
+    lines = [
+        sentence(xids.describe(f"GPU {xid.pci} on {host}", xid.number)) for host, xid in reported
+    ]
+    found = found._replace(details=(*found.details, *lines[:2]))
+    # CUDA fails a process whose memory was hit with "uncorrectable ECC error encountered".
+    is_hit = any(rank.error and "ECC error" in rank.error.message for rank in ranks)
+    if is_hit and any(xid.number == xids.CONTAINED for _, xid in reported):
+        return found._replace(fix="run the job again; the GPU is still fit for use")
+    return found
+
+
 def throttling(rank: Evidence) -> str:
     """A sentence about the GPU of a rank that has been measured as slow. Empty if it is fine."""
-    if not rank.health.throttled:
+    worst = max(rank.health.throttled, key=lambda throttle: throttle.share, default=None)
+    if worst is None or worst.share < _THROTTLED:
         return ""
-    return f"The GPU {rank.health.throttled[0]} on its host is slowed by heat or by its hardware."
+    return (
+        f"GPU {worst.pci} was slowed by {worst.cause} for {worst.share:.0%} "
+        f"of the last {worst.seconds:.0f} s."
+    )
