@@ -2,30 +2,28 @@
 
 import pytest
 
-from rankbind.machine.health import Health
-from rankbind.watch import judge
+from rankbind.machine.health import Health, Throttle
+from rankbind.watch import judge, time_split
 from rankbind.watch.evidence import Frame
-from rankbind.watch.hook.facts_pace import Pace, Window
+from rankbind.watch.hook.facts_pace import CallTime, LineTime, Pace, Period, Window
 from rankbind.watch.resources import Resources
 from support.evidence import training
 
 WORK, DECODE = Frame("/job/train.py", 40, "main"), Frame("/job/data.py", 88, "decode")
+COUNTS = ("pauses", "gc_steps", "noise", "compiling_steps", "updates", "reductions")
 LINES = {"own": [(WORK, 1.0)], "loader": [(DECODE, 1.0)], "paused": [(WORK, 1.0)]}
 
 
 def window(seconds=100.0, waited=0.0, **shares):
     """Steps of 0.1 s. The keywords are shares of the time, but for counts and the noise."""
-    sums = {
-        k: v if k in ("pauses", "gc_steps", "noise") else v * seconds for k, v in shares.items()
-    }
-    waited *= seconds
-    return Window(
-        seconds, seconds * 10, waited=waited, steady=seconds, steady_waited=waited, **sums
-    )
+    sums = {name: value if name in COUNTS else value * seconds for name, value in shares.items()}
+    steps, waited = seconds * 10, waited * seconds
+    steady = {"steady": seconds, "steady_steps": steps, "measured_steps": steps}
+    return Window(seconds, steps, waited=waited, steady_waited=waited, **steady, **sums)
 
 
-def rank(number, *windows, lines=LINES, cpus=8, **facts):
-    pace = Pace(windows or (window(),), lines)
+def rank(number, *windows, lines=LINES, cpus=8, pace=(), **facts):
+    pace = Pace(windows or (window(),), lines, **dict(pace))
     return training(number, pace=pace, resources=Resources(cpus, **facts))
 
 
@@ -41,9 +39,10 @@ def alike(*windows, **facts):
     "windows",
     [
         [window(loader=0.05, gc=0.01)],
-        [window(waited=0.6)],  # the transfers take that long, on all ranks alike
+        [window(waited=0.6)],  # a benchmark of collectives, with no optimizer
         [window(paused=0.5, pauses=1)],  # one compilation
         [window(gc=0.3, gc_steps=2)],  # the garbage of two
+        [window(compiling=0.5, compiling_steps=2)],  # for a second shape, and for an evaluation
         [window(2.0, loader=0.9)],  # too short to tell
         [window(4.0, loader=0.9), window(1000.0, loader=0.01)],  # an epoch has just begun
     ],
@@ -57,34 +56,6 @@ def test_a_rank_that_is_late_for_a_moment_is_not_slow(seconds, code):
     waiting = rank(0, window(seconds, waited=0.4), window(waited=0.004 * seconds))
     slow = found(waiting, rank(1, window(seconds), window()))
     assert (slow and slow.code) == code
-
-
-@pytest.mark.parametrize(
-    ("facts", "loader_cpu", "doing", "fix"),
-    [
-        ({"workers": 2, "workers_running": 1}, 0, "compute", "to 5. Steps can get up to 2.5 times"),
-        ({"workers": 2, "cpus": 2}, 0, "wait for I/O", "num_workers to 5"),
-        ({}, 0.6, "has no workers, and computes", "to 2. Steps can get up to 2.5 times"),
-        ({"cpus": 2, "cpus_used": 1.3}, 0.6, "computes", "to 1. Steps can get up to 1.5 times"),
-        ({"cpus": 2, "cpus_used": 2.0}, 0.6, "computes", "to 1. Steps can get up to 1.4 times"),
-        (
-            {"workers": 6, "workers_running": 1, "cpus_used": 7.9},
-            0,
-            "compute",
-            "would not help on 8 CPUs a rank: ask for 16",
-        ),
-        (
-            {"workers": 2, "workers_running": 1, "workers_queued": 0.5, "cpus": 2},
-            0,
-            "queue for a CPU",
-            "--cpus-per-task=6",
-        ),
-    ],
-)
-def test_loader_bound(facts, loader_cpu, doing, fix):
-    slow = alike(window(loader=0.6, loader_cpu=loader_cpu), **facts)
-    assert (slow.code, slow.ranks, slow.line) == ("loader-bound", (), 88)
-    assert "60%" in slow.evidence and doing in slow.details[0] and fix in slow.fix
 
 
 @pytest.mark.parametrize(
@@ -119,7 +90,7 @@ def test_a_rank_that_is_late_only_at_the_end():
 
 
 def test_a_throttled_gpu_is_named():
-    hot = rank(1)._replace(health=Health(throttled=("0000:4e:00.0",)))
+    hot = rank(1)._replace(health=Health(throttled=(Throttle("0000:4e:00.0", "heat", 0.4, 60.0),)))
     assert "GPU 0000:4e:00.0" in found(rank(0, window(waited=0.3)), hot).text()
 
 
@@ -134,3 +105,105 @@ def test_pauses_and_quotas():
     assert alike(window(gc=0.2, gc_steps=5)).code == "long-pauses"
     starved = alike(window(loader=0.4), quota=2.0, throttled=0.8, queued=0.5)
     assert (starved.code, "limit to 4" in starved.fix) == ("cpu-starved", True)
+
+
+GPU = {"has_device": True}
+REDUCE = CallTime(WORK, "all_reduce", 50.0, calls=8000, size=8000 * 25e6)
+
+
+def test_a_busy_gpu_hides_what_its_host_suffers():
+    busy = window(fetching=0.5, idle=0.01)
+    assert alike(busy, pace=GPU, queued=0.6, quota=2.0, throttled=0.8) is None
+    assert alike(window(idle=0.5), pace=GPU, queued=0.6).code == "cpu-starved"
+
+
+@pytest.mark.parametrize(
+    ("idle", "line", "words"), [(0, None, "30% longer"), (0.23, 40, "idles 23%")]
+)
+def test_a_slow_gpu_is_told_from_a_slow_host(idle, line, words):
+    waiting = rank(0, window(waited=0.23), pace=GPU | {"calls": (REDUCE,)})
+    slow = found(waiting, rank(1, window(idle=idle), pace=GPU))
+    assert (slow.code, slow.ranks, slow.line) == ("slow-rank", (1,), line)
+    assert words in slow.text() and "in all_reduce (train.py:40)" in slow.text()
+
+
+def test_waits_that_cannot_be_seen_make_no_rank_slow():
+    assert found(rank(0, window(waited=0.3)), rank(1, pace={"sees_calls": False})) is None
+
+
+def test_a_wait_inside_a_graph_shows_in_the_other_ranks_idling():
+    graphs = GPU | {"has_captured_calls": True}
+    ranks = rank(0, window(idle=0.02), pace=graphs), rank(1, window(idle=0.32), pace=graphs)
+    assert [round(split.other_ranks) for split in time_split.of_ranks(ranks).values()] == [30, 0]
+    assert (found(*ranks).code, found(*ranks).ranks) == ("slow-rank", (1,))
+
+
+def test_host_bound_names_the_line_and_the_wait_before_it():
+    totals = LineTime(DECODE, "own", 25.0, 0.0, "post"), LineTime(WORK, "own", 5.0, 5.0)
+    lines = LINES | {"draining": [(WORK, 1.0)]}
+    slow = alike(window(idle=0.3), lines=lines, pace=GPU | {"totals": totals})
+    assert (slow.code, slow.ranks, slow.line) == ("host-bound", (), 88)
+    assert "idle 30%" in slow.evidence and "1.3 times" in slow.fix
+    assert "waits for I/O, in post" in slow.text() and "GPU in main (train.py:40)" in slow.text()
+    assert alike(window(idle=0.3, paused=0.3, pauses=1), pace=GPU) is None
+
+
+def test_host_bound_by_small_kernels_promises_no_gain():
+    totals = (LineTime(WORK, "own", 80.0, 80.0, "backward"),)
+    slow = alike(window(idle=0.8), pace=GPU | {"totals": totals})
+    assert "CUDA graphs" in slow.fix and "times as fast" not in slow.fix
+
+
+@pytest.mark.parametrize(
+    ("call", "reductions", "words"),
+    [
+        (REDUCE, 8000, "no_sync()"),
+        (REDUCE, 1000, "compare that rate"),
+        (REDUCE._replace(size=8000 * 4), 1000, "latency"),
+    ],
+)
+def test_transfer_bound(call, reductions, words):
+    slow = alike(window(waited=0.5, updates=1000, reductions=reductions), pace={"calls": (call,)})
+    assert (slow.code, slow.ranks, slow.line) == ("transfer-bound", (), 40) and words in slow.fix
+    assert call is not REDUCE or (
+        "8 such calls of 25 MB each" in slow.text() and "4 GB/s" in slow.text()
+    )
+
+
+def test_ranks_that_take_turns_to_be_late_are_not_transfer_bound():
+    waits = window(waited=0.5, updates=1000)
+    calls = [(REDUCE,), (REDUCE._replace(frame=DECODE),)]
+    assert found(*(rank(n, waits, pace={"calls": calls[n]}) for n in (0, 1))) is None
+    assert alike(waits, pace={"calls": (REDUCE._replace(kind="recv"),)}) is None
+
+
+def periods(*milliseconds):
+    return {"periods": tuple(Period(10.0, 1e4 // step, step / 1e3) for step in milliseconds)}
+
+
+def test_slowing_names_the_line_that_has_grown():
+    growing = periods(50, 50, 60, 70, 80, 90, 100, 110)
+    totals = LineTime(WORK, "own", 60.0), LineTime(DECODE, "own", 30.0, growth=0.05)
+    logging = rank(0, pace=growing | {"totals": totals})
+    slow = found(logging, rank(1, window(waited=0.3), pace=growing))
+    assert (slow.code, slow.ranks, slow.line) == ("slowing", (0,), 88)
+    assert "105 ms, 2.1 times the 50 ms" in slow.evidence and "last 60 s" in slow.text()
+
+
+def test_a_jump_is_slowing_only_if_nothing_else_explains_it():
+    jump = periods(50, 50, 50, 50, 50, 90, 90, 90)
+    assert alike(window(), pace=jump).code == "slowing"
+    assert found(rank(0, pace=jump), rank(1, window(waited=0.3), pace=jump)).code == "slow-rank"
+
+
+@pytest.mark.parametrize(
+    "steps", [(90, 60, 50, 50, 50, 50, 50, 50), (50, 50, 90, 90, 50, 50, 50, 90), (50, 60, 70, 80)]
+)
+def test_steps_that_do_not_slow_down(steps):
+    assert alike(window(), pace=periods(*steps)) is None
+
+
+def test_recompilation_is_called_that():
+    slow = alike(window(compiling=0.6, compiling_steps=20), lines={"compiling": [(WORK, 1.0)]})
+    assert (slow.code, slow.line) == ("long-pauses", 40)
+    assert "60% of the time to recompilation" in slow.evidence

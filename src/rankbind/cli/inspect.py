@@ -15,7 +15,8 @@ from ..diagnose.inspect.host import Scope, inspect
 from ..diagnose.inspect.parts import SeenRank
 from ..findings.catalogue import exit_status
 from ..launchers import hostfile
-from . import inspect_jobs, inspect_text
+from ..watch import time_split
+from . import inspect_jobs, inspect_text, inspect_time
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
@@ -41,7 +42,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     lost = whole_job.silent_hosts(coverage)
     findings = [*lost, *(finding for job in jobs for finding in job.findings)]
     if options.json:
-        ranks = [_rank_json(rank, number) for number, job in enumerate(jobs) for rank in job.ranks]
+        ranks = [row for number, job in enumerate(jobs) for row in _ranks_json(job.ranks, number)]
         print(json.dumps({"findings": [found.as_json() for found in findings], "ranks": ranks}))
     else:
         inspect_text.show(jobs, lost, coverage, machine)
@@ -73,6 +74,14 @@ def _hosts(options: Options, flags: Mapping[str, str]) -> list[str]:
     except RankbindError as error:
         raise UsageError(error.message, error.fix) from None
     return []
+
+
+def _ranks_json(ranks: Sequence[SeenRank], job: int) -> list[dict[str, object]]:
+    splits = time_split.of_ranks([rank.evidence for rank in ranks])
+    return [
+        _rank_json(rank, job) | inspect_time.as_json(splits.get(rank.evidence.rank))
+        for rank in ranks
+    ]
 
 
 def _rank_json(rank: SeenRank, job: int) -> dict[str, object]:

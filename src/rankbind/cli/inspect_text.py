@@ -15,7 +15,7 @@ from ..findings.observations import Observed
 from ..machine.model import Machine
 from ..watch.evidence import STOPPED
 from ..watch.judge.wording import name_ranks
-from . import node_map
+from . import inspect_time, node_map
 from .screen import Screen
 
 _MAX_ROWS = 64
@@ -51,6 +51,7 @@ def _show_job(screen: Screen, job: SeenJob, machine: Machine | None, all_answere
         screen.line()
         _show_node(screen, machine, job.ranks)
     _show_places(screen, job)
+    inspect_time.show(screen, [rank.evidence for rank in job.ranks])
     for finding in job.findings:
         screen.finding(finding)
     gaps = _not_checked(job)
@@ -165,6 +166,8 @@ def _verdict(job: SeenJob) -> str:
     elif all(rank.evidence.waited >= 1 for rank in job.ranks):
         seconds = round(min(rank.evidence.waited for rank in job.ranks))
         suspects = f"at every look over {seconds:g} s, each of these ranks waited for others"
+    elif all(rank.evidence.pace for rank in job.ranks):
+        suspects = "the split of the time above"
     else:
         suspects = "data loading, storage, the network"
     return f"Placement is fine; look elsewhere: {suspects}."

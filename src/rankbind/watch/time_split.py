@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from ..base.records import TYPE_CHECKING, Record
+from .hook.facts_pace import COMPILING, WAITED, LineTime, Pace, Window
+from .hook.facts_pace import Start as Start
 from .hook.frames import Frame
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from .evidence import Evidence
 
@@ -21,17 +23,6 @@ class Line(Record):
     seconds: float
     doing: str = COMPUTES
     through: str = ""  # the library's function that tells more, as below `trainer.train()`
-
-
-class Start(Record):
-    """Seconds up to the end of the first step. What is not listed here is the script's set-up."""
-
-    seconds: float = 0.0  # in all, from the start of the process
-    imports: float = 0.0
-    rendezvous: float = 0.0
-    compiling: float = 0.0
-    fetching: float = 0.0  # batches, such as those that a resumed job skips
-    batches: int = 0
 
 
 class Split(Record):
@@ -51,23 +42,66 @@ class Split(Record):
 
 def of_ranks(ranks: Sequence[Evidence]) -> dict[int, Split]:
     """For those that have made steps."""
-    totals = {rank.rank: rank.pace.windows[-1] for rank in ranks if rank.pace}
-    idle = {rank.rank: rank.idle for rank in ranks}
-    # Under NCCL only samples show a wait. What every rank has of it is its own device's work.
-    on_device = min((t.pending / max(t.seconds, 1e-6) for t in totals.values()), default=0.0)
-    found = {}
-    for number, total in totals.items():
-        waited = total.waited + total.pending - on_device * total.seconds
-        parts = [max(seconds, 0.0) for seconds in (total.loader, waited, total.gc)]
-        scale = min(total.seconds / max(sum(parts), 1e-9), 1.0)
-        loader, other_ranks, gc = (part * scale for part in parts)
-        found[number] = Split(
-            loader,
-            other_ranks,
-            gc,
-            own=total.seconds - sum(parts) * scale,
-            steps=int(total.steps) + 1,
-            step_seconds=total.seconds / max(total.steps, 1),
-            since_last_step=idle[number],
+    paced = [(rank, rank.pace) for rank in ranks if rank.pace]
+    totals = windows_of([pace for _, pace in paced], -1)
+    return {
+        rank.rank: _split(rank, pace, total)
+        for (rank, pace), total in zip(paced, totals, strict=True)
+    }
+
+
+def windows_of(paces: Sequence[Pace], number: int) -> list[Window]:
+    """Each rank's window of that number, with the waits that CUDA graphs hide.
+
+    No event can be put around a collective inside a graph. But the ranks keep in step, so a device
+    that idles less than another, with the same work, waits for that much longer in its graph.
+    """
+    windows = [pace.windows[number] for pace in paces]
+    if not all(pace.has_captured_calls for pace in paces):
+        return windows
+    outside = [(one.idle + one.waited) / max(one.seconds, 1e-6) for one in windows]
+    most = max(outside, default=0.0)
+    return [
+        one._replace(
+            waited=one.waited + (most - share) * one.seconds,
+            steady_waited=one.steady_waited + (most - share) * one.steady,
         )
-    return found
+        for one, share in zip(windows, outside, strict=True)
+    ]
+
+
+def _split(rank: Evidence, pace: Pace, total: Window) -> Split:
+    # Samples and estimates may add up to a little more than the time that has passed.
+    parts = [max(seconds, 0.0) for seconds in (total.loader, total.waited, total.gc)]
+    scale = min(total.seconds / max(sum(parts), 1e-9), 1.0)
+    loader, other_ranks, gc = (part * scale for part in parts)
+    return Split(
+        loader,
+        other_ranks,
+        gc,
+        own=total.seconds - sum(parts) * scale,
+        device_idle=min(total.idle, total.seconds) if pace.has_device else None,
+        lines=lines_of(pace.totals),
+        steps=int(total.steps) + 1,
+        step_seconds=pace.median_step or total.seconds / max(total.steps, 1),
+        since_last_step=max(pace.since_last_step, rank.idle),
+        start=pace.start,
+    )
+
+
+def lines_of(totals: Iterable[LineTime]) -> tuple[Line, ...]:
+    """One for each line, greatest first. Its greatest kind of time says what it does."""
+    found: dict[Frame, Line] = {}
+    for part in sorted(totals, key=lambda part: -part.seconds):
+        line = found.get(part.frame) or Line(part.frame, 0.0, _doing(part), part.through)
+        found[part.frame] = line._replace(seconds=line.seconds + part.seconds)
+    return tuple(sorted(found.values(), key=lambda line: -line.seconds))
+
+
+def _doing(part: LineTime) -> str:
+    if part.kind == COMPILING:
+        return COMPILES
+    if part.through.endswith("synchronize"):
+        return WAITS_FOR_DEVICE
+    is_computing = part.kind != WAITED and part.computing >= part.seconds / 2
+    return COMPUTES if is_computing else WAITS_FOR_IO

@@ -23,6 +23,7 @@ CAPTURE_BEGINS, CAPTURE_ENDED, REPLAY_BEGINS, REPLAY_ENDED = range(4)
 _KINDS = ("cuda", "xpu")  # ROCm is "cuda" too
 _RELAXED_CAPTURE_MODE = 2
 _MAX_STREAMS = 32
+_NEW_CONTEXTS_EVERY = 32  # questions
 
 # Each is called with one of the four moments above, and the id of the graph.
 listeners: list[Callable[[int, int], None]] = []
@@ -34,6 +35,7 @@ _index: int | None = None  # of the rank's device, on which the script has made 
 _streams: dict[object, Any] = {}
 _prepared: set[tuple[int, int | None]] = set()  # threads of ours, with the device that each has set
 _has_failed = False
+_questions = 0
 
 
 def install() -> None:
@@ -108,7 +110,7 @@ def _choose(module: Any, index: int) -> None:
         address = f"{about.pci_domain_id:04x}:{about.pci_bus_id:02x}:{about.pci_device_id:02x}.0"
     if rank.current:
         rank.current.facts["device"] = Device(index, str(about.name), address)
-    _remember(getattr(module, "default_stream", module.current_stream)(index))
+    _remember(_default_stream(index))
 
 
 def is_usable() -> bool:
@@ -122,14 +124,20 @@ def _find() -> bool:
     """Before any collective, the rank's device is the first on which the script has a context."""
     for kind in _KINDS:
         module: Any = sys.modules.get(f"torch.{kind}")
-        if not getattr(module, "_initialized", False):
-            continue
-        has_context = getattr(sys.modules["torch"]._C, f"_{kind}_hasPrimaryContext", None)
-        for index in range(module.device_count()) if has_context else ():
-            if has_context and has_context(index):
-                _choose(module, index)
-                return True
+        for index in _with_context(module) if getattr(module, "_initialized", False) else ():
+            _choose(module, index)
+            return True
     return False
+
+
+def _with_context(module: Any) -> list[int]:
+    kind = module.__name__.rpartition(".")[2]
+    has_context = getattr(sys.modules["torch"]._C, f"_{kind}_hasPrimaryContext", None)
+    return list(filter(has_context, range(module.device_count()))) if has_context else []
+
+
+def _default_stream(index: int) -> Any:
+    return getattr(_module, "default_stream", _module.current_stream)(index)
 
 
 def _carefully(action: Callable[..., Any], *arguments: object) -> Any:
@@ -188,6 +196,11 @@ def is_idle() -> bool | None:
     """Whether nothing is queued on any stream that the script is known to use."""
 
     def ask() -> bool | None:
+        global _questions
+        if _questions % _NEW_CONTEXTS_EVERY == 0:  # one process may spread a model over devices
+            for index in _with_context(_module):
+                _remember(_default_stream(index))
+        _questions += 1
         for stream in filter(None, list(_streams.values())):
             if _is_captured(stream):
                 return None

@@ -1,5 +1,109 @@
-"""A rank's steps, and its device's clock."""
+"""What ends a rank's steps in torch, and the calls in which it waits for a collective."""
+
+from __future__ import annotations
+
+import sys
+
+from . import device, probe_settings, rank
+from .patching import after_import, guarded, hide_frame, hide_from_compiler
+from .step_log import OPTIMIZER, REPLAY
+from .timing import Timing
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_libraries: list[object] = []  # a kernel stays registered for as long as its library lives
 
 
 def install() -> None:
-    pass
+    Timing.device = device
+    after_import("torch.optim.optimizer", _attach_to_optimizers)
+    after_import("torch.distributed.distributed_c10d", _attach_to_work)
+    after_import("torch.distributed._functional_collectives", _attach_to_wait_tensor)
+    device.listeners.append(_on_graph)
+
+
+def _attach_to_optimizers(module: Any) -> None:
+    """The hook is common to all optimizers. A key of our own leaves torch's handles as they are."""
+    torch = sys.modules["torch"]
+
+    def after_step(optimizer: object, _arguments: object, _named: object) -> None:
+        # torch.compile traces the hooks of a compiled step, and must find nothing in this one.
+        if not torch.compiler.is_compiling():
+            guarded(_stepped, id(optimizer))
+
+    module._global_optimizer_post_hooks["rankbind"] = after_step
+    hide_from_compiler(torch)
+
+
+def _stepped(optimizer: int) -> None:
+    me = rank.current
+    if me is None:
+        return
+    me.progress += 1
+    if device.is_capturing:
+        me.timing.forget_optimizer()
+        return
+    if sys.modules["torch"]._C._current_graph_task_id() == -1:  # else in autograd's own thread
+        me.timing.follow_this_thread()
+    me.timing.count("updates")
+    if me.timing.may_end_step(OPTIMIZER, optimizer):
+        probe_settings.after_step()
+
+
+def _on_graph(moment: int, graph: int) -> None:
+    me = rank.current
+    if me and moment == device.REPLAY_ENDED:
+        me.timing.has_captured_calls = "graphs" in me.facts
+        me.timing.may_end_step(REPLAY, graph)
+
+
+def _timed(original: Callable[..., object]) -> Callable[..., object]:
+    # pybind11 calls a subclass's `wait` again, unless its caller is named `wait` and has the object
+    # as its first argument. So `patching.wrap` would make `super().wait()` recurse.
+    def wait(self: object, *arguments: object, **named: object) -> object:
+        me = rank.current
+        is_timed = me and guarded(me.timing.waits.enter_wait)
+        try:
+            result = original(self, *arguments, **named)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if me and is_timed:
+                guarded(me.timing.leave)
+        if me:
+            me.progress += 1
+        return result
+
+    return wait
+
+
+def _attach_to_work(c10d: Any) -> None:
+    original = c10d.Work.wait
+    wait = _timed(original)
+    wait.__doc__, wait.__qualname__ = original.__doc__, "Work.wait"
+    vars(wait).update(__wrapped__=original, _torchdynamo_disable=True)
+    c10d.Work.wait = wait
+
+
+def _attach_to_wait_tensor(_module: object) -> None:
+    """DTensor and compiled code wait in this operator, which calls `Work.wait` from C++."""
+    torch: Any = sys.modules["torch"]
+    redispatch = torch.ops._c10d_functional.wait_tensor.default._handle.redispatch_boxed
+    timed, keys = _timed(redispatch), torch._C.DispatchKey
+    later_keys, meta = torch._C._dispatch_keyset_full_after(keys.BackendSelect), keys.Meta
+
+    def kernel(given: Any, *arguments: object) -> object:
+        try:
+            return (redispatch if given.has(meta) else timed)(given & later_keys, *arguments)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    hide_from_compiler(torch)
+    _libraries.append(library := torch._C._dispatch_library("IMPL", "_c10d_functional", "", "", 0))
+    library.impl("wait_tensor", "BackendSelect", kernel, True)

@@ -11,13 +11,16 @@ from .job import Job
 from .timed import Timed, about, above, commonest_line, windows
 from .wording import at
 
-_QUEUED, _THROTTLED = 0.2, 0.25  # shares of the time from which that is worth a finding
+# Shares of the time from which that is worth a finding.
+_QUEUED, _THROTTLED, _IDLE = 0.2, 0.25, 0.15
 
 
 def cpu_starved(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
+    for ranks in windows(job)[:1]:
+        # A host that is short of CPUs costs nothing as long as it keeps its device busy.
+        timed = [t for t in ranks if not t.pace.has_device or t.share("idle") >= _IDLE]
         throttled = [one for one in timed if one.rank.resources.throttled >= _THROTTLED]
-        queued = above(timed, lambda one: one.rank.resources.queued, _QUEUED)
+        queued = above(timed, lambda one: one.queued, _QUEUED)
         # A rank also queues behind its own workers, which is the loader's cost.
         if throttled or any(one.rank.resources.queued > one.share("loader") for one in queued):
             return about_cpus(job, throttled or queued)

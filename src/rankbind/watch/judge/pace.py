@@ -8,23 +8,30 @@ from statistics import fmean, median, median_high
 
 from ...findings.catalogue import Finding
 from .. import stacks
+from ..hook.facts_pace import COMPILING, OWN, PAUSED
 from . import hardware, wording
 from .cpus import about_cpus, cpu_starved
+from .host import host_bound
 from .job import Job
 from .loader import about_loader, loader_bound
-from .timed import SHORTEST, Timed, about, above, commonest_line, windows
+from .settings import debug_setting
+from .slowing import duration, growing_steps, longer_steps
+from .timed import SHORTEST, Timed, about, above, activity, commonest_line, costliest_lines, windows
+from .transfers import transfer_bound, waiting_call
 from .wording import at, finding, verb, who
 
-_FEWEST_COLLECTIONS = 3
+_FEWEST_COLLECTIONS, _FEWEST_MEASURED = 3, 3
 # Shares of the time from which a cause is worth a finding.
 _GC, _PAUSED, _UNEVEN = 0.1, 0.15, 0.12
 _LATE, _LATE_OF_LATE = 0.12, 0.18  # a rank that is 30% slower makes about 0.2
-_SAMPLED_EVERY = 0.33  # seconds
+_COMPILING, _FEWEST_COMPILATIONS = 0.15, 4  # the first steps and an evaluation may compile anew
 
 
 def late_rank(job: Job) -> Finding | None:
     """The ranks that wait much less than the others are those that they wait for."""
     compared = [timed for timed in windows(job) if len(timed) > 1]
+    if compared and not all(one.pace.sees_calls for one in compared[0]):
+        return None
     found = [
         (gap, late, timed)
         for timed in compared
@@ -43,7 +50,7 @@ def late_rank(job: Job) -> Finding | None:
 
     if explains(lambda one: one.share("loader")):
         return about_loader(job, late)
-    if explains(lambda one: one.rank.resources.queued):
+    if explains(lambda one: one.queued):
         return about_cpus(job, late)
     if explains(lambda one: one.share("gc")):
         return _collector(job, late)
@@ -58,7 +65,11 @@ def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]
     gap, window = usual - lowest, timed[0].window
     # How far two ranks' waits would differ by chance, were the late one always another.
     noise = 2 * fmean(one.window.noise for one in timed)
-    noise += window.seconds * _SAMPLED_EVERY / 4 if any(t.window.pending for t in timed) else 0
+    if timed[0].pace.has_device:  # only some of its steps are measured
+        measured = min(one.window.measured_steps for one in timed)
+        if measured < _FEWEST_MEASURED and not timed[0].pace.has_captured_calls:
+            return 0.0, []
+        noise *= max(window.steady_steps / max(measured, 1), 1.0)
     margin = 2.8 + math.sqrt(2 * math.log(len(timed)))
     if gap < max(least, margin * math.sqrt(noise) / window.seconds) or lowest > 0.6 * usual:
         return 0.0, []
@@ -67,41 +78,67 @@ def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]
 
 def _since(late: Timed, other: Timed, gap: float) -> float | None:
     """For how many seconds it has been late, by all the waiting it has caused. None for always."""
+    if late.pace.has_captured_calls:
+        return None
     pairs = zip(late.pace.windows[::-1], other.pace.windows[::-1], strict=False)
-    caused = max(b.steady_waited + b.pending - a.steady_waited - a.pending for a, b in pairs)
-    return None if caused / gap > 0.85 * late.pace.windows[-1].seconds else caused / gap
+    caused = max(b.steady_waited - a.steady_waited for a, b in pairs)
+    return None if caused / gap > 0.85 * late.pace.windows[-1].steady else caused / gap
 
 
 def _slow_rank(
     late: Sequence[Timed], others: Sequence[Timed], gap: float, since: float | None
 ) -> Finding:
-    ranks, first = [one.rank for one in late], late[0]
-    theirs = dict(others[0].pace.lines.get("own", ()))
-    own = first.pace.lines.get("own", [])
+    ranks, first, other = [one.rank for one in late], late[0], others[0]
+    is_device = first.pace.has_device and first.on_host - other.on_host < gap / 2
+    theirs = dict(other.pace.lines.get(OWN, ()))
     # Where it spends more time than they do, which need not be where it spends most.
     excess = {
-        f: n * (1 - first.waiting) - theirs.get(f, 0) * (1 - first.waiting - gap) for f, n in own
+        frame: share * first.on_host - theirs.get(frame, 0) * other.on_host
+        for frame, share in first.pace.lines.get(OWN, ())
     }
-    stack = [max(excess, key=excess.__getitem__)] if excess else []
-    when = "since the first step" if since is None else f"for the last {_duration(since)}"
+    stack = [max(excess, key=excess.__getitem__)] if excess and not is_device else []
+    when = "since the first step" if since is None else f"for the last {duration(since)}"
     evidence = (
         f"{who(ranks)} {verb(ranks, 'has', 'have')} been slower than the others {when}{at(stack)}"
     )
+    call, sites = waiting_call(others)
     details = [
-        f"They wait {first.waiting + gap:.0%} of the time, and it waits {first.waiting:.0%}. "
-        f"Steps could be {1 / max(1 - gap, 0.01):.1f} times as fast."
+        f"They wait {first.waiting + gap:.0%} of the time{call}, and it waits "
+        f"{first.waiting:.0%}. Steps could be {1 / max(1 - gap, 0.01):.1f} times as fast."
     ]
-    fix = f"compare its data and its work on that line with theirs, and look at {ranks[0].host}"
-    if throttling := hardware.throttling(first.rank):
+    host = ranks[0].host
+    fix = f"compare its data and its work on that line with theirs, and look at {host}"
+    if is_device:
+        longer = gap / max(1 - gap - first.waiting - first.share("idle"), 0.01)
+        details.append(f"Its host keeps up, but its GPU takes {longer:.0%} longer over a step.")
+        fix = (
+            "check that it is given no more work than the others, and that no other process uses "
+            f"its GPU; otherwise {wording.exclude(host)}"
+        )
+    elif first.pace.has_device:
+        idle = first.share("idle")
+        details.append(f"Its GPU waits for its host, and idles {idle:.0%} of the time.")
+    if (is_device or not first.pace.has_device) and (throttling := hardware.throttling(first.rank)):
         details.append(throttling)
-        fix = wording.exclude(ranks[0].host)
-    return finding("slow-rank", evidence, fix, ranks, stack, details)
+        fix = wording.exclude(host)
+    return finding("slow-rank", evidence, fix, ranks, stack, details, sites)
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+def recompiling(job: Job) -> Finding | None:
+    for timed in windows(job)[:1]:
+        often = [one for one in timed if one.window.compiling_steps >= _FEWEST_COMPILATIONS]
+        if found := above(often, lambda one: one.share("compiling"), _COMPILING):
+            share, window = fmean(one.share("compiling") for one in found), found[0].window
+            stack = commonest_line(found, COMPILING)
+            fix = (
+                "run with TORCH_LOGS=recompiles to see which input changes; then pad it to one "
+                "shape, or mark its size with torch._dynamo.mark_dynamic"
+            )
+            what = f"lose {share:.0%} of the time to recompilation{at(stack)}"
+            steps = f"{window.compiling_steps:.0f} of the {window.steps:.0f} steps"
+            details = (f"The compiler has run again in {steps} after the first.",)
+            return about("long-pauses", job, found, what, fix, stack)._replace(details=details)
+    return None
 
 
 def long_pauses(job: Job) -> Finding | None:
@@ -122,7 +159,9 @@ def long_pauses(job: Job) -> Finding | None:
             length = median(one.window.paused / one.window.pauses for one in paused)
             what = f"lose {share:.0%} of the time in pauses of {length:.1f} s{at(stack)}"
             fix = "do that less often, or in the background, as with an asynchronous checkpoint"
-            return about("long-pauses", job, paused, what, fix, stack)
+            lines = [line for line in costliest_lines(paused, PAUSED) if line.frame in stack]
+            details = tuple(f"That line {activity(line)}." for line in lines)
+            return about("long-pauses", job, paused, what, fix, stack)._replace(details=details)
     return None
 
 
@@ -139,22 +178,32 @@ def uneven_steps(job: Job) -> Finding | None:
         swing = fmean(math.sqrt(t.window.noise * t.window.steps) / t.window.seconds for t in timed)
         # With more ranks each is the late one more rarely, and the others wait all the same.
         lost = min(waiting, swing * math.sqrt(min(len(timed), 16) / 2))
-        if (
-            len(timed) > 1
-            and lost >= _UNEVEN
-            and lost > 2 * max(t.rank.resources.queued for t in timed)
-        ):
-            stack = commonest_line(timed, "own")
+        if len(timed) > 1 and lost >= _UNEVEN and lost > 2 * max(t.queued for t in timed):
+            is_host = fmean(one.on_host for one in timed) > lost / 2
+            stack = commonest_line(timed, OWN) if is_host else ()
+            call, waits_at = waiting_call(timed)
             evidence = (
-                f"the ranks wait for each other {waiting:.0%} of the time, and the late one "
+                f"the ranks wait for each other {waiting:.0%} of the time{call}, and the late one "
                 "changes from step to step"
             )
             details = [f"They work mostly in {stacks.place(stack)}."] if stack else []
             fix = "give the ranks equal work in each step, as by grouping samples of like length"
             sites = wording.location([one.rank for one in timed], stack)
-            return finding("uneven-steps", evidence, fix, (), stack, details, sites)
+            return finding("uneven-steps", evidence, fix, (), stack, details, sites + waits_at)
     return None
 
 
 # Why a job that gets on is slow. The first rule that finds something has the word.
-RULES = (late_rank, cpu_starved, loader_bound, long_pauses, uneven_steps)
+RULES = (
+    debug_setting,
+    growing_steps,
+    recompiling,
+    late_rank,
+    cpu_starved,
+    loader_bound,
+    long_pauses,
+    host_bound,
+    uneven_steps,
+    transfer_bound,
+    longer_steps,
+)

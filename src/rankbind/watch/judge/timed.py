@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from ...base.records import Record
 from ...findings.catalogue import Finding
 from ..evidence import Evidence, Frame
-from ..hook.facts_pace import Pace, Window
+from ..hook.facts_pace import LineTime, Pace, Window
+from ..time_split import COMPILES, COMPUTES, WAITS_FOR_DEVICE, Line, lines_of, windows_of
 from . import wording
 from .job import Job
 from .wording import finding, verb, who
@@ -31,11 +32,23 @@ class Timed(Record):
     @property
     def waiting(self) -> float:
         """In its ordinary steps, so that one long pause makes no rank slow."""
-        return self.window.steady_waited / max(self.window.steady, 1e-3) + self.share("pending")
+        return self.window.steady_waited / max(self.window.steady, 1e-3)
 
     @property
     def working(self) -> float:
-        return 1 - sum(map(self.share, ("loader", "waited", "pending", "gc", "paused")))
+        return 1 - sum(map(self.share, ("loader", "waited", "gc", "paused")))
+
+    @property
+    def on_host(self) -> float:
+        """The share that the host's ordinary work costs: with a device, only while that idles."""
+        lost = self.share("idle") if self.pace.has_device else 1 - self.share("waited")
+        return max(lost - sum(map(self.share, ("loader", "gc", "paused", "compiling"))), 0.0)
+
+    @property
+    def queued(self) -> float:
+        """The share that queueing for a CPU costs. A busy device hides it."""
+        queued = self.rank.resources.queued
+        return min(queued, self.share("idle")) if self.pace.has_device else queued
 
 
 def windows(job: Job, shortest: float = 0.0) -> list[list[Timed]]:
@@ -45,7 +58,11 @@ def windows(job: Job, shortest: float = 0.0) -> list[list[Timed]]:
     if not paced or min(pace.windows[-1].seconds for _, pace in paced) < SHORTEST:
         return []
     recent = range(min(len(pace.windows) for _, pace in paced) - 2, -1, -1)
-    found = [[Timed(rank, pace, pace.windows[n]) for rank, pace in paced] for n in (-1, *recent)]
+    paces = [pace for _, pace in paced]
+    found = [
+        [Timed(*pair, window) for pair, window in zip(paced, windows_of(paces, n), strict=True)]
+        for n in (-1, *recent)
+    ]
     return found[:1] + [
         timed
         for timed in found[1:]
@@ -59,6 +76,29 @@ def commonest_line(timed: Sequence[Timed], kind: str) -> tuple[Frame, ...]:
     for one in timed:
         shares.update(dict(one.pace.lines.get(kind, ())))
     return tuple(frame for frame, _ in shares.most_common(1))
+
+
+def costliest_lines(timed: Sequence[Timed], *kinds: str) -> tuple[Line, ...]:
+    """Of those kinds of time, since the first step. Their `seconds` are shares of that time."""
+    parts: dict[tuple[Frame, str], LineTime] = {}
+    for one in timed:
+        whole = len(timed) * one.pace.windows[-1].seconds
+        for part in one.pace.totals:
+            if part.kind in kinds:
+                key = part.frame, part.kind
+                sums = parts.get(key) or part._replace(seconds=0.0, computing=0.0)
+                parts[key] = sums._replace(
+                    seconds=sums.seconds + part.seconds / whole,
+                    computing=sums.computing + part.computing / whole,
+                )
+    return lines_of(parts.values())
+
+
+def activity(line: Line) -> str:
+    """What the host does there, such as `computes, in pad`."""
+    words = {COMPUTES: "computes", WAITS_FOR_DEVICE: "waits for the GPU", COMPILES: "compiles"}
+    doing = words.get(line.doing, "sleeps or waits for I/O")
+    return f"{doing}, in {line.through}" if line.through and line.doing != COMPILES else doing
 
 
 def about(

@@ -1,0 +1,161 @@
+"""How long the device's steps take, and for how much of them collectives hold it up.
+
+The host runs ahead of the device, so its own timers cannot tell. Two events are recorded around
+each place where a stream may wait, and the hook's thread reads them once the device has passed
+them. Only some steps get events that keep time. In the others, a sample can still see that the
+device stays between two plain events, which finds the rare long wait, as for a checkpoint.
+"""
+
+from __future__ import annotations
+
+from time import perf_counter
+
+from . import budget
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections import deque
+    from collections.abc import Iterator
+    from typing import Any
+else:
+    from _collections import deque
+
+# What lies between the two events of a span.
+STEP = "step"
+DIRECT = "direct"  # a wait for a collective, in the stream that runs the step
+ASIDE = "aside"  # the same in another stream, as under FSDP; the step may go on beside it
+JOIN = "join"  # the step's stream waits for another stream
+
+_MAX_SPANS = 512
+_ALLOWED = 0.001  # the share of the time for timed steps, and again for the others
+_LEAST_TIMED = 0.002  # a share of the steps
+_FIRST_STEPS = 12  # the host queues them at once, so their length is not known yet
+_SLOWEST_RECORD = 50e-6  # a slower one has waited for room in the launch queue
+_SHORTEST_LONG_WAIT = 0.2
+_GOLDEN_RATIO = 0.6180339887
+
+
+class Span:
+    __slots__ = ("end", "is_always_marked", "kind", "seen", "site", "start", "weight")
+
+    def __init__(self, kind: str, site: int, start: Any, weight: float, always: bool) -> None:
+        self.kind, self.site, self.start = kind, site, start
+        self.weight = weight  # the number of steps for which its step stands; 0 if not timed
+        self.is_always_marked = always
+        self.end: Any = None
+        self.seen = 0.0  # seconds for which samples have found the device inside it
+
+
+class Measured:
+    """A step that the device has finished, or a long wait in a step that was not timed."""
+
+    def __init__(self, duration: float, weight: float, waits: dict[int, float], scale: float):
+        self.duration, self.weight = duration, weight
+        self.waits = waits  # seconds by site
+        self.scale = scale  # the number of steps for which the waits stand
+
+
+class DeviceClock:
+    def __init__(self, device: Any, most_timed: float) -> None:
+        """`most_timed` is the largest share of the steps that may get events which keep time."""
+        self._device, self._most_timed = device, most_timed
+        self._spans: deque[Span] = deque()
+        self._step: Span | None = None  # if this one is timed
+        self.stream: int | None = None  # in which the last step ended
+        self._waits = self._always_marked = 0  # so far in this step; allowed in every step
+        self._last_timed = 0.0
+        self._record_cost = 10e-6
+        self._finished: list[tuple[Span, float]] = []  # of the step that is being read
+        self.has_aside = False
+
+    def _mark(self, timing: bool) -> Any:
+        if len(self._spans) >= _MAX_SPANS:
+            return None
+        began = perf_counter()
+        event = self._device.mark(timing)
+        cost = min(perf_counter() - began, _SLOWEST_RECORD)
+        self._record_cost += (cost - self._record_cost) / 16
+        budget.spend("events", cost)
+        return event
+
+    def end_step(self, number: float, usual: float) -> None:
+        """`usual` is a step's length."""
+        span_cost = 4 * self._record_cost  # two events, each recorded and read
+        affordable = _ALLOWED * usual / span_cost
+        share = max(min(affordable / (self._waits + 1), self._most_timed), _LEAST_TIMED)
+        share = self._most_timed if number < _FIRST_STEPS else share
+        self._always_marked, self._waits = int(affordable), 0
+        # Every rank picks the same steps, in a pattern that no period of the script's can match.
+        is_timed = number * _GOLDEN_RATIO % 1 < share
+        ended, self._step = self._step, None
+        if not (ended or is_timed or self.stream is None):
+            return
+        self.stream = self._device.stream_id()
+        event = self._mark(True) if ended or is_timed else None
+        if ended:
+            ended.end = event if ended.start else None
+            self._spans.append(ended)
+        if event and is_timed:
+            self._step = Span(STEP, 0, event, number - self._last_timed, False)
+            self._last_timed = number
+
+    def begin_wait(self, site: int, is_join: bool = False) -> Span | None:
+        self._waits += 1
+        step, always = self._step, self._waits <= self._always_marked and not is_join
+        if not (step or always):
+            return None
+        is_aside = self._device.stream_id() != self.stream
+        if is_join and is_aside:
+            return None
+        self.has_aside |= is_aside and self.stream is not None
+        event = self._mark(step is not None)
+        if step and not event:
+            step.start = None
+        kind = JOIN if is_join else ASIDE if is_aside else DIRECT
+        return Span(kind, site, event, step.weight if step else 0.0, always) if event else None
+
+    def end_wait(self, span: Span) -> None:
+        span.end = self._mark(span.weight > 0)
+        if span.end:
+            self._spans.append(span)
+        elif self._step:
+            self._step.start = None
+
+    def read(self, elapsed: float, usual: float, waiting: Span | None) -> Iterator[Measured]:
+        """For the hook's thread, `elapsed` seconds after its last call.
+
+        `waiting` is the span that the host is in now, which has no end yet.
+        """
+        spans, long = self._spans, max(2 * usual, _SHORTEST_LONG_WAIT)
+        while spans and (spans[0].end is None or self._device.has_reached(spans[0].end)):
+            span = spans.popleft()
+            if span.kind == STEP:
+                finished, self._finished = self._finished, []
+                if span.end and (duration := self._device.seconds_between(span.start, span.end)):
+                    yield _add_up(duration, span.weight, finished, long)
+            elif span.weight:
+                self._finished.append(
+                    (span, self._device.seconds_between(span.start, span.end) or 0.0)
+                )
+                del self._finished[: -8 * _MAX_SPANS]
+            elif span.seen > long:
+                yield Measured(0.0, 0.0, {span.site: span.seen}, 1.0)
+        oldest = spans[0] if spans else waiting
+        if oldest and not oldest.weight and self._device.has_reached(oldest.start):
+            oldest.seen += elapsed
+
+
+def _add_up(
+    duration: float, weight: float, spans: list[tuple[Span, float]], long: float
+) -> Measured:
+    """A collective in another stream costs only as much as the step waits for that stream."""
+    aside = sum([seconds for span, seconds in spans if span.kind == ASIDE])
+    joined = sum([seconds for span, seconds in spans if span.kind == JOIN])
+    parts = {DIRECT: 1.0, ASIDE: min(joined / aside, 1.0) if aside else 0.0, JOIN: 0.0}
+    waits: dict[int, float] = {}
+    for span, seconds in spans:
+        waits[span.site] = waits.get(span.site, 0.0) + seconds * parts[span.kind]
+    # A long wait at such a span is counted in the other steps too, so it stands for itself alone.
+    is_rare = any(span.is_always_marked and seconds > long for span, seconds in spans)
+    return Measured(duration, weight, waits, 1.0 if is_rare else weight)

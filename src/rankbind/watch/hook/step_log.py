@@ -1,0 +1,138 @@
+"""Sums over a rank's steps, in bounded memory: for recent windows, and for the run's periods."""
+
+from __future__ import annotations
+
+from .facts_pace import Period, Window
+
+# What may end a step. The last of these that the script has is used.
+COLLECTIVE, REPLAY, BATCH, OPTIMIZER = range(4)
+
+_WINDOWS = (2, 4, 8, 16, 32, 64, *(256 * 4**power for power in range(8)))  # seconds
+_MAX_MARKS = 100
+_MAX_PERIODS = 16
+_KEPT_DURATIONS = 256
+_USUAL_OF = 9  # steps
+_WARM_UP = 3  # the first steps compile, and fill caches
+_SHORTEST_PAUSE = 0.05
+_NOTABLE_GC = 0.05  # of a step
+
+
+class StepLog:
+    """The thread that trains calls `close`. The hook's thread calls the methods that read."""
+
+    def __init__(self, now: float) -> None:
+        self.sums = dict.fromkeys(Window._fields, 0.0)
+        self.sums["seconds"] = now
+        self.latest = dict(self.sums)  # the sums at the end of the last step
+        self.usual = self.longest_usual = float("inf")
+        self.last_pause = 0.0  # the number of the last step that had one
+        self._marks = [self.latest]  # earlier sums, the older the sparser
+        self._borders = [self.latest]  # the sums where one period ends and the next begins
+        self._period = 1.0
+        self._recent: list[float] = []
+        self._durations: list[float] = []  # of every `_stride`th measured step
+        self._measured, self._stride = 0, 1
+        self._last_work = self._last_wait = self._last_batches = 0.0
+        self._was_long = False
+
+    def close(self, now: float, has_device: bool, may_pause: bool) -> None:
+        """End a step. Not `may_pause` where steps are parts of the real ones, and so unequal."""
+        sums, before = self.sums, self.latest
+        sums["seconds"] = now
+        sums["steps"] += 1
+        duration, wait = now - before["seconds"], sums["waited"] - before["waited"]
+        collected, compiled = sums["gc"] - before["gc"], sums["compiling"] - before["compiling"]
+        batches = sums["batches"] - before["batches"]
+        sums["gc_steps"] += collected > _NOTABLE_GC * duration
+        sums["compiling_steps"] += compiled > 0
+        own = sums["idle"] - before["idle"] if has_device else duration - wait
+        own -= sums["loader"] - before["loader"] + collected + compiled
+        # Several long steps in a row are a new pace. One with many more batches has evaluated.
+        is_pause = own > self.longest_usual and not self._was_long
+        if is_pause and may_pause and batches <= 2 * self._last_batches + 1:
+            sums["paused"] += own if has_device else own - self.usual
+            sums["pauses"] += 1
+            self.last_pause = sums["steps"]
+        if not has_device:  # a device's steps are measured later, when it has run them
+            self.measure(duration, wait, 1.0, may_pause)
+        self._last_batches = batches
+        self.latest = dict(sums)
+
+    def measure(self, duration: float, wait: float, weight: float, may_pause: bool = True) -> None:
+        """Count a step that stands for `weight` steps."""
+        sums, work = self.sums, duration - wait
+        is_long = may_pause and duration > self.longest_usual
+        if len(self._recent) >= _WARM_UP and (self._was_long or not is_long):
+            sums["steady"] += weight * duration
+            sums["steady_waited"] += weight * wait
+            sums["steady_steps"] += weight
+            sums["measured_steps"] += 1
+            # Where the late rank changes, a step with more work has less waiting.
+            sums["noise"] += weight * max(0.0, (self._last_work - work) * (wait - self._last_wait))
+            self._last_work, self._last_wait = work, wait
+        self._was_long = is_long
+        self._recent = [*self._recent[1 - _USUAL_OF :], duration]
+        if len(self._recent) >= _WARM_UP:
+            self.usual = sorted(self._recent)[len(self._recent) // 2]
+            self.longest_usual = max(3 * self.usual, self.usual + _SHORTEST_PAUSE)
+        self._measured += 1
+        if self._measured % self._stride == 0:
+            self._durations.append(duration)
+            if len(self._durations) >= _KEPT_DURATIONS:
+                # Multiples of 3 and not of 2, since much happens in every second or tenth step.
+                self._durations, self._stride = self._durations[2::3], 3 * self._stride
+
+    def median(self) -> float:
+        durations = sorted(self._durations)
+        return durations[len(durations) // 2] if durations else 0.0
+
+    def windows(self) -> list[Window]:
+        """The sums over the last few seconds, over ever longer times, and since the first step."""
+        latest = self.latest
+        self._mark(latest)
+        starts, marks = [], self._marks[::-1]
+        for length in _WINDOWS:
+            marks = [mark for mark in marks if latest["seconds"] - mark["seconds"] >= length]
+            if len(marks) < 2:
+                break
+            starts.append(marks[0])
+        return [
+            Window(*[round(latest[name] - start[name], 5) for name in Window._fields])
+            for start in (*starts, self._marks[0])
+        ]
+
+    def _mark(self, latest: dict[str, float]) -> None:
+        marks, now = self._marks, latest["seconds"]
+        if latest["steps"] > marks[-1]["steps"]:
+            marks.append(latest)
+        if len(marks) > _MAX_MARKS:
+            times = [mark["seconds"] for mark in marks]
+            del marks[
+                min(
+                    range(1, len(marks) - 1),
+                    key=lambda n: (times[n + 1] - times[n - 1]) / (now - times[n - 1]),
+                )
+            ]
+
+    def end_period(self) -> list[float]:
+        """If a period is over, returns the steps that had been made at each border."""
+        latest = self.latest
+        if latest["seconds"] - self._borders[-1]["seconds"] < self._period:
+            return []
+        self._borders.append(latest)
+        if len(self._borders) > _MAX_PERIODS:
+            self._borders = self._borders[::2]
+            lasted = self._borders[-1]["seconds"] - self._borders[0]["seconds"]
+            self._period = lasted / (len(self._borders) - 1)
+        return [border["steps"] for border in self._borders]
+
+    def periods(self) -> list[Period]:
+        found = []
+        for number, end in enumerate(self._borders[1:]):
+            seconds, steps, steady, steady_steps, paused = (
+                end[name] - self._borders[number][name]
+                for name in ("seconds", "steps", "steady", "steady_steps", "paused")
+            )
+            usual = steady / steady_steps if steady_steps > 0.5 else 0.0
+            found.append(Period(round(seconds, 3), steps, round(usual, 6), round(paused, 3)))
+        return found

@@ -1,0 +1,76 @@
+"""The rule for devices that idle while their hosts are busy with something else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from ...findings.catalogue import Finding
+from .. import stacks
+from ..hook.facts_pace import DRAINING, OWN, PAUSED
+from ..time_split import COMPUTES, Line
+from . import wording
+from .job import Job
+from .timed import Timed, above, activity, commonest_line, costliest_lines, windows
+from .wording import at, finding, verb, who
+
+_IDLE = 0.15  # the share of the time from which that is worth a finding
+_SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
+_MODEL = ("forward", "backward")  # parts of the names of functions that launch kernels
+
+
+def host_bound(job: Job) -> Finding | None:
+    for timed in windows(job)[:1]:
+        with_device = [one for one in timed if one.pace.has_device]
+        if idle := above(with_device, _lost, _IDLE):
+            return _about_host(job, idle)
+    return None
+
+
+def _lost(one: Timed) -> float:
+    """A single pause, such as a first evaluation's set-up, says nothing about the steps to come."""
+    pauses = one.share("paused") if one.window.pauses > 1 else 0.0
+    return one.on_host + pauses
+
+
+def _about_host(job: Job, timed: Sequence[Timed]) -> Finding:
+    ranks, share = [one.rank for one in timed], min(fmean(map(_lost, timed)), 1.0)
+    kinds = (OWN, PAUSED) if any(one.window.pauses > 1 for one in timed) else (OWN,)
+    lines = costliest_lines(timed, *kinds)
+    stack = [line.frame for line in lines[:1]]
+    is_all = len(ranks) > job.size / 2
+    subject = (
+        verb(ranks, "the GPU idles", "the GPUs idle")
+        if is_all
+        else f"the {verb(ranks, 'GPU', 'GPUs')} of {who(ranks)} {verb(ranks, 'idles', 'idle')}"
+    )
+    evidence = f"{subject} {share:.0%} of the time for want of work from the host{at(stack)}"
+    details = [
+        f"{line.seconds:.0%} of the time: {stacks.place([line.frame])} {activity(line)}."
+        for line in lines[:_SHOWN_LINES]
+        if line.seconds >= _LEAST_SHOWN
+    ]
+    sites = wording.location(ranks, stack) if is_all else []
+    if sum(line.seconds for line in lines if _launches(line)) > sum(n.seconds for n in lines) / 2:
+        fix = (
+            "the kernels are over sooner than the host can launch them, so use larger batches, "
+            "torch.compile or CUDA graphs"
+        )
+    else:
+        fix = "make that line cheaper, or run it less often or in the background"
+        waits_at = commonest_line(timed, DRAINING)
+        if waits_at and waits_at[0] not in stack:
+            details.append(
+                f"Just before, the host waits for the GPU in {stacks.place(waits_at)}, so no "
+                "queued work is left to hide that time."
+            )
+            sites += wording.location(ranks, waits_at)
+            fix += ", or wait for the GPU less often (.item(), .cpu() and print of a tensor wait)"
+        if lines and lines[0].seconds >= 0.05:
+            fix += f". Steps can get up to {1 / max(1 - lines[0].seconds, 0.02):.1f} times as fast"
+    return finding("host-bound", evidence, fix, () if is_all else ranks, stack, details, sites)
+
+
+def _launches(line: Line) -> bool:
+    names = f"{line.frame.function} {line.through}"
+    return line.doing == COMPUTES and any(name in names for name in _MODEL)

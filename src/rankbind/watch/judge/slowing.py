@@ -1,0 +1,132 @@
+"""The rules for steps that take longer than they did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean, median
+
+from ...findings.catalogue import Finding
+from .. import stacks
+from ..evidence import Frame
+from ..hook.facts_pace import WAITED, Period
+from . import wording
+from .job import Job
+from .timed import Timed, activity, costliest_lines, windows
+from .wording import at, finding, numbers, sentence
+
+_GROWN, _JUMPED = 1.3, 1.5  # the last quarter's step over the first's
+_LEAST_PART = 0.12  # of the growth, which each quarter must add
+_FEWEST_PERIODS, _FEWEST_STEPS = 8, 40
+_SHORTEST_WITH_JUMP = 30.0  # seconds
+
+
+def growing_steps(job: Job) -> Finding | None:
+    """Each quarter of the run is slower than the one before. The growth is then the cause."""
+    for timed, periods in _periods(job):
+        steps = _quarters([_step(period) for period in periods])
+        least = _LEAST_PART * (steps[-1] - steps[0])
+        if steps[-1] >= _GROWN * steps[0] and all(b - a >= least for a, b in pairwise(steps)):
+            return _about(timed, periods, steps[0], steps[-1], "They have grown steadily")
+    return None
+
+
+def longer_steps(job: Job) -> Finding | None:
+    """Steps have become longer and stayed so, and no other rule knows why."""
+    for timed, periods in _periods(job):
+        steps, quarter = [period.usual_step for period in periods], len(periods) // 4
+        early, late = median(steps[:quarter]), steps[-quarter:]
+        if timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
+            return _about(timed, periods, early, median(late), "They have been longer")
+    return None
+
+
+def _periods(job: Job) -> list[tuple[list[Timed], list[Period]]]:
+    """The ranks keep in step, so the first one's periods stand for all."""
+    for timed in windows(job)[:1]:
+        periods = [period for period in timed[0].pace.periods if period.usual_step]
+        if len(periods) >= _FEWEST_PERIODS and timed[0].window.steps >= _FEWEST_STEPS:
+            return [(timed, periods)]
+    return []
+
+
+def _step(period: Period) -> float:
+    return period.usual_step + period.paused / period.steps
+
+
+def _quarters(values: Sequence[float]) -> list[float]:
+    borders = [round(len(values) * n / 4) for n in range(5)]
+    return [median(values[start:end]) for start, end in pairwise(borders)]
+
+
+def _about(
+    timed: Sequence[Timed], periods: Sequence[Period], early: float, late: float, how: str
+) -> Finding:
+    growth = late - early
+    # It has begun after the last period in which steps were still as short as at first.
+    short = [n for n, period in enumerate(periods) if _step(period) < early + growth / 10]
+    since = periods[short[-1] + 1 :] if short else periods
+    first_step = timed[0].window.steps + 1 - sum(period.steps for period in since)
+    lasted = duration(sum(period.seconds for period in since))
+    details = [f"{how} for the last {lasted}, since about step {first_step:.0f}."]
+    frame, grown = _grown_line(timed, growth)
+    stack = [frame] if frame else []
+    ranks = [one.rank for one in grown]
+    if frame:
+        added = fmean(_growth(one)[frame] for one in grown)
+        lines = costliest_lines(grown, *{part.kind for part in grown[0].pace.totals})
+        doing = next(activity(line) for line in lines if line.frame == frame)
+        details.append(
+            sentence(
+                f"on {numbers(ranks)}, {stacks.place(stack)} takes {_short(added)} more in a step "
+                f"than at first. It {doing}"
+            )
+        )
+        fix = (
+            "look there for something that grows with every step, such as a list, a file or a graph"
+        )
+    elif timed[0].pace.has_device and max(one.share("idle") for one in timed) < 0.1:
+        details.append("The GPUs are busy, so it is their work or their waits that have grown.")
+        fix = (
+            "look for inputs that get longer, for a tensor that keeps earlier steps' graphs "
+            "(detach it), and for GPUs that slow down as they get hot"
+        )
+    else:
+        fix = "no line has grown by itself, so look at what else uses these hosts and their network"
+    evidence = (
+        f"a step takes {_short(late)}, {late / early:.1f} times the {_short(early)} that it took "
+        f"at first{at(stack)}"
+    )
+    is_few = len(ranks) <= len(timed) / 2
+    sites = [] if is_few else wording.location(ranks, stack)
+    return finding("slowing", evidence, fix, ranks if is_few else (), stack, details, sites)
+
+
+def _growth(one: Timed) -> dict[Frame, float]:
+    found: dict[Frame, float] = {}
+    for part in one.pace.totals:
+        if part.kind != WAITED:
+            found[part.frame] = found.get(part.frame, 0.0) + part.growth
+    return found
+
+
+def _grown_line(timed: Sequence[Timed], growth: float) -> tuple[Frame | None, list[Timed]]:
+    """The line that explains most of that growth, and the ranks on which it does."""
+    grown = [(one, _growth(one)) for one in timed]
+    most, frame = max(
+        ((added, frame) for _, lines in grown for frame, added in lines.items()),
+        default=(0.0, None),
+    )
+    if frame is None or most < growth / 3:
+        return None, []
+    return frame, [one for one, lines in grown if lines.get(frame, 0.0) > most / 2]
+
+
+def _short(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

@@ -1,0 +1,230 @@
+"""The hook's steps, lines and device's clock, on a clock that the tests move themselves."""
+
+import types
+
+import pytest
+
+from rankbind.watch import time_split
+from rankbind.watch.hook import timing
+from rankbind.watch.hook.facts_pace import LOADER, WAITED
+from rankbind.watch.hook.line_log import locate
+from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY
+from support.evidence import training
+
+TICK = 0.001
+LIBRARY = "/venv/site-packages/transformers"
+
+
+class Loop:
+    """A training thread and, if `has_device`, one stream that runs what is queued in order."""
+
+    def __init__(self, monkeypatch, has_device):
+        self.now = self.cpu = self.free_at = self.sampled_at = 0.0
+        self.timed_events = self.samples = 0
+        monkeypatch.setattr(timing, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(timing, "clock_gettime", lambda _: self.cpu)
+        monkeypatch.setattr(timing, "thread_time", lambda: 0.0)
+        device = types.SimpleNamespace(
+            is_idle=lambda: self.free_at <= self.now if has_device else None,
+            is_usable=lambda: has_device,
+            mark=self._mark,
+            stream_id=lambda: 0,
+            has_reached=lambda event: event.at <= self.now,
+            seconds_between=lambda first, second: second.at - first.at,
+        )
+        monkeypatch.setattr(timing.Timing, "device", device)
+        self.timing = timing.Timing(lambda: 0.0)
+
+    def _mark(self, timing=False):
+        self.timed_events += timing
+        return types.SimpleNamespace(at=max(self.free_at, self.now))
+
+    def at(self, line, seconds, computes=False):
+        for _ in range(round(seconds / TICK)):
+            self.now += TICK
+            self.cpu += TICK * computes
+            jitter = 0.5 + self.samples * 0.618034 % 1
+            if self.now - self.sampled_at >= self.timing.interval * jitter:
+                self.sampled_at, self.samples = self.now, self.samples + 1
+                self.timing.sample([("/job/train.py", line, "<module>")])
+
+    def launch(self, seconds):
+        self.free_at = max(self.free_at, self.now) + seconds
+
+    def synchronize(self, line=99):
+        self.at(line, self.free_at - self.now, computes=True)
+
+    def fetch(self, seconds):
+        self.timing.enter(LOADER)
+        self.at(1, seconds)
+        self.timing.leave()
+        self.timing.step()
+
+    def wait_on_device(self, seconds):
+        self.timing.enter(WAITED)
+        self.launch(seconds)
+        self.timing.leave()
+
+    def step(self, optimizer="only"):
+        self.timing.may_end_step(OPTIMIZER, optimizer)
+
+    @property
+    def window(self):
+        return self.timing.pace().windows[-1]
+
+    @property
+    def split(self):
+        return time_split.of_ranks([training(0, pace=self.timing.pace())])[0]
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    return Loop(monkeypatch, has_device=False)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return Loop(monkeypatch, has_device=True)
+
+
+def test_batches_that_are_fetched_together_make_one_step(cpu):
+    for _ in range(20):
+        for _ in range(8):
+            cpu.fetch(0.001)
+        cpu.at(2, 0.4)
+        cpu.step()
+    assert (cpu.split.steps, cpu.window.pauses, cpu.split.start.batches) == (20, 0, 8)
+    assert cpu.split.step_seconds == pytest.approx(0.408)
+
+
+@pytest.mark.parametrize(("order", "steps"), [("ab", 10), ("abcdefg", 10), ("aaab", 30)])
+def test_several_optimizers_make_one_step(cpu, order, steps):
+    for optimizer in order * 10:
+        cpu.at(2, 0.01)
+        cpu.step(optimizer)
+    assert cpu.split.steps == steps
+
+
+def test_steps_go_on_with_a_new_optimizer_and_with_a_captured_one(cpu):
+    for optimizer in "a" * 5 + "b" * 6:
+        cpu.step(optimizer)
+    assert cpu.split.steps == 10
+    cpu.timing.forget_optimizer()
+    for _ in range(7):
+        cpu.timing.may_end_step(REPLAY, "graph")
+        cpu.timing.may_end_step(COLLECTIVE, 1)
+    assert cpu.split.steps == 7
+
+
+def test_the_collectives_of_the_set_up_are_no_steps(cpu):
+    for site in (1, 1, 1, 2):
+        cpu.timing.may_end_step(COLLECTIVE, site)
+    cpu.at(1, 5.0)
+    for _ in range(12):
+        cpu.at(2, 0.1)
+        cpu.timing.may_end_step(COLLECTIVE, 3)
+    assert cpu.split.start.seconds > 5 and cpu.window.seconds == pytest.approx(1.0)
+
+
+def test_each_line_has_its_share_and_says_whether_it_computes(cpu):
+    for step in range(200):
+        cpu.at(1, 0.03)
+        cpu.at(2, 0.05, computes=True)
+        if step % 20 == 10:
+            cpu.at(3, 0.4)
+        cpu.step()
+    cpu.at(4, 5.0)  # the job's ending
+    found = [(n.frame.line, n.seconds / cpu.window.seconds, n.doing) for n in cpu.split.lines]
+    expected = (2, 0.5, "computes"), (1, 0.3, "io"), (3, 0.2, "io")
+    assert found == [(n, pytest.approx(share, abs=0.03), doing) for n, share, doing in expected]
+    assert cpu.window.pauses == 10 and cpu.split.since_last_step == pytest.approx(5.0)
+
+
+def test_an_evaluation_is_no_pause(cpu):
+    for step in range(100):
+        for _ in range(30 if step % 20 == 10 else 1):
+            cpu.fetch(0.001)
+            cpu.at(2, 0.02)
+        cpu.step()
+    assert cpu.window.pauses == 0
+
+
+def test_a_line_that_grows(cpu):
+    for step in range(200):
+        cpu.at(1, 0.05)
+        cpu.at(2, step / 1000)
+        cpu.step()
+    pace = cpu.timing.pace()
+    growth = {part.frame.line: part.growth for part in pace.totals}
+    assert abs(growth[1]) < 0.01 < 0.1 < growth[2]
+    assert pace.periods[-1].usual_step > 2 * pace.periods[0].usual_step
+
+
+@pytest.mark.parametrize(("load", "idle"), [(0.05, 0.0), (0.3, 2 / 3)])
+def test_a_fetch_costs_only_what_the_device_idles_for_it(gpu, load, idle):
+    for step in range(100):
+        gpu.fetch(load)
+        gpu.launch(0.1)
+        gpu.step()
+        if step % 10 == 9 and not idle:
+            gpu.at(99, gpu.free_at - gpu.now - load)
+    window = gpu.window
+    assert window.idle / window.seconds == pytest.approx(idle, abs=0.03)
+    assert window.loader == pytest.approx(window.idle) and window.pauses == 0
+    assert gpu.split.step_seconds == pytest.approx(max(load, 0.1), rel=0.02)
+
+
+def test_waits_are_the_devices_and_only_some_steps_are_timed(gpu):
+    for step in range(400):
+        gpu.launch(0.07)
+        gpu.wait_on_device(0.03)
+        gpu.step()
+        if step % 10 == 9:
+            gpu.synchronize()
+    assert gpu.window.waited / gpu.window.seconds == pytest.approx(0.3, abs=0.02)
+    assert gpu.window.measured_steps <= 200
+
+
+def test_rare_long_waits_count_in_whichever_step_they_come(gpu):
+    for step in range(120):
+        gpu.launch(0.1)
+        gpu.wait_on_device(3.0 if step % 21 == 10 else 0.0)
+        gpu.step()
+        gpu.synchronize()
+    assert gpu.window.waited == pytest.approx(18.0, abs=0.5)
+    assert gpu.window.steady_waited == 0
+
+
+def test_the_wait_that_empties_the_queue_is_known(gpu):
+    for _ in range(50):
+        gpu.launch(0.2)
+        gpu.step()
+        gpu.synchronize(line=7)
+        gpu.at(8, 0.08)
+    assert [line.frame.line for line in gpu.split.lines][:1] == [8]
+    assert gpu.timing.pace().lines["draining"][0][0].line == 7
+
+
+def test_events_are_bounded_while_the_device_is_stuck(gpu):
+    gpu.at(1, 0.2)
+    gpu.launch(1e6)
+    for _ in range(5000):
+        gpu.now += 0.1
+        gpu.wait_on_device(0.0)
+        gpu.step()
+    assert len(gpu.timing.clock._spans) < 600
+
+
+def test_the_librarys_function_below_the_users_line():
+    stack = [
+        ("/usr/lib/python3.11/typing.py", 1, "cast"),
+        (f"{LIBRARY}/tokenization.py", 1, "<listcomp>"),
+        (f"{LIBRARY}/tokenization.py", 1, "_pad"),
+        (f"{LIBRARY}/tokenization.py", 1, "pad"),
+        (f"{LIBRARY}/collator.py", 1, "__call__"),
+        (f"{LIBRARY}/collator.py", 1, "fetch"),
+        (f"{LIBRARY}/trainer.py", 1, "train"),
+        ("/job/train.py", 9, "<module>"),
+    ]
+    assert locate(stack) == (stack[-1], "fetch > pad")
+    assert locate([stack[0], stack[-1]]) == (stack[-1], "cast")
