@@ -5,6 +5,7 @@ import json
 import os
 import random
 import string
+import subprocess
 import sys
 from urllib.parse import quote
 
@@ -74,13 +75,9 @@ def test_a_password_within_a_variable_is_hidden_by_itself_too():
 @pytest.mark.parametrize(
     "template",
     [
-        "https://{}@host/repo.git",
-        "redis://:x{}@host:6379/0",
-        "for url: https://host/a?x=1&token={}&page=2",
-        "https://host/blob?sv=2024&sig={}",
-        "https://host/v1?key={}",
-        "https://host/o?X-Amz-Signature={}&X-Amz-Date=2026",
-        "root:{}@tcp(db:3306)/runs",
+        "https://{}@host/",
+        "redis://:x{}@host:6379",
+        ":x{}@tcp(db:3306)",
         "Authorization: {}",
         "sent Bearer {} to it",
         "{{'Cookie': '{}', 'Accept': 'json'}}",
@@ -89,15 +86,12 @@ def test_a_password_within_a_variable_is_hidden_by_itself_too():
         "X-Api-Key: {}",
         "{{'token': b'{}'}}",
         "AccountKey={}",
-        "https://host/back?code={}&state=1",
         "Config(user='me', password='{}')",
         "host=db password={} port=5432",
         "Invalid token: {}.",
         "env WANDB_KEY={} python",
         "python train.py --hf-token {} --lr 1",
         "python train.py --pass={}",
-        "Command '['login', '--api-key', '{}']' returned non-zero exit status 1.",
-        "-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----",
     ],
 )
 def test_a_credential_is_known_by_its_place(template):
@@ -112,7 +106,7 @@ def test_a_clear_name_gives_even_a_plain_word_away(before):
 
 @pytest.mark.parametrize("login", ["me:p@ss", "me:pa/ss", "me:p%40ss!"])
 def test_a_password_in_a_url_may_have_any_sign(login):
-    assert mask(f"https://{login}@host/a", {}) == "https://(hidden)@host/a"
+    assert mask(f"https://{login}@host/a", {}) == "https://(hidden)@host/..."
 
 
 def _tokens(seed):
@@ -137,9 +131,77 @@ def test_nearly_every_random_token_is_hidden_with_nothing_else_to_go_by():
         assert len(missed) <= 6, missed
 
 
-def test_a_webhook_keeps_its_host():
-    url = "https://hooks.example.org/services/T01/B02/"
-    assert mask(url + "x7Kq2LmZ9pR4vB8nW3cY6tHs", {}) == url + "(hidden)"
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        (
+            "for url: https://api.example.org/bot123:AAHd/send",
+            "for url: https://api.example.org/...",
+        ),
+        ("to 'https://h.example.org:8443/0f8fad5b-d9cb'.", "to 'https://h.example.org:8443/...'."),
+        ("(see s3://bucket/key?X-Amz-Signature=abc), later", "(see s3://bucket/...), later"),
+        ("https://host?code=abc&state=1 failed", "https://host/... failed"),
+        ("https://host:8080/@scope/name", "https://host:8080/..."),
+        ("exceeded with url: /bot123:AAHd/send (Caused by", "exceeded with url: /... (Caused by"),
+        (
+            "Invalid URL 'example.org/hook/abc': No scheme",
+            "Invalid URL 'example.org/...': No scheme",
+        ),
+        ("next=https%3A%2F%2Fhost%2Fhook%2Fabc", "next=https%3A%2F%2Fhost/..."),
+    ],
+)
+def test_a_url_keeps_only_its_scheme_and_host(text, kept):
+    assert mask(text, {}) == kept
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        lambda command: subprocess.CalledProcessError(22, command),
+        lambda command: subprocess.CalledProcessError(-9, command),
+        lambda command: subprocess.TimeoutExpired(command, 5),
+    ],
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["curl", "-u", "ada:hunter", "host"],
+        ("curl", "hunter"),
+        "curl 'hunter' | tee log\ncurl hunter",
+        "LOGIN=hunter curl host",
+    ],
+)
+def test_a_failed_command_keeps_only_its_program(error, command):
+    assert mask(str(error(command)), {}) == str(error("curl ..."))
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("failed to run sshpass -p hunter ssh host\nagain", "failed to run sshpass ...\nagain"),
+        ("upload failed: curl --user ada:hunter host", "upload failed: curl ..."),
+        ("No such file: 'docker login -u ada -p hunter'", "No such file: 'docker ..."),
+        ("CompletedProcess(args=['mysql', '-phunter'])", "CompletedProcess(args=['mysql ..."),
+    ],
+)
+def test_so_does_a_command_line_in_a_scripts_own_message(text, kept):
+    assert mask(text, {}) == kept
+
+
+def test_all_that_follows_the_start_of_a_private_key_is_hidden():
+    text = "bad -----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----"
+    assert mask(text, {}, is_ours=True) == "bad -----BEGIN RSA PRIVATE KEY(hidden)"
+    assert "abc" not in mask(text, {})
+
+
+def test_our_own_advice_keeps_its_options():
+    advice = "Fix: use 'srun -n 2 rankbind run --per-node 2 x'"
+    assert mask(advice, {}, is_ours=True) == advice
+
+
+def test_colours_are_removed_and_cannot_hide_a_secret():
+    text = "\x1b[1mError\x1b[0m: token=\x1b[1;31mhunter\x1b[m \x1b[2J"
+    assert mask(text, {}) == "Error: token=(hidden) \x1b[2J"
 
 
 @pytest.mark.parametrize(
@@ -150,8 +212,10 @@ def test_a_webhook_keeps_its_host():
         "at /scratch/me/sweep-2026-lr3/test/train.py:12, with 0.000125 and 524288: false",
         "No such file: '/home/me/.cache/token' or token=/run/secrets/hf",
         "/hub/models--Qwen--Qwen2.5-VL-7B/snapshots/cc594898137f460bfe9f0759e9844b3ce807cfb5/a.bin",
-        "https://host/org/model/resolve/cc594898137f460bfe9f0759e9844b3ce807cfb5/config.json",
-        "https://host:8080/@scope/name and me@example.org and image:1.2@sha256:abc",
+        "Expected a value in [0, 1], but got -inf; size -1 is invalid; try `pip install -U a`",
+        "ValueError: Output directory exists. Use --overwrite_output_dir to overcome.",
+        "cannot reach tcp://node01:29500, https://example.org/ or file:///scratch/store",
+        "me@example.org and image:1.2@sha256:abc",
         "CUDA out of memory. Tried to allocate 20.00 MiB. GPU 0 has a total capacity of 79.15 GiB",
         "try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
         'Missing key(s) in state_dict: "model.layers.0.self_attn.q_proj.weight".',
@@ -189,7 +253,18 @@ PIECES = st.sampled_from(
             "https",
             "a-b-c-d-e",
         ),
-        *("-----BEGIN ", "PRIVATE KEY-----", "\udc80"),
+        *(
+            "Command '",
+            "' died ",
+            " -u",
+            "url",
+            "\x1b[",
+            "m",
+            "curl",
+            "-----BEGIN ",
+            "PRIVATE KEY-----",
+            "\udc80",
+        ),
     ]
 )
 TEXTS = st.lists(PIECES, max_size=20).map("".join)
@@ -202,7 +277,21 @@ def test_masking_twice_is_masking_once(text, environ):
 
 
 @pytest.mark.parametrize(
-    "unit", ["token=", "key=a.", "key=/", "a:b@", "://", "'password':'", "--token ", "aB3", "key_"]
+    "unit",
+    [
+        "token=",
+        "key=a.",
+        "key=/",
+        "a:b@",
+        "://",
+        "'password':'",
+        "--token ",
+        "aB3",
+        "key_",
+        "a -b ",
+        "Command '",
+        "url: /",
+    ],
 )
 def test_the_work_grows_no_faster_than_the_text(unit):
     def lines_run(text):
@@ -259,5 +348,5 @@ def test_shortening_leaves_no_half_of_a_secret(monkeypatch, tmp_path):
 
 def test_our_own_messages_are_masked():
     result = rankbind("run", "https://me:s3cret@host/train.sh")
-    assert "https://(hidden)@host/train.sh" in result.stderr
+    assert "https://(hidden)@host/..." in result.stderr
     assert "s3cret" not in result.stderr

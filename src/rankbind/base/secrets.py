@@ -1,8 +1,8 @@
 """The one filter for secrets, for all that rankbind prints, stores or sends. Pure.
 
-A secret is known by where it comes from or by how it looks. Any variable's value is taken for one
-unless it is plainly harmless, and is shown as `$NAME`. Anything shaped like a credential is shown
-as `(hidden)`. A name missing from a list below therefore hides too much, not too little.
+Any part of a URL or a command line can be a secret, so only the URL's scheme and host and the
+command's program are kept. An environment variable's value is shown as `$NAME` unless it is plainly
+harmless. Anything else that is shaped like a credential is shown as `(hidden)`.
 
 Watched ranks load this file by its path, so it must run on Python 3.8 and import nothing: not
 this package, and not `re`, which the script could notice and which would slow every start.
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
     Span = tuple[int, int]
-    # Its text, its marker, and whether it is surely one or just not plainly harmless.
+    Hit = tuple[int, int, str]  # a span, and what is shown in its place
+    # The value, what is shown in its place, and whether it is certain to be a secret.
     Secret = tuple[str, str, bool]
 
 HIDDEN = "(hidden)"
@@ -26,11 +27,10 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# What a name may end in. The last group also has everyday meanings, as in "forward pass".
+# Endings of names that suggest a secret. The ambiguous ones are also everyday words.
 _PASSWORDS = _words("password passwd passphrase secret apikey accesskey secretkey privatekey")
 _TOKENS = _words("token cred creds credential credentials jwt authorization cookie")
 _AMBIGUOUS = _words("key pass pwd pw auth sig signature pat")
-_IN_QUERIES = _words("code session sessionid sid")
 _HEADERS = _words("authorization cookie")  # their values have several words
 # Variables that describe a job: by the last word of their name, or by who sets them.
 _DESCRIPTIONS = _words(
@@ -49,6 +49,8 @@ _SWITCHES = _words("true false none null yes no on off")
 _DIGITS = "0123456789"
 _LOWER = "abcdefghijklmnopqrstuvwxyz"
 _ALPHANUMERIC = _LOWER + _LOWER.upper() + _DIGITS
+_COMMAND_SIGNS = "!#$%&*+-./:;=?@^_~|"
+_URL_SIGNS = _COMMAND_SIGNS + ",()[]"
 _QUOTES = "\"'`"
 _SHORTEST = 8  # hiding a shorter value wherever it stands would garble ordinary words
 _SHORTEST_RANDOM = 20
@@ -57,15 +59,21 @@ _MAX_REREAD = 200
 _last: tuple[dict[str, str], list[Secret]] = {}, []
 
 
-def mask(text: str, environ: Mapping[str, str]) -> str:
-    """`text` without secrets. Masking it again changes nothing. Mask first, then shorten."""
+def mask(text: str, environ: Mapping[str, str], is_ours: bool = False) -> str:
+    """`text` without secrets and terminal colours. Mask first, and only then shorten.
+
+    In rankbind's own messages (`is_ours`), command lines are advice, and stay whole.
+    """
     known = _known_secrets(environ)
-    # Hiding one thing can lay bare the edge of another, so repeat until nothing is found.
+    # Hiding one thing can expose the edge of another, so repeat until nothing changes.
     for _ in range(_MAX_PASSES):
-        found = [*_occurrences(text, known), *((*span, HIDDEN) for span in _shapes(text))]
-        if not found:
+        before, text = text, _without_colours(text)
+        text = text if is_ours else _without_arguments(text)
+        found = [*_occurrences(text, known), *_urls(text)]
+        shapes = (*_named_values(text), *_random_tokens(text))
+        text = _replace(text, [*found, *((*span, HIDDEN) for span in shapes)])
+        if text == before:
             return text
-        text = _replace(text, found)
     return HIDDEN
 
 
@@ -73,23 +81,84 @@ def mask_variable(name: str, environ: Mapping[str, str]) -> str:
     """The value of a variable that is shown on purpose, with any secret in it hidden."""
     if _is_named_secret(name, environ[name]):
         return HIDDEN
-    return mask(environ[name], {**environ, name: ""})
+    return mask(environ[name], {**environ, name: ""}, is_ours=True)
 
 
-def _replace(text: str, found: list[tuple[int, int, str]]) -> str:
+def _replace(text: str, found: list[Hit]) -> str:
     parts, position = [], 0
-    for start, end, marker in sorted(found, key=lambda hit: (hit[0], -hit[1], hit[2])):
+    for start, end, marker in sorted(found, key=lambda hit: (hit[0], -hit[1], hit[2] == HIDDEN)):
         if start >= position:
             parts += [text[position:start], marker]
         position = max(position, end)
     return "".join(parts) + text[position:]
 
 
+def _without_colours(text: str) -> str:
+    first, *others = text.split("\x1b[")
+    rests = ((part, part.lstrip(_DIGITS + ";")) for part in others)
+    return first + "".join(rest[1:] if rest[:1] == "m" else f"\x1b[{part}" for part, rest in rests)
+
+
+# URLs and command lines
+
+
+def _urls(text: str) -> Iterator[Hit]:
+    """The login, and all that follows the host. `requests` prints a bare path after `url:`."""
+    previous = ""
+    for start, word in _runs(text, _URL_SIGNS):
+        scheme, _, address = word.partition("://" if "://" in word else "%3A%2F%2F")
+        is_login = ":" in word.partition("@")[0] and "@" in word and "@sha256:" not in word
+        if not address and (is_login or previous.lower().rstrip(":=") in ("url", "uri")):
+            address = word
+        previous, start = word, start + len(word) - len(address)
+        login = address.partition("?")[0].rpartition("@")[0]
+        port = login.partition("/")[0].partition(":")[2]
+        if "/" in login and (not port or port.isdigit()):
+            login = ""  # this @ is in the path, and not after a password with a slash
+        elif login:
+            yield start, start + len(login), HIDDEN
+        path, end = _end(address, len(login), "/?#%;"), len(address.rstrip(".,:;)]"))
+        if address[path:end].strip("/") and not scheme.endswith("file"):
+            yield start + path, start + end, "/..."
+
+
+def _without_arguments(text: str) -> str:
+    """Keep only the program of a command, in subprocess's errors and wherever options show one."""
+    first, *commands = text.split("Command '")
+    for number, part in enumerate(commands):
+        end = max(part.rfind(f"' {verb} ") for verb in ("returned", "timed out", "died"))
+        line = part[:end] if end >= 0 else part
+        program = next((word for _, word in _runs(line, "_-./=+") if "=" not in word), "")
+        commands[number] = program + " ..." * (line != program) + part[len(line) :]
+    return "\n".join(map(_up_to_program, "Command '".join([first, *commands]).split("\n")))
+
+
+def _up_to_program(line: str) -> str:
+    """Prose that names a flag, as in "pass --force", stays whole. So does advice to run pip."""
+    words = list(_runs(line, _COMMAND_SIGNS))
+    for number, (_, option) in enumerate(words):
+        if (
+            option[0] != "-"
+            or not option.lstrip("-")[:1].isalpha()
+            or option[1:4] in ("inf", "nan")
+        ):
+            continue
+        for start, word in words[max(0, number - 3) : number]:
+            if word.endswith("pip"):
+                break
+            begins = (
+                line.endswith((": ", "'", '"'), 0, start) and word.islower() and word[-1] != ":"
+            )
+            if begins or (option[1] != "-" and start == words[number - 1][0]):
+                return f"{line[: start + len(word)]} ..."
+    return line
+
+
 # Secrets by where they come from
 
 
 def _known_secrets(environ: Mapping[str, str]) -> list[Secret]:
-    """A table is masked cell by cell, so the last answer is kept while the variables stay."""
+    """Cached until the variables change, since a table is masked cell by cell."""
     global _last
     variables, last = dict(environ), _last
     if variables != last[0]:
@@ -108,7 +177,8 @@ def _secrets_of(environ: Mapping[str, str]) -> list[Secret]:
             found.append((value, f"${name}", False))
         if any(word in value.lower() for word in ("@", "pass", "key", *_PASSWORDS, *_TOKENS)):
             # The password within a URL or a list of flags may also be quoted by itself.
-            inner = [value[start:end].split(":")[-1] for start, end in _credentials(value)]
+            spans = [*_named_values(value), *(hit[:2] for hit in _urls(value) if hit[2] == HIDDEN)]
+            inner = [value[start:end].split(":")[-1] for start, end in spans]
             found += [(part, HIDDEN, True) for part in inner if not _is_word(part)]
     markers = " ".join([HIDDEN, *(marker for _, marker, _ in found)])
     return [
@@ -128,7 +198,7 @@ def _spellings(value: str) -> set[str]:
     return {value, escaped, escaped.replace("'", "\\'"), escaped.replace('"', '\\"'), in_url}
 
 
-def _occurrences(text: str, known: list[Secret]) -> Iterator[tuple[int, int, str]]:
+def _occurrences(text: str, known: list[Secret]) -> Iterator[Hit]:
     for value, marker, is_sure in known:
         # A short or doubtful value that is only a part of a path or a name is no secret there.
         is_anywhere = is_sure and len(value) >= _SHORTEST and not _is_word(value)
@@ -147,8 +217,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     if not value or is_setting or (_is_path(value) and not is_password):
         return False
     return any(
-        word.endswith((*_PASSWORDS, *_TOKENS, "key", "pass", "pwd")) or word in _AMBIGUOUS
-        for word in _parts(name)
+        _names_secret(word) or word.endswith(("key", "pass", "pwd")) for word in _parts(name)
     )
 
 
@@ -162,11 +231,10 @@ def _is_harmless(value: str) -> bool:
         return True
     if not value.strip(_DIGITS + " .,:-+ex()[]"):
         return True
-    if value.strip(_ALPHANUMERIC + "._-/:,[]") or _is_random(value):
+    if value.strip(_ALPHANUMERIC + "._-/:,[]") or _is_random(value) or any(_urls(value)):
         return False
-    if "/" in value:  # a web address with a path may be a webhook, which is its own key
-        is_page = value.startswith("http") and value.count("/") > 3
-        return not is_page and not value.rpartition("/")[2].isdigit()
+    if "/" in value:
+        return not value.rpartition("/")[2].isdigit()
     return "." in value and value.rpartition(".")[2].partition(":")[0].isalpha()
 
 
@@ -176,8 +244,11 @@ def _is_word(value: str) -> bool:
 
 def _is_path(value: str) -> bool:
     """One in 64 keys in base64 also begins with a slash."""
-    is_key = not value.strip(_ALPHANUMERIC + "+/=") and _is_scrambled(value)
-    return value.startswith(("/", "./", "../", "~/")) and not is_key
+    return value.startswith(("/", "./", "../", "~/")) and not _is_base64(value)
+
+
+def _is_base64(word: str) -> bool:
+    return not word.strip(_ALPHANUMERIC + "+/=") and _is_scrambled(word)
 
 
 def _parts(name: str) -> list[str]:
@@ -191,105 +262,50 @@ def _last_part(name: str) -> str:
 # Secrets by how they look
 
 
-def _shapes(text: str) -> Iterator[Span]:
-    yield from _credentials(text)
-    yield from _private_keys(text)
-    yield from _random_tokens(text)
-
-
-def _credentials(text: str) -> Iterator[Span]:
-    for start, end in (*_logins(text), *_named_values(text)):
-        value = text[start:end]
-        is_marker = value == HIDDEN or (value[:1] == "$" and value[1:].isidentifier())
-        if value and not is_marker:
-            yield start, end
-
-
-def _logins(text: str) -> Iterator[Span]:
-    """`https://LOGIN@host`, and `USER:PASSWORD@host` without a scheme."""
-    if "@" not in text:
-        return
-    for start, word in _runs(text, "!#$%&()*+,-./:;=?@^_~|"):
-        for number, part in enumerate(word.split("://")):
-            login, _, host = part.rpartition("@")
-            authority = login.partition("/")[0].partition("?")[0]
-            user, colon, password = authority.partition(":")
-            if number and login == authority:
-                yield start, start + len(login)
-            elif number and "@" in authority:  # the last @ belongs to the path
-                yield start, start + authority.rindex("@")
-            elif number and colon and not password.isdigit():  # a password with a slash, no port
-                yield start, start + len(login)
-            elif password and login == authority and host and not host.startswith("sha256:"):
-                yield start + len(user) + 1, start + len(login)
-            start += len(part) + len("://")
-
-
 def _named_values(text: str) -> Iterator[Span]:
-    """The value in `password=X`, `?sig=X`, `"token": "X"`, `--api-key X` or `Bearer X`."""
+    """The value in `password=X`, `"token": "X"`, `--api-key X` or `Bearer X`, and a private key."""
+    key = text.find("PRIVATE KEY-----")
+    if key >= 0:
+        yield key + len("PRIVATE KEY"), len(text)
     position = 0
     for start, name in _runs(text, "_-"):
-        in_query = text[start - 1 : start] in ("?", "&")
-        if start < position or not (kind := _kind(name, in_query)):
+        if start < position or not (name == "Bearer" or _names_secret(name)):
             continue
-        sign, quote, first = _separator(text, start + len(name))
-        is_spaced = (name.startswith("--") or name == "Bearer") and sign in (" ", ", ")
-        is_file = sign == ": " and text.endswith("/", 0, start)  # `/etc/passwd: no such file`
-        if is_file or not (is_spaced or sign.strip() in ("=", ":")):
-            continue
-        if quote:
-            end = _end(text, first, quote + "\n")
-        elif name.lower().endswith(_HEADERS):
-            end = _end(text, first, _QUOTES + "\n")
-        else:
-            end = _end(text, first, " \t\r\n" + _QUOTES + ("&" if in_query else ""))
-        value = text[first:end].rstrip("\\" if quote else ".,;:)]}\\")
-        if not value or value.lower() in _SWITCHES or _is_path(value) or value == HIDDEN[:-1]:
-            is_secret = False
-        elif is_spaced:  # but not the next flag, or the rest of a sentence about this one
-            is_secret = value[0] != "-" and not (value.isalpha() and len(value) <= 4)
-        else:
-            is_secret = name.startswith("--") or in_query or _is_credential(name, kind, sign, value)
+        first = start + len(name)
+        following = text[first : first + 16].replace("b'", " '")  # a repr of bytes
+        sign = following[: len(following) - len(following.lstrip(" =:,\\" + _QUOTES))]
+        first += len(sign)
+        is_whole = sign.endswith(tuple(_QUOTES)) or name.lower().endswith(_HEADERS)
+        end = _end(text, first, _QUOTES + ("\n" if is_whole else " \t\r\n"))
+        value = text[first:end].rstrip("\\" if is_whole else ".,;:]}\\")
+        value = value if value == HIDDEN or is_whole else value.rstrip(")")
+        is_secret = _is_credential(name, sign, value) and not text.endswith("/", 0, start)
         if is_secret:
             yield first, first + len(value)
         # A harmless value may hold another pair, but a long one is not read again and again.
         position = end if is_secret else end - _MAX_REREAD
 
 
-def _kind(name: str, in_query: bool) -> tuple[str, ...]:
-    """The list that the name's end is in; empty if it suggests no secret."""
-    parts = _parts(name)
-    last = "".join(parts[-1:])
-    if last.endswith(_PASSWORDS) or (last == "key" and "".join(parts).endswith(_PASSWORDS)):
-        return _PASSWORDS
-    if last.endswith(_TOKENS) or name == "Bearer" or (in_query and last in _IN_QUERIES):
-        return _TOKENS
-    return _AMBIGUOUS if last in _AMBIGUOUS or name.endswith("Key") else ()
+def _names_secret(name: str) -> bool:
+    last = _last_part(name)
+    return last.endswith((*_PASSWORDS, *_TOKENS)) or last in _AMBIGUOUS or name.endswith("Key")
 
 
-def _separator(text: str, start: int) -> tuple[str, str, int]:
-    """What follows a name and its quote: the sign, the value's quote, and the value's position."""
-    following = text[start : start + 16]
-    rest = following.lstrip("\\" + _QUOTES)
-    value = rest.lstrip(" =:,")
-    sign, position = rest[: len(rest) - len(value)], start + len(following) - len(value)
-    prefix = value[:1] in ("b", "\\")  # bytes, or JSON within JSON
-    quote = value[prefix : prefix + 1]
-    return (
-        (sign, quote, position + prefix + 1) if quote and quote in _QUOTES else (sign, "", position)
-    )
-
-
-def _is_credential(name: str, kind: tuple[str, ...], sign: str, value: str) -> bool:
-    """`pad_token=<pad>`, `key=layer.0.bias` and `forward pass: ...` are the field's daily bread."""
-    is_prose = sign == ": " and name.isalpha()
-    if kind is _PASSWORDS or (name.isupper() and not is_prose):
-        return True
-    if value[0] in "<[" or (value.isdigit() and len(value) < _SHORTEST):
+def _is_credential(name: str, sign: str, value: str) -> bool:
+    """`pad_token=<pad>`, `key=layer.0.bias` and `forward pass: ...` are common, and harmless."""
+    is_masked = value[:1] == "$" and value[1:].isidentifier()
+    if not value or '""' in sign or is_masked or value.lower() in _SWITCHES or _is_path(value):
         return False
-    if kind is _TOKENS:
-        return not (is_prose and _is_harmless(value))
-    return not is_prose and (_last_part(name) in ("pass", "pwd") or not _is_harmless(value))
+    if "=" not in sign and ":" not in sign:  # but not the next flag, or the rest of a sentence
+        is_other = value[0] == "-" or (value.isalpha() and len(value) <= 4)
+        return name.startswith(("--", "Bearer")) and not is_other
+    if "".join(_parts(name)).endswith(_PASSWORDS) or name.startswith("--"):
+        return True
+    last = _last_part(name)
+    if sign == ": " and name.isalpha():
+        return last.endswith(_TOKENS) and not _is_harmless(value)
+    is_clear = (name.isupper() or last.endswith((*_TOKENS, "pass", "pwd"))) and not value.isdigit()
+    return value[0] not in "<[" and (is_clear or not _is_harmless(value))
 
 
 def _end(text: str, start: int, stops: str) -> int:
@@ -299,47 +315,24 @@ def _end(text: str, start: int, stops: str) -> int:
     return end
 
 
-def _private_keys(text: str) -> Iterator[Span]:
-    position = 0
-    for part in text.split("-----BEGIN "):
-        title, found, rest = part.partition("PRIVATE KEY-----")
-        body = rest.partition("-----END")[0]
-        if position and found and body not in ("", HIDDEN):
-            start = position + len(title) + len(found)
-            yield start, start + len(body)
-        position += len(part) + len("-----BEGIN ")
-
-
 def _random_tokens(text: str) -> Iterator[Span]:
     for start, word in _runs(text, "_-+/.~"):
-        if len(word) < _SHORTEST_RANDOM:
+        word = word.rstrip(".")
+        if len(word) < _SHORTEST_RANDOM or text.endswith(("sha256:", "commit ", "$"), 0, start):
             continue
-        is_url = word.startswith("//")
-        is_base64 = not word.strip(_ALPHANUMERIC + "+/.") and "." not in word.rstrip(".")
-        if "/" not in word or (is_base64 and not is_url and _is_scrambled(word)):
-            if _is_random(word) and not text.endswith(("sha256:", "commit ", "$"), 0, start):
-                yield start, start + len(word.rstrip("."))
-        elif is_url:  # a webhook's path is its key; a hash in a path is a revision
-            for offset, part in _runs(word, "_-"):
-                if _is_random(part) and part.strip(_DIGITS + "abcdef"):
-                    yield start + offset, start + offset + len(part)
+        if _is_base64(word) or ("/" not in word and _is_random(word)):
+            yield start, start + len(word)
 
 
 def _is_random(word: str) -> bool:
     if word.startswith(("_Z", "0x")):  # a C++ symbol, an address
         return False
-    pieces = [piece for _, piece in _runs(word, "")]
-    if word.startswith(_ISSUERS) and any(len(p) >= 12 and not _is_prose(p) for p in pieces):
-        return True
-    if any(len(p) >= 32 and not p.isdigit() and not p.strip(_DIGITS + "abcdef") for p in pieces):
-        return True
     return _is_scrambled(word) or any(
-        len(piece) >= _SHORTEST_RANDOM and _is_choppy(piece) for piece in pieces
+        (len(piece) >= 16 and word.startswith(_ISSUERS))
+        or (len(piece) >= 32 and not piece.isdigit() and not piece.strip(_DIGITS + "abcdef"))
+        or (len(piece) >= _SHORTEST_RANDOM and _is_choppy(piece))
+        for _, piece in _runs(word, "")
     )
-
-
-def _is_prose(piece: str) -> bool:
-    return len(piece) < _SHORTEST_RANDOM and piece.isalpha() and not piece.isupper()
 
 
 def _is_scrambled(word: str) -> bool:

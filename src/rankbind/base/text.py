@@ -17,11 +17,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def masked(text: str) -> str:
-    """Without secrets. The filter loads late, as most ranks never say anything."""
+def masked(text: str, is_ours: bool = True) -> str:
+    """Without secrets. The filter is imported late, since most ranks never print anything."""
     from .secrets import mask
 
-    return mask(text, os.environ)
+    return mask(text, os.environ, is_ours)
 
 
 def clip(text: str, limit: int = 120) -> str:

@@ -68,9 +68,9 @@ def _as_text(report: Report, options: Options, environ: Mapping[str, str]) -> st
     variables = _variables(environ)
     sections = {
         "Versions": "\n".join(f"{name:<17} {text}" for name, text in _versions().items()),
-        "rankbind env": secrets.mask(_or_error(lambda: env.as_text(options)), environ),
+        "rankbind env": _masked(_or_error(lambda: env.as_text(options)), environ),
         "Variables": "\n".join(printable(f"{name}={text}") for name, text in variables.items()),
-        "rankbind check": secrets.mask(checked.getvalue().rstrip(), environ),
+        "rankbind check": _masked(checked.getvalue().rstrip(), environ),
     }
     return "\n\n".join(f"## {title}\n{text or 'none'}" for title, text in sections.items())
 
@@ -90,7 +90,7 @@ def _masked(data: Any, environ: Mapping[str, str]) -> Any:
         return {key: _masked(value, environ) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [_masked(item, environ) for item in data]
-    return secrets.mask(data, environ) if isinstance(data, str) else data
+    return secrets.mask(data, environ, is_ours=True) if isinstance(data, str) else data
 
 
 def _or_error(section: Callable[[], T]) -> T | str:

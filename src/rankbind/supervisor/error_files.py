@@ -31,6 +31,6 @@ def summary(path: str | None) -> str:
     try:
         message = json.loads(text)["message"]
         message = message if isinstance(message, str) else message["message"]
-        return clip(masked(message).strip().partition("\n")[0], 200)
+        return clip(masked(message, is_ours=False).strip().partition("\n")[0], 200)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return ""  # the rank was killed while writing it, or it is another program's
