@@ -7,6 +7,10 @@ from support.cluster import NODES, launcher_on, shell
 from support.local import RANKBIND, check_disjoint, check_job, program, records, succeeded
 
 A, B, _ = NODES
+GROUP_OF_ONE = """import os, socket, time
+address = os.environ.get("MASTER_ADDR", "127.0.0.1"), int(os.environ.get("MASTER_PORT", 29500))
+store = socket.create_server(address), socket.create_connection(address)
+time.sleep(20)"""
 
 
 @pytest.fixture
@@ -21,24 +25,32 @@ def before(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["srun", "openmpi4", "mpich4"])
-@pytest.mark.parametrize("where", ["command", "script"])
-def test_the_prefix_before_a_launcher_is_an_error(before, tmp_path, name, where):
+def test_the_prefix_before_a_launcher_is_an_error(before, tmp_path, name):
     command = [*launcher_on(name, [A, B]), *program("probe", tmp_path)]
-    result = before(
-        *(command if where == "command" else ["bash", "job.sh"]), script=shell(*command)
-    )
+    result = before(*command)
     assert (result.returncode, records(tmp_path)) == (125, [])
     assert f"rankbind run {command[-3]} {command[-2]} ...`" in result.stderr
 
 
-def test_a_launcher_in_a_branch_is_an_error_only_once_it_runs(before, tmp_path):
-    train = shell(*program("probe", tmp_path))
-    script = f'if [ "$1" ]; then srun {train} wait; else {train}; fi'
-    succeeded(before("bash", "job.sh", script=script))
-    assert len(records(tmp_path)) == 1
-    result = before("bash", "job.sh", "yes", script=script)
+@pytest.mark.parametrize("name", ["srun", "openmpi4", "mpich4"])
+def test_a_script_may_prepare_its_data_under_a_launcher(before, tmp_path, name):
+    (tmp_path / "unpack_data.py").write_text("print('unpacked')")
+    launcher = ["srun"] if name == "srun" else launcher_on(name, [A, B])
+    unpack = shell(*launcher, "python", "unpack_data.py")
+    script = f"{unpack}\n{shell(*program('probe', tmp_path, 'connect'))}"
+    result = succeeded(before("bash", "job.sh", script=script))
+    assert (result.stdout.count("unpacked"), len(records(tmp_path))) == (2, 1)
+    assert "warning [split-job]" in result.stderr
+    assert "rankbind run python unpack_data.py`" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["srun", "openmpi4", "mpich4"])
+def test_a_scripts_tasks_that_each_form_a_group_of_one_are_ended(cluster, tmp_path, name):
+    (tmp_path / "train.py").write_text(GROUP_OF_ONE)
+    (tmp_path / "job.sh").write_text(shell(*launcher_on(name, [A, B]), "python", "train.py"))
+    result = cluster.run(A, RANKBIND, "run", "bash", "job.sh", cwd=tmp_path)
     assert result.returncode
-    assert "rankbind stands before srun" in result.stderr
+    assert "has formed a process group with the inherited WORLD_SIZE=1" in result.stderr
 
 
 def test_a_script_may_use_its_launcher_for_other_work(before, tmp_path):

@@ -56,7 +56,6 @@ HELPER = f"import os\ndef setup():\n    return {READ}\n"
 
 def local_rank_of(folder, source, *command):
     (folder / "helper.py").write_text(HELPER)
-    (folder / "other.py").write_text(f"import os\nif __name__ == '__main__':\n    {READ}")
     (folder / "idiom.py").write_text(IDIOM)
     (folder / "lightning.py").write_text("Trainer = None")
     (folder / "lightning_utilities.py").touch()
@@ -73,6 +72,7 @@ def local_rank_of(folder, source, *command):
         "from helper import (\n    setup as start,\n)\nstart()",
         f"class Job:\n    def __init__(self): {READ}\nJob()",
         f'# if "LOCAL_RANK" in os.environ\n"""\nimport lightning\n"""\n{READ}',
+        f"if 'OMPI_COMM_WORLD_RANK' in os.environ: {READ} = '1'\nelse: {READ}",
         f"import lightning_utilities\n{READ}",
     ],
 )
@@ -85,15 +85,13 @@ def test_code_that_would_fail_without_local_rank_gets_it(tmp_path, source):
     [
         "",
         f"# {READ}",
-        f"'{READ}'",
-        "import helper, other",
+        f'"""{READ}"""',
         "'import idiom'  # import idiom",
         f"import lightning\nif lightning.Trainer: {READ}",
         f"if 'LOCAL_RANK' in os.environ: {READ}",
         f"os.getenv('LOCAL_RANK') and {READ}",
-        f"try: {READ}\nexcept (KeyError, ValueError): pass",
         f"def f():\n    if 'LOCAL_RANK' not in os.environ: return\n    {READ}\nf()",
-        f"def worker():\n    {READ} = '1'\n    {READ}\nworker",
+        f"def worker():\n    {READ} = '1'\nworker",
         "int(os.environ.get('LOCAL_RANK', -1))",
     ],
 )

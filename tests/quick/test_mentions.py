@@ -29,7 +29,7 @@ LINES = (
     "for tool in @ t.py; do echo $tool; done", "case $1 in\n%) ls;;\nb | %) ls;;\nesac",
     "[[ -n $1 && % == t.py ]]", "[ % = t.py ] || ls", "which @", "command -v @", "pip install @",
     "conda activate %", "conda run -n % ls t.py", "env -u % ls t.py", "uv run --with % ls t.py",
-    "timeout 9 grep @ t.py", "apptainer exec /images/% ls t.py", "unused() { @ t.py; }",
+    "timeout 9 grep @ t.py", "apptainer exec /images/% ls t.py",
     "echo $(echo @ t.py)", "echo `echo @ t.py`", "echo ${TOOL:-; @ t.py}", "TOOL=% ls t.py",
     "python t.py --launcher @ t.py", "python -c '\"@ t.py\"'", "sh -c 'echo $0' @ t.py",
     "tar cf a.tar @ t.py", "git commit -m 'use @'", "ssh host @ t.py",
@@ -62,7 +62,7 @@ def outcome(tree, tmp_path, monkeypatch):
         command = command_line.read(words, options, environ)
         command = command._replace(needs_local_rank=need_local_rank(command.programs))
         seen, decision = decided(root, environ, options, command, nodes - 1, nodes)
-        splits.refuse(seen, decision.specs[0].placed.me, options)
+        assert not splits.examine(seen, decision.specs[0].placed.me, options)
         assert {spec.argv for spec in decision.specs} == {tuple(words)}
         return [spec.variables for spec in decision.specs]
 

@@ -1,4 +1,7 @@
-"""Facts about other processes. Any of them may be gone or unreadable."""
+"""Facts about processes, from /proc. A process may be gone or unreadable at any moment.
+
+Where a function takes `int | str`, it also takes "self", or "PID/task/TID" for a thread.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,82 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "ash"})
+_ESTABLISHED = "01"
+_LOOPBACK = "0100007F"  # 127.0.0.1, also at the end of an IPv6 address
+
+
+def processes() -> list[int]:
+    return files.numbered("/proc")
 
 
 def stat(pid: int | str) -> list[str]:
     """The fields of /proc/PID/stat after the name, which may itself hold anything."""
     return (files.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+
+
+def status(pid: int | str) -> dict[str, str]:
+    return files.table(files.read(f"/proc/{pid}/status"))
+
+
+def state(pid: int | str) -> str:
+    """The kernel's letter, such as R, S, D or T; empty once the process has ended."""
+    return "".join(stat(pid)[:1]).strip("ZX")
+
+
+def is_running(pid: int) -> bool:
+    return bool(state(pid))
+
+
+def signal_set(pid: int | str, field: str) -> set[int]:
+    """The signals in one of the masks of /proc/PID/status, such as SigCgt or ShdPnd."""
+    mask = int(status(pid).get(field, "0"), 16)
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
+
+
+def catches(pid: int, number: int) -> bool:
+    """Whether the process has a handler for this signal."""
+    return number in signal_set(pid, "SigCgt")
+
+
+def owner(pid: int) -> int | None:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return None
+
+
+def executable(pid: int) -> str:
+    return files.link(f"/proc/{pid}/exe")
+
+
+def maps(pid: int | str) -> str:
+    return files.read(f"/proc/{pid}/maps", 1 << 26) or ""
+
+
+def libraries(pid: int | str, part: str) -> set[str]:
+    """The paths of the mapped files that have `part` in their names."""
+    return {line.split(None, 5)[-1] for line in maps(pid).splitlines() if part in line}
+
+
+def open_files(pid: int | str = "self") -> dict[int, str]:
+    """What each descriptor leads to: a path, or a name such as `socket:[4711]`."""
+    return {number: files.link(f"/proc/{pid}/fd/{number}") for number in descriptors(pid)}
+
+
+def connections_to(port: int) -> dict[str, bool]:
+    """This host's TCP sockets that are connected to the port, and whether each uses loopback."""
+    tables = (files.read(f"/proc/net/{name}") or "" for name in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    return {
+        f"socket:[{row[9]}]": f"{_LOOPBACK}:" in row[2]
+        for row in rows
+        if row[2].endswith(f":{port:04X}") and row[3] == _ESTABLISHED
+    }
+
+
+def rename_self(new_name: str) -> None:
+    with open("/proc/self/comm", "w") as file:
+        file.write(new_name)
 
 
 def parent(pid: int) -> int:
@@ -44,6 +118,10 @@ def environ(pid: int | str) -> dict[str, str] | None:
     return {key: value for key, _, value in (entry.partition("=") for entry in text.split("\0"))}
 
 
+def working_folder(pid: int) -> str:
+    return files.link(f"/proc/{pid}/cwd")
+
+
 def affinity(pid: int) -> frozenset[int]:
     """The CPUs of a process or thread; empty if unknown, as it is off Linux."""
     try:
@@ -64,7 +142,7 @@ def ancestors(pid: int) -> Iterator[int]:
 
 def children_by_parent() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
-    for pid in files.numbered("/proc"):
+    for pid in processes():
         children.setdefault(parent(pid), []).append(pid)
     return children
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base.records import TYPE_CHECKING
-from .words import is_python
+from .programs import is_python
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""What a script's own source shows of its needs. It is read only for a process that runs alone."""
+"""Whether a script that runs alone needs LOCAL_RANK.
+
+Such a script gets RANK=0, and many then read `os.environ["LOCAL_RANK"]`. The variable cannot
+always be set: Lightning and Accelerate take it to mean that a launcher has started the ranks.
+"""
 
 from __future__ import annotations
 
@@ -14,76 +18,71 @@ if TYPE_CHECKING:
     from .programs import Program
 
 _MAX_FILES = 200
+# These are compared with the source without its spaces and `os.`, and with double quotes.
+_READS = ('environ["LOCAL_RANK"]', 'int(getenv("LOCAL_RANK"))', 'int(environ.get("LOCAL_RANK"))')
+_TESTS = (
+    '"LOCAL_RANK"in', '"LOCAL_RANK"notin', '("LOCAL_RANK")and', 'ifgetenv("LOCAL_RANK")',
+    'ifenviron.get("LOCAL_RANK")',
+)  # fmt: skip
+_LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric"}
+_NEARBY = 200  # characters
 
 
 def need_local_rank(programs: Sequence[Program]) -> bool:
-    """Whether their Python would fail for want of it, as with "if RANK is set, read LOCAL_RANK"."""
-    mains = [main for program in programs for main in _mains(program)]
-    if not any(program.python()[1] for program in programs):  # as under an unknown profiler
-        mains = [_read(word) for program in programs for word in _python_files(program)]
-    for path, text in mains:
-        if any(map(_may_insist, _with_neighbours(path, text))):
-            from .local_rank import is_needed
-
-            if is_needed(path, text):
-                return True
-    return False
-
-
-def _may_insist(source: str) -> bool:
-    """Parsing is slow, so it is only for a text that has the name with no default after it."""
-    tails = source.split("LOCAL_RANK")[1:]
-    return any(tail[:200].lstrip("\"', \t\r\n").startswith(("]", ")")) for tail in tails)
+    """Whether the user's code reads it with no default, and with no test for it just before."""
+    pythons = [program for program in programs if program.python()[1]]
+    lines = [line for program in pythons or programs for code in _code(program) for line in code]
+    text = "".join(lines).replace("'", '"')
+    for noise in (" ", "os.", "print(", '["LOCAL_RANK"]='):
+        text = text.replace(noise, "")
+    leads = [before for read in _READS for before in text.split(read)[:-1]]
+    if all(any(test in before[-_NEARBY:] for test in _TESTS) for before in leads):
+        return False
+    # Lightning sets the variable itself, for the ranks that it starts.
+    has_lightning = any(module.partition(".")[0] in _LIGHTNING for module in _imports(lines))
+    return not (has_lightning and any(name in text for name in ("Trainer", "Fabric", "Lightning")))
 
 
-def _mains(program: Program) -> list[tuple[str, str]]:
-    """The paths and texts of what runs as `__main__`."""
-    kind, target, position = program.python()
-    if kind == "-c":
-        return [(os.path.join(program.folder, ""), target)]
-    if kind == "-m":  # one that is not the user's may run a script, as cProfile does
-        paths = [*module_files(f"{target}.__main__", "", os.path.join(program.folder, ""))]
-        return [_read(path) for path in paths[-1:] or _python_files(program, position)[:1]]
-    paths = [program.locate(target), program.locate(f"{target}/__main__.py")]
-    return [_read(path) for path in paths if target and is_file(path)]
+def _code(program: Program) -> Iterator[list[str]]:
+    """The lines of the program's script, and of each of the user's modules that it imports."""
+    kind, target, _ = program.python()
+    scripts = [word for word in program.words if word.endswith(".py")][:1]
+    if target and not kind:
+        scripts = [target, f"{target}/__main__.py"]
+    paths = [path for path in map(program.locate, scripts) if is_file(path)]
+    folders = [program.folder, *map(os.path.dirname, paths)]
+    if kind:
+        lines = _lines(target if kind == "-c" else f"import {target}.__main__")
+        paths += _files(lines, folders, "")
+        yield lines
+    for path in paths:
+        yield (lines := _lines(files.read(path) or ""))
+        paths += [new for new in _files(lines, folders, path) if new not in paths]
+        del paths[_MAX_FILES:]
 
 
-def _python_files(program: Program, start: int = 0) -> list[str]:
-    paths = (program.locate(word) for word in program.words[start:] if word.endswith(".py"))
-    return list(filter(is_file, paths))
+def _lines(source: str) -> list[str]:
+    """Without comments and docstrings."""
+    source = "".join(source.replace("'''", '"""').split('"""')[::2])
+    lines = (line.partition("#")[0] for line in source.splitlines())
+    return [part for line in lines for part in line.split(";")]
 
 
-def _read(path: str) -> tuple[str, str]:
-    return path, files.read(path) or ""
+def _imports(lines: Sequence[str]) -> Iterator[str]:
+    for words in (line.replace(",", " ").split() for line in lines if "import " in line):
+        if words[0] == "import":
+            yield from words[1:]
+        elif words[0] == "from":
+            yield from (f"{words[1].removesuffix('.')}.{name}" for name in words[3:])
 
 
-def module_files(module: str, importer: str, main: str) -> Iterator[str]:
-    """The user's own files that importing a module runs: those of its packages, and its own."""
-    name = module.lstrip(".")
-    if dots := len(module) - len(name):
-        roots = [os.path.join(os.path.dirname(importer), *[".."] * (dots - 1))]
-    else:
-        roots = list(dict.fromkeys([os.path.dirname(main), ""]))
-    for stem in roots:
-        for part in name.split("."):
-            stem = os.path.normpath(os.path.join(stem, part))
-            yield from filter(is_file, (f"{stem}.py", f"{stem}/__init__.py"))
-            if not os.path.isdir(stem):
-                break
-
-
-def _with_neighbours(main: str, text: str) -> Iterator[str]:
-    """Its text, and those of all local modules that the words of its import lines could name."""
-    queue = [main]
-    for path in queue:
-        yield (source := text if path == main else _read(path)[1])
-        for line in source.replace(";", "\n").splitlines():
-            if "import " not in line:
-                continue
-            words = line.replace(",", " ").replace("(", " ").split()
-            package = words[1].removesuffix(".") + "." if words[0] == "from" else ""
-            for name in words[words.index("import") + 1 :] if "import" in words else ():
-                found = module_files(package + name, path, main)
-                queue += [new for new in found if new not in queue][: _MAX_FILES - len(queue)]
-            if package and not words[3:]:  # its names follow on other lines
-                queue += [new for new in module_files(package, path, main) if new not in queue]
+def _files(lines: Sequence[str], folders: Sequence[str], importer: str) -> list[str]:
+    """The files below `folders` that these lines import, with their packages' `__init__.py`."""
+    found: list[str] = []
+    for module in _imports(lines):
+        dots = len(module) - len(module.lstrip("."))
+        for stem in [os.path.join(importer, *[".."] * dots)] if dots else folders:
+            for part in module[dots:].split("."):
+                stem = os.path.normpath(os.path.join(stem, part))
+                found += filter(is_file, (f"{stem}.py", f"{stem}/__init__.py"))
+    return list(dict.fromkeys(found))

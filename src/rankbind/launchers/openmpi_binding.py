@@ -79,7 +79,7 @@ def _flags(command: list[str], program: str) -> Iterator[tuple[str, str]]:
 
 def _files(environ: Mapping[str, str], daemon: int) -> Iterator[tuple[str, str]]:
     home = environ.get("HOME", "")
-    prefix = os.path.dirname(os.path.dirname(files.link(f"/proc/{daemon}/exe")))
+    prefix = os.path.dirname(os.path.dirname(procfs.executable(daemon)))
     system = "/etc/openmpi" if prefix == "/usr" else f"{prefix}/etc"
     paths = [f"{home}/.openmpi/mca-params.conf", f"{home}/.prte/mca-params.conf"]
     for path in [*paths, f"{system}/openmpi-mca-params.conf", f"{system}/prte-mca-params.conf"]:

@@ -118,11 +118,11 @@ def _slurm_step(pid: int) -> str:
 
 
 def _mpirun_descriptors() -> str:
-    if os.isatty(1) and files.link("/proc/self/fd/2").startswith("pipe:"):
+    opened = procfs.open_files()
+    if os.isatty(1) and opened.get(2, "").startswith("pipe:"):
         return "this process has a terminal for its output alone, as Open MPI's ranks do"
-    for descriptor in procfs.descriptors():
-        is_socket = files.link(f"/proc/self/fd/{descriptor}").startswith("socket:")
-        if descriptor > 2 and is_socket and os.get_inheritable(descriptor):
+    for descriptor, target in opened.items():
+        if descriptor > 2 and target.startswith("socket:") and os.get_inheritable(descriptor):
             return "this process has inherited a socket, as mpiexec's ranks do"
     return ""
 

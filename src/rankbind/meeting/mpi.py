@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from ..base import files
+from ..base import procfs
 from ..base.records import TYPE_CHECKING
 from .channel import MAX_CONTACT, Channel
 
@@ -25,8 +25,7 @@ def is_running() -> bool:
     """Whether this process is between MPI_Init and MPI_Finalize, whoever called them."""
     import ctypes
 
-    lines = (files.read("/proc/self/maps", 1 << 26) or "").splitlines()
-    for path in {line.split(None, 5)[-1] for line in lines if "/libmpi.so" in line}:
+    for path in procfs.libraries("self", "/libmpi.so"):
         begun, ended = ctypes.c_int(), ctypes.c_int()
         try:
             library = ctypes.CDLL(path, os.RTLD_NOLOAD)

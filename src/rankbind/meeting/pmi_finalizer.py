@@ -16,7 +16,7 @@ def _wait_for(pid: int) -> None:
     try:
         select.select([os.pidfd_open(pid)], [], [])
     except (OSError, AttributeError):  # before Linux 5.3
-        while procfs.stat(pid)[:1] not in ([], ["Z"]):
+        while procfs.is_running(pid):
             time.sleep(0.05)
 
 

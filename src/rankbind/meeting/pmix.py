@@ -11,7 +11,7 @@ import _thread
 import ctypes
 import os
 
-from ..base import files, procfs
+from ..base import procfs
 from ..base.errors import RankbindError
 from .channel import Channel
 from .deadline import Deadline
@@ -59,8 +59,7 @@ def _text(value: _Value) -> str | None:
 def _library_paths() -> list[str]:
     """The library that the nearest ancestor has mapped speaks its server's dialect."""
     for pid in procfs.ancestors(os.getpid()):
-        lines = (files.read(f"/proc/{pid}/maps") or "").splitlines()
-        paths = {line.split(None, 5)[-1] for line in lines if "pmix" in line}
+        paths = procfs.libraries(pid, "pmix")
         for stem in ("libpmix.so", "mca_pmix_pmix"):
             if found := [path for path in paths if os.path.basename(path).startswith(stem)]:
                 return [found[0], "libpmix.so.2"]

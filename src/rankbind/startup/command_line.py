@@ -9,7 +9,6 @@ from ..base import procfs
 from ..base.errors import UsageError
 from ..base.records import TYPE_CHECKING
 from ..frameworks import programs
-from ..frameworks.words import shell_operand
 from ..process import command
 from .model import Command
 
@@ -53,7 +52,7 @@ def _with_agents(found: Command, options: Options, environ: Mapping[str, str]) -
     from ..frameworks.agents import recognise
 
     agents = recognise.among(found.programs, environ)
-    shown = [agent for agent in agents if agent.spot]
+    shown = [agent for agent in agents if agent.position]
     if shown and (options.agent or not all(agent.is_optional for agent in shown)):
         joining = (agent for agent in shown if not agent.stated.stands_alone)
         return found._replace(agent=next(joining, shown[0])._replace(all_shown=shown))
@@ -80,7 +79,7 @@ def _alone_if_local(agent: Agent) -> Agent:
 def for_local_rank(words: Sequence[str], local_rank: int) -> tuple[str, ...]:
     """As torchrun fills it in. In a shell's text the name may be the shell's own variable."""
     shells = [n for n, word in enumerate(words) if os.path.basename(word) in procfs.SHELLS]
-    operands = [(start, *shell_operand(words[start:])) for start in shells]
+    operands = [(start, *programs.shell_operand(words[start:])) for start in shells]
     kept = [0, *(start + position for start, position, is_text in operands if is_text)]
     return tuple(
         word if position in kept else word.replace("${local_rank}", str(local_rank))

@@ -9,15 +9,16 @@ from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from ..launchers.claim import two_agents
 from ..process import command, inherited
-from . import command_line, identity, messages, steps
-from .apply import apply
-from .model import NODE, Command, Spec
+from . import command_line, identity, steps
+from .become import become
+from .model import NODE, Command
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import NoReturn
+    from collections.abc import Sequence
 
     from ..base.options import Options
+
+__all__ = ["become", "run"]
 
 
 def run(words: Sequence[str], options: Options) -> int:
@@ -46,29 +47,6 @@ def run(words: Sequence[str], options: Options) -> int:
     if meeting and meeting.reservation:
         meeting.reservation.pass_through_exec()
     return become(prepared, prepared.decision.specs[0], options)
-
-
-def become(
-    prepared: steps.Prepared,
-    spec: Spec,
-    options: Options,
-    announces: bool = True,
-    before_exec: Callable[[], None] | None = None,
-) -> NoReturn:
-    applied = apply(spec, options)
-    if announces:
-        messages.announce(prepared, spec, applied, options)
-    if steps.may_split(prepared.seen):
-        from . import splits
-
-        seen, me = prepared.seen, applied.placed.me
-        if splits.may_start_launcher(seen, me) or splits.may_hide_agent(seen, me, options):
-            from . import split_check
-
-            split_check.start(me)
-    if before_exec:
-        before_exec()
-    command.become(prepared.seen.command.path, applied.argv)
 
 
 def _is_placed(found: Command, options: Options) -> bool:

@@ -1,6 +1,6 @@
-"""A helper process that looks at what a command really starts, where its text could not tell.
+"""A helper process that looks at what a command really starts, where its text cannot tell.
 
-It ends the command on a fact that shows a split job, and leaves once the job has formed.
+It ends the command if the running processes show a split job. It exits once the job has formed.
 """
 
 from __future__ import annotations
@@ -9,25 +9,26 @@ import os
 import select
 import time
 
-from ..base import files, procfs
+from ..base import procfs
 from ..base.errors import RankbindError
+from ..base.options import Options
 from ..base.records import TYPE_CHECKING
 from ..base.text import say, shown, whole_number
 from ..frameworks import programs
 from ..frameworks.agents import recognise
 from ..launchers import rows
 from ..process import inherited
-from ..supervisor.processes import catches, fork_helper, is_running, send, signal, signal_trees
-from .splits import apart, split_job, wrong_order
+from ..supervisor.processes import fork_helper, send, signal, signal_trees
+from . import identity
+from .splits import split_job, why_apart
 
 if TYPE_CHECKING:
     from ..process.rank import Rank
 
-_NODE_COUNTS = ("GROUP_WORLD_SIZE", "CROSS_SIZE")  # as torchrun and DeepSpeed tell their workers
+_NODE_COUNTS = ("GROUP_WORLD_SIZE", "CROSS_SIZE")  # torchrun and DeepSpeed set these for workers
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 5.0
 _LONGEST_LIFE = 3600.0
-_ESTABLISHED = "01"
 
 
 def start(me: Rank) -> None:
@@ -36,8 +37,7 @@ def start(me: Rank) -> None:
 
     def in_grandchild() -> None:  # so that the command has no child that it did not start
         if os.fork() == 0:
-            with open("/proc/self/comm", "w") as name:
-                name.write(rows.OWN_HELPER)
+            procfs.rename_self(rows.OWN_HELPER)
             _check(command, me)
 
     try:
@@ -52,46 +52,74 @@ def _check(command: int, me: Rank) -> None:
     except (OSError, AttributeError):
         ends = []  # before Linux 5.3 we learn of its end after a pause
     began = time.monotonic()
-    while is_running(command) and (now := time.monotonic()) < began + _LONGEST_LIFE:
-        if me.world_size != 1 and _is_connected(me.master_port or 0):
-            return
+    while procfs.is_running(command) and (now := time.monotonic()) < began + _LONGEST_LIFE:
         below = procfs.descendants([command], procfs.children_by_parent())
         try:
+            # Only a framework that is joining the job connects to the job's port.
+            if sockets := procfs.connections_to(me.master_port or 0):
+                if me.world_size == 1:
+                    _check_tasks(sockets)
+                return
             if any(_has_joined(pid, me) for pid in (command, *below)):
                 return
         except RankbindError as error:
             say(f"error: {error}")
             # salloc would report SIGKILL as success, and a handler could do so with SIGTERM.
-            send(command, signal.SIGKILL if catches(command, signal.SIGTERM) else signal.SIGTERM)
-            signal_trees(below, signal.SIGKILL)
+            is_handled = procfs.catches(command, signal.SIGTERM)
+            send(command, signal.SIGKILL if is_handled else signal.SIGTERM)
+            # A launcher must live long enough to end its tasks on the other nodes.
+            signal_trees(below, signal.SIGTERM if me.world_size == 1 else signal.SIGKILL)
             return
-        # Ever more rarely, and never for more than a twentieth of a CPU.
+        # Look less and less often, and never use more than a twentieth of a CPU.
         pause = max(_SHORTEST_PAUSE, (now - began) / 50, 20 * (time.monotonic() - now))
         if select.select(ends, [], [], min(pause, _LONGEST_PAUSE))[0]:
             return
 
 
-def _is_connected(port: int) -> bool:
-    """To the job's own port, which only a framework that has joined the job does."""
-    tables = (files.read(f"/proc/net/{name}") or "" for name in ("tcp", "tcp6"))
-    rows = (line.split() for table in tables for line in table.splitlines()[1:])
-    return any(row[2].endswith(f":{port:04X}") and row[3] == _ESTABLISHED for row in rows)
+def _inherits_our_rank(environ: dict[str, str]) -> bool:
+    """False for a process with a prefix of its own, which has done its own checks."""
+    return environ.get(inherited.VARIABLE) == os.environ[inherited.VARIABLE]
+
+
+def _check_tasks(sockets: dict[str, bool]) -> None:
+    """Raise if a task of a launcher with several nodes has formed a group at our loopback address.
+
+    The tasks on the other nodes cannot reach that group, so each trains by itself.
+    """
+    for pid in procfs.processes() if all(sockets.values()) else ():
+        environ = procfs.environ(pid) or {}
+        if not _inherits_our_rank(environ) or sockets.keys().isdisjoint(
+            procfs.open_files(pid).values()
+        ):
+            continue
+        try:
+            task = identity.identify(environ, identity.this_host(), Options())
+        except RankbindError:
+            continue
+        is_spread = (task.local_world_size or 0) in range(1, task.world_size or 0)
+        if is_spread and environ.get("WORLD_SIZE") == "1":
+            raise split_job(
+                f"rankbind stands before {task.launcher}, and one of its {task.world_size} tasks "
+                "has formed a process group with the inherited WORLD_SIZE=1",
+                "put `rankbind run` after the launcher instead",
+            )
 
 
 def _has_joined(pid: int, me: Rank) -> bool:
     """Whether this process shows that the nodes find each other. Raises if it shows a split."""
     environ = procfs.environ(pid) or {}
-    if environ.get(inherited.VARIABLE) != os.environ[inherited.VARIABLE]:
-        return False  # it has a prefix of its own, which has judged it, or is not the command yet
-    nodes, program = me.num_nodes or 1, programs.running(pid)
-    if nodes == 1:
-        if error := wrong_order(program, environ):
-            raise error
+    nodes, copies = me.num_nodes or 1, me.local_world_size if me.role == "rank" else 1
+    if not _inherits_our_rank(environ) or (nodes, copies) == (1, 1):
         return False
     started = f"{me.launcher} started {nodes} copies of the command"
-    if agent := recognise.read(program, environ):
-        if how := apart(agent, nodes, gets_flags=False):
-            raise split_job(f"{how}, but {started}")
+    if agent := recognise.read(programs.running(pid)._replace(in_shell=True), environ):
+        if (copies or 1) > 1:
+            raise split_job(
+                f"{agent.stated.name} was started by one of {copies} ranks on this node",
+                "start the script once on each node, with --agent",
+            )
+        if reason := why_apart(agent, nodes, may_get_flags=False):
+            raise split_job(f"{reason}, but {started}")
         return agent.stated.finds_peers  # an elastic job may have fewer nodes
     for name in _NODE_COUNTS:  # an agent may also run inside another program
         if 0 < (whole_number(environ.get(name, "")) or 0) < nodes:

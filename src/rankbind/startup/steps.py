@@ -35,7 +35,7 @@ def prepare(
         if options.meet != "off" and not claim.under_agent:
             launcher.complete_claim()
         seen = observe(claim, command, options, launcher.job_fact)
-        if seen.mode == ALONE and command.words:
+        if seen.mode == ALONE and command.words and not seen.may_spawn:
             from ..frameworks.sources import need_local_rank
 
             needs = need_local_rank(command.programs)
@@ -47,7 +47,8 @@ def prepare(
         if may_split(seen):
             from . import splits
 
-            splits.refuse(seen, decision.specs[0].placed.me, options)
+            warnings = splits.examine(seen, decision.specs[0].placed.me, options)
+            seen = seen._replace(doubts=[*seen.doubts, *warnings])
         return Prepared(seen, meeting, layout, decision, launcher)
     except RankbindError:
         # In good order, so that the launcher lets every rank say why it failed.

@@ -158,17 +158,17 @@ def _node(seen: Observation, layout: Layout) -> Node:
 
 
 def _for_agent(spec: Spec, seen: Observation, layout: Layout | None) -> Spec:
-    from ..frameworks.agents import briefing
+    from ..frameworks.agents import configure
 
     agent = seen.command.agent
     shown = agent.all_shown if agent else ()
-    variables = {} if seen.per_node is None else briefing.count_of_ranks(shown, seen.ranks)
+    variables = {} if seen.per_node is None else configure.count_of_ranks(shown, seen.ranks)
     if agent is None or layout is None:
         return spec._replace(variables=variables)
     node = _node(seen, layout)
-    argv, beside_flags, attachment = briefing.by_flags(spec.argv, shown, node, seen.environ)
+    argv, beside_flags, attachment = configure.by_flags(spec.argv, shown, node, seen.environ)
     variables |= _for_wrapper(agent, seen, layout) | beside_flags
-    variables |= briefing.by_variables(shown, seen.command.scripted, node)
+    variables |= configure.by_variables(shown, seen.command.scripted, node)
     return spec._replace(variables=variables, argv=argv, attachment=attachment)
 
 

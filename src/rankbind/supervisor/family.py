@@ -6,7 +6,7 @@ import os
 
 from ..base import procfs
 from ..base.records import TYPE_CHECKING
-from .processes import catches, group_of, is_running, send, session_of, signal
+from .processes import group_of, send, session_of, signal
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
@@ -88,7 +88,7 @@ class Family:
         if not with_daemons:
             sessions = {*self.ended, *self.running} if self.own_sessions else {os.getsid(0)}
             found = [pid for pid in found if session_of(pid) in sessions]
-        return [pid for pid in found if is_running(pid)]
+        return [pid for pid in found if procfs.is_running(pid)]
 
 
 def _attached(rank: int, children: dict[int, list[int]]) -> list[int]:
@@ -98,4 +98,4 @@ def _attached(rank: int, children: dict[int, list[int]]) -> list[int]:
 
 
 def _handles_termination(pid: int) -> bool:
-    return catches(pid, signal.SIGTERM) and procfs.name(pid) not in procfs.SHELLS
+    return procfs.catches(pid, signal.SIGTERM) and procfs.name(pid) not in procfs.SHELLS

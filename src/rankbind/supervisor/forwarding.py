@@ -6,7 +6,7 @@ import os
 
 from ..base import procfs
 from ..base.records import TYPE_CHECKING
-from .processes import catches, group_of, has_terminal, send, signal
+from .processes import group_of, has_terminal, send, signal
 from .signals import suspend_self
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def forward(family: Family, number: int, reached_ranks: bool, stands_in: bool) -
 
 def _suspend(family: Family, unreached: list[int]) -> None:
     """Ranks that handle SIGTSTP take it as a notice, and we go on with them."""
-    stopping = [pid for pid in family.running if not catches(pid, signal.SIGTSTP)]
+    stopping = [pid for pid in family.running if not procfs.catches(pid, signal.SIGTSTP)]
     for pid in set(unreached).difference(stopping):
         send(pid, signal.SIGTSTP)
     if not family.own_sessions:

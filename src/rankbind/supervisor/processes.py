@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from ..base import files, procfs
+from ..base import procfs
+from ..base.procfs import catches, is_running, signal_set
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the wrapper module would load enum
 
-__all__ = ["signal"]
+__all__ = ["catches", "is_running", "signal", "signal_set"]
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -25,20 +26,6 @@ def send(pid: int, number: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def signal_set(pid: int | str, field: str) -> set[int]:
-    """One of the masks in /proc/PID/status."""
-    mask = int(files.table(files.read(f"/proc/{pid}/status")).get(field, "0"), 16)
-    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
-
-
-def catches(pid: int, number: int) -> bool:
-    return number in signal_set(pid, "SigCgt")
-
-
-def is_running(pid: int) -> bool:
-    return procfs.stat(pid)[:1] not in ([], ["Z"], ["X"])
 
 
 def group_of(pid: int) -> int | None:
@@ -101,7 +88,7 @@ def has_terminal() -> bool:
 def is_launcher_busy() -> bool:
     """Whether an ancestor is at work, or waits for a CPU."""
     return any(
-        procfs.stat(f"{pid}/task/{thread}")[:1] in (["R"], ["D"])
+        procfs.state(f"{pid}/task/{thread}") in ("R", "D")
         for pid in procfs.ancestors(os.getpid())
         for thread in procfs.threads(pid)
     )

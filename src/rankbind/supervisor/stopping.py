@@ -5,7 +5,6 @@ from __future__ import annotations
 from ..base import procfs
 from ..base.cpulist import format_list
 from ..base.records import TYPE_CHECKING
-from ..base.text import clip
 from .processes import signal, signal_trees
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class Shutdown:
 
     def _give_up(self) -> None:
         for pid, child in list(self._family.running.items()):
-            state = "".join(procfs.stat(pid)[:1]) or "unknown"
+            state = procfs.state(pid) or "unknown"
             self._say(
                 f"gave up on {_ranks([child.rank])} on {self._host} (pid {pid}, state {state}): it "
                 f"is still there {DYING_TIME:g} s after SIGKILL, as when a driver or a file system "
@@ -81,7 +80,7 @@ def _ranks(numbers: Sequence[int | None]) -> str:
 
 
 def describe_leftovers(pids: Sequence[int]) -> str:
-    shown = (" ".join([f"pid {abs(pid)}", *procfs.command(pid)]) for pid in pids[:3])
-    listed = "; ".join(clip(text, 80) for text in shown)
+    """By their programs' names alone, since their arguments may hold passwords."""
+    listed = "; ".join(f"pid {abs(pid)} {procfs.name(pid)}".strip() for pid in pids[:3])
     processes = "1 process" if len(pids) == 1 else f"{len(pids)} processes"
     return f"{processes} that the ranks left behind ({listed})"

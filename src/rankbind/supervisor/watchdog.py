@@ -7,7 +7,7 @@ import select
 
 from ..base import files, procfs
 from ..base.text import say
-from .processes import fork_helper, is_running, send, signal, signal_trees
+from .processes import fork_helper, send, signal, signal_trees
 
 _STOP_POLL_MS = 500
 
@@ -56,11 +56,11 @@ def _watch(reader: int, parent: int, folders: list[str], own_sessions: bool) -> 
                     guarded[number] = procfs.start_time(number)
                 else:
                     guarded.pop(-number, None)
-        elif (procfs.stat(parent)[:1] == ["T"]) != are_stopped:
+        elif (procfs.state(parent) == "T") != are_stopped:
             are_stopped = not are_stopped  # Open MPI suspends a job with SIGSTOP
             for pid in _still_ours(guarded):
                 send(-pid, signal.SIGSTOP if are_stopped else signal.SIGCONT)
-    had_survivors = own_sessions and any(map(is_running, _still_ours(guarded)))
+    had_survivors = own_sessions and any(map(procfs.is_running, _still_ours(guarded)))
     signal_trees(_still_ours(guarded), signal.SIGKILL)
     for folder in folders:
         files.remove_tree(folder)

@@ -13,7 +13,7 @@ import time
 
 from ..base import procfs
 from ..base.records import TYPE_CHECKING
-from .processes import is_launcher_busy, send, signal, signal_set
+from .processes import is_launcher_busy, send, signal
 
 if TYPE_CHECKING:
     from collections.abc import Set
@@ -56,15 +56,15 @@ class Witness:
         if self.pid is None or not numbers:
             return set()
         start = time.monotonic()
-        while not numbers <= self._seen | signal_set(self.pid, "ShdPnd"):
+        while not numbers <= self._seen | procfs.signal_set(self.pid, "ShdPnd"):
             # The sender may still be going through its list of processes.
             waited = time.monotonic() - start
             if waited > _LONGEST_WAIT or (waited > _SHORTEST_WAIT and not is_launcher_busy()):
                 break
             time.sleep(0.005)
-        if signal_set(self.pid, "ShdPnd"):  # only a new process has none pending
+        if procfs.signal_set(self.pid, "ShdPnd"):  # only a new process has none pending
             old, self.pid = self.pid, self._spawn()
-            self._seen |= signal_set(old, "ShdPnd")
+            self._seen |= procfs.signal_set(old, "ShdPnd")
             _end(old)
         found = self._seen & numbers
         self._seen -= found

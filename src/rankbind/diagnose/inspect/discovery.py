@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.errors import RankbindError, UsageError
 from ...base.options import Options
 from ...base.records import Record
@@ -16,7 +16,6 @@ from ...launchers import allocations, rows
 from ...process import inherited
 from ...process.rank import Placed
 from ...startup import identity
-from . import proc_files
 
 _WRAPPERS = procfs.SHELLS | {"time", "timeout", "uv", "nohup", "slurm_script", "starter", "tini"}
 _WRAPPERS |= {"starter-suid", "appinit", "sinit"}  # Apptainer's and Singularity's
@@ -55,7 +54,7 @@ class UserProcess(Record):
 
 def _read(pid: int) -> UserProcess | None:
     environ = procfs.environ(pid)
-    if environ is None or not proc_files.state(pid):
+    if environ is None or not procfs.state(pid):
         return None
     try:
         if placed := inherited.earlier_placement(environ):
@@ -96,13 +95,6 @@ def _read(pid: int) -> UserProcess | None:
     )
 
 
-def owner(pid: int) -> int | None:
-    try:
-        return os.stat(f"/proc/{pid}").st_uid
-    except OSError:
-        return None
-
-
 def _is_launcher(pid: int) -> bool:
     return procfs.name(pid).startswith(rows.of_all("programs"))
 
@@ -124,7 +116,7 @@ class Survey:
         self.parents = {pid: parent for parent, pids in self.children.items() for pid in pids}
         self.named = [_process_of(pid) for pid in pids]
         scope = [*self.named, *procfs.descendants(self.named, self.children)]
-        scope = scope or [pid for pid in files.numbered("/proc") if owner(pid) == uid]
+        scope = scope or [pid for pid in procfs.processes() if procfs.owner(pid) == uid]
         self._own_line = {os.getpid(), *procfs.ancestors(os.getpid())}
         self.processes = {process.pid: process for process in map(_read, scope) if process}
         self.unreadable = [pid for pid in self.named if pid not in self.processes]
@@ -218,7 +210,7 @@ class Survey:
         """Below any wrappers, the busiest process. 0 if only rankbind's parent is left."""
         while procfs.name(pid) in _WRAPPERS or _is_rankbind(pid) or self._runs_script(pid):
             children = self.children.get(pid, [])
-            below = [c for c in children if proc_files.state(c) and not self._is_parents_helper(c)]
+            below = [c for c in children if procfs.state(c) and not self._is_parents_helper(c)]
             if not below:
                 return 0 if any(map(self._is_witness, children)) else pid
             pid = max(below, key=self._family_time)
@@ -238,16 +230,16 @@ class Survey:
         return sum(map(_cpu_time, [pid, *procfs.descendants([pid], self.children)]))
 
     def _runs_script(self, pid: int) -> bool:
-        return os.path.basename(files.link(f"/proc/{pid}/exe")) in procfs.SHELLS
+        return os.path.basename(procfs.executable(pid)) in procfs.SHELLS
 
     def workers(self, pid: int, ranks: set[int]) -> list[int]:
         """Descendants that run the rank's own program, as loader workers do."""
-        program = files.link(f"/proc/{pid}/exe")
+        program = procfs.executable(pid)
         own = [child for child in self.children.get(pid, ()) if child not in ranks]
         return [
             worker
             for worker in (*own, *procfs.descendants(own, self.children))
-            if files.link(f"/proc/{worker}/exe") == program
+            if procfs.executable(worker) == program
             and worker not in self.children  # a fork server is none
             and not any(helper in " ".join(procfs.command(worker)) for helper in _HELPERS)
         ]
@@ -255,7 +247,7 @@ class Survey:
 
 def _process_of(pid: int) -> int:
     """A thread's id stands for its process."""
-    status = files.table(files.read(f"/proc/{pid}/status"))
+    status = procfs.status(pid)
     if "Tgid" not in status:
         raise UsageError(
             f"there is no process {pid} on {identity.this_host()}", "run this on the job's node"

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
+from ...base import procfs
 from ...base.errors import RankbindError
 from ...base.records import Record
 from ...findings import catalogue, rules, running
@@ -15,7 +16,7 @@ from ...launchers import allocations
 from ...machine import sysfs, visible
 from ...machine.model import Device, Machine
 from . import idle_devices, looks, proc_files
-from .discovery import Survey, UserProcess, owner
+from .discovery import Survey, UserProcess
 from .parts import HostPart
 from .sampler import Sample, Sampler
 
@@ -81,7 +82,7 @@ def _present(sampled: list[UserProcess]) -> list[UserProcess]:
     leader = sampled[-1]
     if leader.identity is None or len(sampled) in (leader.local_world_size, leader.world_size):
         return sampled
-    for ranks in Survey((), owner(leader.pid)).jobs():
+    for ranks in Survey((), procfs.owner(leader.pid)).jobs():
         if any(rank.pid == leader.pid for rank in ranks):
             return list({rank.identity: rank for rank in (*sampled, *ranks)}.values())
     return sampled

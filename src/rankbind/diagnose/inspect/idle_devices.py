@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Collection, Iterable
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.text import count
 from ...findings.catalogue import Finding
 from ...findings.observations import Node
@@ -29,9 +29,7 @@ def of_job(node: Node, ranks: Iterable[int], processes: Iterable[int]) -> Findin
     used = {
         device.pci
         for pid in processes
-        for device in proc_files.open_devices(
-            pid, files.read(f"/proc/{pid}/maps") or "", node.machine
-        )
+        for device in proc_files.open_devices(pid, procfs.maps(pid), node.machine)
     }
     return judge(node, used)
 

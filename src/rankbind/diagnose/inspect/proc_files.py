@@ -28,12 +28,6 @@ def thread_times(pid: int) -> dict[int, ThreadTime]:
     return {t: ThreadTime(*tasks.schedule(f"{pid}/task/{t}")) for t in procfs.threads(pid)}
 
 
-def state(pid: int) -> str:
-    """The kernel's letter; empty once the process has ended."""
-    letter = tasks.letter(pid)
-    return "" if letter in "ZX" else letter
-
-
 def memory(pid: int, with_pages: bool) -> tuple[dict[int, int], frozenset[int]]:
     """Private resident bytes by NUMA node, and the NUMA nodes of a strict policy."""
     lines = (
@@ -66,7 +60,7 @@ def numa_memory(machine: Machine) -> tuple[dict[int, int], dict[int, int]]:
 
 def open_devices(pid: int, maps: str, machine: Machine) -> list[Device]:
     """Runtimes open every visible device once, and the one that they use many times over."""
-    links = (files.link(f"/proc/{pid}/fd/{number}") for number in procfs.descriptors(pid))
+    links = procfs.open_files(pid).values()
     uses = Counter(_DEVICE_PATH.findall("\n".join([*links, maps])))
     most = max(uses.values(), default=0)
     devices = (

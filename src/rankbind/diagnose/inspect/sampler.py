@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.records import Record
 from ...findings import rules, running
 from ...findings.observations import Activity, Observed
@@ -39,7 +39,7 @@ class Sampler:
         self.workers = workers
         self.quota = Cgroups(pid=process.pid).quota()
         self.periods = self._throttling()
-        self.states = {pid: proc_files.state(pid) for pid in (process.pid, *workers)}
+        self.states = {pid: procfs.state(pid) for pid in (process.pid, *workers)}
         self.since = time.monotonic()
         self.before = proc_files.thread_times(process.pid)
 
@@ -53,7 +53,7 @@ class Sampler:
         cpus = procfs.affinity(pid)
         masks = {thread: procfs.affinity(thread) for thread in procfs.threads(pid)}
         working = [mask for thread, mask in masks.items() if thread in at_work]
-        maps = files.read(f"/proc/{pid}/maps", 1 << 24) or ""
+        maps = procfs.maps(pid)
         pages, bound_numa = proc_files.memory(pid, with_pages=len(machine.numa) > 1)
         planned = frozenset(process.placed.me.cpus if process.placed and process.identity else ())
         thread_cpus = cpus.union(*working)
@@ -100,7 +100,7 @@ class Sampler:
                 stopped_workers=tuple(w for w in self.workers if self._held(w) == STOPPED),
             ),
         )
-        if not cpus or not seen.name or not proc_files.state(pid):
+        if not cpus or not seen.name or not procfs.state(pid):
             return None
         periods, throttled = self._throttling()
         return Sample(
@@ -124,7 +124,7 @@ class Sampler:
 
     def _held(self, pid: int) -> str:
         """What has kept a process from running at both ends of the interval, if anything."""
-        letter = proc_files.state(pid)
+        letter = procfs.state(pid)
         return _HELD.get(letter, "") if letter == self.states[pid] else ""
 
     def _before_openmp(

@@ -10,7 +10,7 @@ from ...base.hostlist import is_host_name
 from ...base.records import TYPE_CHECKING
 from ...base.text import whole_number
 from ..programs import is_file
-from .model import Agent, Briefing, Node, Stated
+from .model import Additions, Agent, Node, Stated
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -79,10 +79,10 @@ def _settings(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str,
     return {key: "null" if value is None else str(value) for key, value in settings.items()}
 
 
-def brief(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
+def additions(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
     has_other_nodes = node.num_nodes == 1 and agent.flags.get("num_machines", "1") != "1"
     if not agent.stated.is_told or has_other_nodes:
-        return Briefing({}, {})
+        return Additions({}, {})
     flags: dict[str, object] = {"main_process_port": node.master_port}
     has_mode = not agent.flags.keys().isdisjoint(_MODES)
     if node.num_nodes > 1:
@@ -99,7 +99,7 @@ def brief(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
         flags["num_processes"] = processes
         if processes > 1 and not has_mode and agent.settings is None:
             flags["multi_gpu"] = True  # otherwise each node would run one process alone
-    return Briefing(_for_lone_process(agent, node, has_mode), flags)
+    return Additions(_for_lone_process(agent, node, has_mode), flags)
 
 
 def _for_lone_process(agent: Agent, node: Node, has_mode: bool) -> dict[str, str]:

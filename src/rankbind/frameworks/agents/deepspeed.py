@@ -10,7 +10,7 @@ from ...base.errors import RankbindError
 from ...base.hostlist import is_host_name
 from ...base.records import TYPE_CHECKING
 from ...base.text import count, shown, whole_number
-from .model import ATTACHMENT, Agent, Briefing, Node, Stated
+from .model import ATTACHMENT, Additions, Agent, Node, Stated
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -40,20 +40,20 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
     return agent._replace(stated=stated)
 
 
-def brief(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
+def additions(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
     if not agent.stated.is_told:
-        return Briefing({}, {})
+        return Additions({}, {})
     if node.num_nodes > 1:
         return _across_nodes(agent, node, environ)
     flags: dict[str, object] = {"master_port": node.master_port}
     if not node.count_is_stated or not agent.flags.keys().isdisjoint((*_FILTERS, *_COUNTS)):
-        return Briefing({}, flags)
+        return Additions({}, flags)
     if environ.get(_MASK):
-        return Briefing({_MASK: ",".join(map(str, _slots(node, environ)))}, flags)
-    return Briefing({}, {**flags, "num_gpus": node.ranks_here})
+        return Additions({_MASK: ",".join(map(str, _slots(node, environ)))}, flags)
+    return Additions({}, {**flags, "num_gpus": node.ranks_here})
 
 
-def _across_nodes(agent: Agent, node: Node, environ: Mapping[str, str]) -> Briefing:
+def _across_nodes(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
     if filters := [name for name in _FILTERS if name in agent.flags]:
         raise RankbindError(
             f"deepspeed's {shown('--' + filters[0], agent.flags[filters[0]])} needs a host file, "
@@ -75,7 +75,7 @@ def _across_nodes(agent: Agent, node: Node, environ: Mapping[str, str]) -> Brief
                 f"given --num_nodes, deepspeed would replace {shown(_MASK, environ[_MASK])}",
                 "drop that flag, since rankbind tells the agent",
             )
-    return Briefing({}, flags, "".join(f"{host} slots={slots}\n" for host in hosts))
+    return Additions({}, flags, "".join(f"{host} slots={slots}\n" for host in hosts))
 
 
 def _slots(node: Node, environ: Mapping[str, str]) -> list[int]:

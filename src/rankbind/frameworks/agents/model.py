@@ -7,9 +7,9 @@ from ...base.records import TYPE_CHECKING, Record
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from ..words import Spot
+    from ..words import Position
 
-ATTACHMENT = "/rankbind-attachment"  # in a flag, stands for the path of `Briefing.attachment`
+ATTACHMENT = "/rankbind-attachment"  # in a flag, stands for the path of `Additions.attachment`
 
 
 class Stated(Record):
@@ -35,7 +35,7 @@ class Stated(Record):
 class Agent(Record):
     flags: Mapping[str, str]  # spelled with underscores; a switch's value is empty
     stated: Stated
-    spot: Spot | None = None  # where our flags go; None in a script's file
+    position: Position | None = None  # where our flags go; None in a script's file
     in_shell: bool = False
     settings: Mapping[str, str] | None = None  # of its configuration file
     is_conditional: bool = False
@@ -55,7 +55,7 @@ class Node(Record):
     count_is_stated: bool  # by --per-node or the platform, not guessed from the devices
 
 
-class Briefing(Record):
+class Additions(Record):
     variables: Mapping[str, str]
     flags: Mapping[str, object]  # True for a switch. The user's own flags stay
     attachment: str = ""

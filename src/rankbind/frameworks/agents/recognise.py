@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ...base.errors import RankbindError
 from ...base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def in_command(words: Sequence[str], environ: Mapping[str, str]) -> Agent | None
     from ..programs import started
 
     agents = among(started(words, environ), environ)
-    return next((agent for agent in agents if agent.spot and not agent.is_optional), None)
+    return next((agent for agent in agents if agent.position and not agent.is_optional), None)
 
 
 def starts_with_agent(words: Sequence[str]) -> bool:
@@ -64,7 +65,7 @@ def read(program: Program, environ: Mapping[str, str]) -> Agent | None:
     if target and kind != "-c":
         words[position] = target
     name, position = _named(words, position if target and kind != "-c" else 0)
-    if not name:
+    if not name or not words[position + 1 :]:
         return None
     from .model import Agent
 
@@ -74,8 +75,14 @@ def read(program: Program, environ: Mapping[str, str]) -> Agent | None:
         return None
     if flags.get("config_file"):
         flags["config_file"] = program.locate(flags["config_file"])
-    bare = Agent(flags, module.DEFAULTS, program.spots[position], program.in_shell)
-    agent: Agent = module.read(bare._replace(is_conditional=program.is_conditional), environ)
+    bare = Agent(flags, module.DEFAULTS, program.ends[position], program.in_shell)
+    agent = bare._replace(is_conditional=program.is_conditional)
+    try:
+        agent = module.read(agent, environ)
+    except RankbindError:
+        if not program.in_shell:  # a script may rewrite a bad configuration, or never use it
+            raise
+        agent = agent._replace(settings={})
     numbers = [agent.flags.get(name, "") for name in ("node_rank", "machine_rank", "$")]
     if any("$" in text or "`" in text for text in numbers):
         return agent._replace(stated=agent.stated._replace(zero_listens=False))

@@ -17,22 +17,24 @@ def by_flags(
     """The words with our flags for the agents among them; their variables; their attachment."""
     variables: dict[str, str] = {}
     attachment = ""
-    told = {agent.spot: agent for agent in agents if agent.spot and agent.stated.needs_flags}
-    # From the back, so that the spots of the rest stay true.
-    for source, offset in sorted(told, key=lambda spot: (_number(spot[0]), spot[1]), reverse=True):
+    told = {
+        agent.position: agent for agent in agents if agent.position and agent.stated.needs_flags
+    }
+    # From the back, so that the positions of the rest stay true.
+    for source, offset in sorted(told, key=lambda at: (_number(at[0]), at[1]), reverse=True):
         agent = told[source, offset]
         if not agent.stated.spans(node.num_nodes):
             continue
-        briefing = module_of(agent.stated.name).brief(agent, node, environ)
-        added = _as_words(briefing.flags, agent)
+        additions = module_of(agent.stated.name).additions(agent, node, environ)
+        added = _as_words(additions.flags, agent)
         if isinstance(source, str):
             variables[source] = _inserted(variables.get(source, environ[source]), offset, added)
         elif offset < len(words[source]):
             words = (*words[:source], _inserted(words[source], offset, added), *words[source + 1 :])
         else:
             words = (*words[: source + 1], *added, *words[source + 1 :])
-        variables |= briefing.variables
-        attachment = briefing.attachment or attachment
+        variables |= additions.variables
+        attachment = additions.attachment or attachment
     return tuple(words), variables, attachment
 
 
