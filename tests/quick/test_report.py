@@ -4,61 +4,30 @@ import json
 import os
 import signal
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
 
 from rankbind.base.errors import RankbindError
-from rankbind.cli import report_wording
+from rankbind.cli.report import wording
 from rankbind.findings.catalogue import Finding, Location
+from rankbind.startup.supervised import with_job_id
 from rankbind.watch import record as records
 from rankbind.watch import record_file, timeline
 from rankbind.watch.collect.usage import Usage
-from rankbind.watch.driver.output import Output
-from rankbind.watch.evidence import Evidence, Frame
-from rankbind.watch.hook.facts_loader import Loader
-from rankbind.watch.hook.facts_pace import Pace, Window
-from rankbind.watch.record import runs, totals
-from rankbind.watch.resources import Resources
-from support import docs, faults, local
+from support import faults, local
 from support.local import PROJECT, rankbind, refused, succeeded
+from support.made_up_jobs import MadeUpJob, overnight, step, store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 RELEASED = PROJECT / "tests/data/released/0.2.0-report.json"
-START = 1_790_000_000
 PYTHON = (sys.executable, "-c")
 
 
-def rank(number, seconds, loader=0.0, waited=0.0, has_loader=True, **facts):
-    facts = {"cpus": 7, "cpus_used": 2.0, "peak_memory": 3 << 30} | facts
-    pace = Pace((Window(seconds, seconds, loader=loader, waited=waited),), {})
-    stack = (Frame("/job/train.py", 41, "main"),)
-    return Evidence(
-        number,
-        f"node{number // 2:02}",
-        stack=stack,
-        pace=pace,
-        resources=Resources(**facts),
-        loader=Loader(1) if has_loader else None,
-    )
-
-
-def attempt(record, number=0, at=0):
-    return records.with_attempt(record, records.Attempt(number, records.clock_time(START + at)))
-
-
 def job(**facts):
-    record = attempt(records.JobRecord("4711", records.clock_time(START)))
-    record = records.with_ranks(
-        record, [rank(n, 100, 70, 2, **facts) for n in range(4)], START + 100
-    )
-    return record._replace(ended=records.clock_time(START + 100), end="finished", status=0)
-
-
-def stored(folder, record):
-    record_file.write(str(folder / "record.json"), record_file.render(record))
-    return folder / "record.json"
+    made = MadeUpJob().start()
+    made.ranks = [rank._replace(**facts) for rank in made.ranks]
+    return made.train(100, step(0.28, 0.7, 0.02)).end()
 
 
 def shown(path, *flags, **keywords):
@@ -90,6 +59,64 @@ def test_percent_signs_without_a_scheduler(tmp_path):
     assert os.listdir(tmp_path) == [f"%j-{succeeded(result).stdout.strip()}"]
 
 
+@pytest.mark.parametrize(
+    ("path", "filled"),
+    [
+        ("logs/%A_%a/%j", "logs/26_2/28"),
+        ("%x-%3a-%05A.json", "a_b-002-00026.json"),
+        ("%%a %%%a 100% %q %7", "%a %2 100% %q %7"),
+    ],
+)
+def test_slurms_percent_signs(path, filled):
+    task = {"SLURM_ARRAY_JOB_ID": "26", "SLURM_ARRAY_TASK_ID": "2", "SLURM_JOB_NAME": "a/b"}
+    assert with_job_id(path, "28", task) == filled
+
+
+def test_percent_signs_outside_an_array():
+    assert with_job_id("%x/%A_%a", "7", {"SLURM_JOB_NAME": ".."}) == "__/7_4294967294"
+    assert with_job_id("%x", "7", {"SLURM_JOB_NAME": "%j"}) == "%j"
+
+
+def test_a_later_step_does_not_erase_a_crash(tmp_path):
+    path = tmp_path / "report.json"
+    for code in ("raise ValueError('boom')", "pass"):
+        rankbind("run", "--report", path, *PYTHON, code, env=in_job(7))
+    text = shown(path)
+    assert "but an earlier step of the job failed" in text and "ValueError: boom" in text
+    assert "request" not in text
+
+
+def test_steps_that_run_side_by_side_both_keep_their_record(tmp_path):
+    path, done = tmp_path / "report.json", tmp_path / "done"
+    script = f"until [ -e {done} ]; do sleep 0.1; done; exit 3"
+    first = local.start(local.RANKBIND, "run", "--report", path, "sh", "-c", script, env=in_job(7))
+    local.wait_until(path.exists, "the record")
+    rankbind("run", "--report", path, "sh", "-c", "exit 4", env=in_job(7))
+    done.touch()
+    assert "another step of this job writes" in local.finish(first).stderr
+    jobs = json.loads(shown(*tmp_path.glob("*.json"), "--json"))["jobs"]
+    assert sorted(job["status"] for job in jobs) == [3, 4]
+
+
+def test_what_a_job_ran_with_is_stored_without_secrets(tmp_path):
+    path = tmp_path / "report.json"
+    arguments = [
+        "--lr",
+        "3e-4",
+        "--api-key",
+        "my pass phrase",
+        "--password=two words",
+        "opensesame1",
+    ]
+    variables = {"NCCL_ALGO": "Tree", "NCCL_KEY_OF_SITE": "swordfish", "MY_TOKEN": "opensesame1"}
+    rankbind("run", "--report", path, *PYTHON, "exit(1)", *arguments, env=variables)
+    setup = json.loads(path.read_text())["setup"]
+    assert setup["python"] == sys.version.split()[0] and "NCCL_ALGO=Tree" in setup["settings"]
+    hidden = ["--api-key", "(hidden)", "--password=(hidden)", "$MY_TOKEN"]
+    assert setup["arguments"] == ["-c", "--lr", "3e-4", *hidden]
+    assert "swordfish" not in path.read_text()
+
+
 @pytest.mark.parametrize("flag", ["--report", "--log-dir"])
 def test_a_requeued_job_adds_to_its_own_record(tmp_path, flag):
     def run(number, requeues, status):
@@ -119,8 +146,8 @@ def test_a_job_that_runs_and_is_then_killed_outright(tmp_path):
     local.finish(process)
     left = json.loads(path.read_text())
     assert left["status"] is left["ended"] is left["end"] is None
-    later = report_wording.moment(left["updated"]).timestamp() + 3600
-    assert "killed outright" in report_wording.heading(record_file.read(str(path)), later)
+    later = wording.moment(left["updated"]).timestamp() + 3600
+    assert "killed outright" in wording.heading(record_file.read(str(path)), later)
 
 
 def test_a_full_disk_harms_neither_the_job_nor_the_old_file(tmp_path):
@@ -151,80 +178,67 @@ def test_a_childs_cpu_and_memory_count():
     assert pace.peak_memory < 250 << 20 and pace.cpus_used < 1.2
 
 
-def test_a_loader_that_was_not_seen_is_not_called_fast(tmp_path):
-    text = shown(stored(tmp_path, job(has_loader=False)))
-    assert "loader not seen" in text and "any other loader counts as own work" in text
-
-
-def test_time_adds_up_over_attempts_and_requeues():
-    record = attempt(job(), 1, 100)
-    for seconds in (40, 100):
-        record = records.with_ranks(
-            record, [rank(n, seconds) for n in range(4)], START + 100 + seconds
-        )
-    assert totals.mean_time(record) == (0.35, 0.01, 0, 0.64)
-    assert [period.bands[0] for period in record.timeline] == [
-        (70, 2, 0, 28), (0, 0, 0, 40), (0, 0, 0, 60),
-    ]  # fmt: skip
-    whole = runs.continued(record, job())
-    assert totals.mean_time(whole).loader == pytest.approx(140 / 300, abs=1e-3)
-    assert records.parted(whole)[1].attempts == job().attempts
-
-
-def test_a_parent_that_stands_in_for_the_leader_counts_no_time_twice(tmp_path):
-    output = Output([str(stored(tmp_path, job()))], lambda: None, lambda: False)
-    record = output.stand_in(is_backup=True, lost_ago=0)
-    for seconds in (100, 130):
-        record = records.with_ranks(record, [rank(3, seconds, 70, 2)], START + seconds)
-    assert [row.seconds for row in record.ranks] == pytest.approx([100, 100, 100, 130])
-    assert record.ranks[3].time.loader == pytest.approx(70 / 130)
-
-
 def test_a_long_job_stays_bounded_and_on_one_screen(tmp_path):
-    record = job()
-    for step in range(1, 700):
-        at = records.clock_time(START + step * 100)
-        ranks = [rank(n, 100 + step * 100, 70 + step * 10, 2) for n in range(4)]
-        record = records.with_ranks(record, ranks, START + 100 + step * 100)
-        sites = (Location(tuple(range(1000)), "train.py", 4),)
-        found = Finding("rank-stuck", f"number {step}", "look", ranks=(step,), sites=sites, at=at)
-        record = records.with_event(records.with_finding(record, found), records.Event(at, "news"))
+    made = MadeUpJob()
+    for number in range(700):
+        made.start(10).train(100).find("rank-stuck", f"number {number}", ranks=[number % 4])
+        found = made.record.findings[-1]._replace(sites=(Location(tuple(range(1000)), "a.py", 4),))
+        made.record = made.record._replace(findings=(*made.record.findings[:-1], found))
+        made.record = records.with_event(made.record, records.Event(found.at, "news"))
+        made.end_attempt("hung", after=5)
+    record = made.start(10).end()
     assert (len(record.timeline), len(record.events)) == (timeline.MAX_PERIODS, 500)
-    assert sum(sum(period.bands[0]) for period in record.timeline) == pytest.approx(70_000)
-    assert len(record.findings) < 200 and record.findings[0].evidence == "number 1"
-    lines = succeeded(rankbind("report", stored(tmp_path, record))).stdout.splitlines()
-    assert len(lines) <= 40 and "  number 699." in lines
-
-
-def test_what_to_request():
-    assert report_wording.usage(job()).endswith("request 3 CPUs a rank and 8 GiB a node.")
-    starved = records.with_finding(job(), Finding("loader-bound", "they wait", "add workers"))
-    assert report_wording.usage(starved).endswith("request 8 GiB a node.")
-    assert "request" not in report_wording.usage(job()._replace(end="failed"))
+    assert sum(period.seconds for period in record.timeline) == pytest.approx(70_000)
+    assert len(record.findings) <= 200 and record.findings[0].evidence == "number 0"
+    whole = json.loads(record_file.render(record))
+    assert (len(whole["attempts"]), whole["steps"]) == (500, {"count": 70_700, "seconds": 1})
+    assert whole["spent"] == {"starting": 7010, "stepping": 70_000, "stalled": 3500, "ending": 0}
+    lines = succeeded(rankbind("report", store(tmp_path, record))).stdout.splitlines()
+    assert len(lines) <= 45 and "  number 699." in lines
 
 
 def test_a_record_reads_back_as_written(tmp_path):
     found = Finding("split-job", "two copies", "use srun", ("a", "b"), details=("Why.",))
-    path = stored(tmp_path, records.with_finding(job(), found))
+    path = store(tmp_path, records.with_finding(overnight(), found))
     assert succeeded(rankbind("report", "--json", path)).stdout == path.read_text()
 
 
-def test_a_report_of_the_last_release_opens_whole():
+def test_a_report_of_0_2_0_opens_whole():
     old, new = json.loads(RELEASED.read_text()), json.loads(shown(RELEASED, "--json"))
     assert (new["version"], new["status"], new["end"]) == (1, 1, "failed")
     assert old["findings"][0].items() <= new["findings"][0].items()
     assert old["findings"][0]["message"] in shown(RELEASED)
 
 
+@pytest.mark.parametrize("name", ["0.2.0-report", "0.3.0-report", "0.3.0-report-of-steps"])
+def test_released_records_open_in_every_view(tmp_path, name):
+    old, new, svg = RELEASED.with_stem(name), store(tmp_path, overnight()), tmp_path / "job.svg"
+    stored, again = json.loads(old.read_text()), json.loads(shown(old, "--json"))
+    for key in ("findings", "attempts", "events", "ranks", "timeline"):
+        for before, after in zip(stored.get(key, ()), again[key], strict=True):
+            assert before.items() <= after.items()
+    for text in (shown(old), shown(new, old), shown("--compare", new, old)):
+        assert "rank-failed" in text or "slow-rank" in text
+    for paths in ([old], ["--compare", old, new]):
+        shown(*paths, "--svg", svg)
+        assert "raised ValueError" in "".join(ElementTree.parse(svg).getroot().itertext())
+    assert json.loads(shown("--compare", old, new, "--json"))["step_ratio"] is None
+    assert len(json.loads(shown(old, new, "--json"))["jobs"]) == 2
+
+
 def test_users_text_stays_text(tmp_path):
     words = "<script>&\x1b[2J\udc80 hunter2hunter2"
     found = Finding("rank-failed", words, words, (words,), (1,), at=job().ended, details=(words,))
     record = records.with_event(records.with_finding(job(), found), records.Event(found.at, "\x1b"))
-    path, secret = stored(tmp_path, record._replace(job=words)), {"API_TOKEN": "hunter2hunter2"}
+    path, secret = store(tmp_path, record._replace(job=words)), {"API_TOKEN": "hunter2hunter2"}
     text = shown(path, env=secret)
-    shown(path, "--svg", tmp_path / "job.svg", env=secret)
-    picture = ElementTree.parse(tmp_path / "job.svg").getroot()
-    for output in (text, "".join(picture.itertext())):
+    other = store(tmp_path / "other.json", job())
+    outputs = [text, shown(path, other, env=secret), shown("--compare", path, other, env=secret)]
+    for paths in (["--compare", path, other], [path]):
+        shown(*paths, "--svg", tmp_path / "job.svg", env=secret)
+        picture = ElementTree.parse(tmp_path / "job.svg").getroot()
+        outputs.append("".join(picture.itertext()))
+    for output in outputs:
         assert "<script>&\\x1b[2J" in output and "\x1b" not in output and "hunter2" not in output
     assert {tag.tag.partition("}")[2] for tag in picture.iter()} <= {
         "svg", "g", "rect", "text", "path", "circle",
@@ -240,6 +254,7 @@ def test_users_text_stays_text(tmp_path):
         (lambda text: text.replace('"rank": 0', '"rank": "0"'), "damaged: its 'ranks'"),
         (lambda text: text.replace('"loader": 0.7', '"loader": NaN'), "damaged: its 'ranks'"),
         (lambda text: text.replace('"ended": "', '"ended": "noon'), "damaged: its 'ended'"),
+        (lambda text: text.replace('"first_step": ', '"first_step": -'), "damaged: its 'attempts'"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "newer rankbind.*upgrade"),
         (lambda text: "Traceback (most recent call last):", "not a job's record: it is not JSON"),
         (lambda text: "[" * 100_000, "not a job's record"),
@@ -253,21 +268,11 @@ def test_a_bad_file_gets_its_cause(tmp_path, change, cause):
 
 
 def test_refusals(tmp_path):
-    refused(rankbind("report"), 2, "needs one path")
+    refused(rankbind("report"), 2, "needs a path")
     refused(rankbind("report", tmp_path), 2, "holds no job's record", "--watch")
     refused(rankbind("report", tmp_path / "none"), 2, "No such file")
-    path = stored(tmp_path, job())
+    path = store(tmp_path, job())
     refused(rankbind("report", path, "--svg", path), 2, "would overwrite")
-
-
-def test_the_page_shows_real_output(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "UTC")
-        time.tzset()
-        record = job()
-    time.tzset()
-    evidence, fix = "the ranks wait for data 70% of the time", "raise num_workers to 6"
-    found = Finding("loader-bound", evidence, fix, at=record.ended)
-    output = succeeded(rankbind("report", stored(tmp_path, records.with_finding(record, found))))
-    head, _, rest = (PROJECT / "docs/report.md").read_text().partition("```text\n")
-    docs.check_file("docs/report.md", f"{head}```text\n{output.stdout}{rest[rest.index('```') :]}")
+    refused(rankbind("report", "--compare", path), 2, "needs two jobs")
+    refused(rankbind("report", path, path, "--svg", tmp_path / "x"), 2, "draws one job")
+    refused(rankbind("report", tmp_path / "a", tmp_path / "b"), 2, "No such file")

@@ -51,7 +51,7 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
 
 def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
     from ..watch import step_variable
-    from ..watch.driver.watcher import Post, watch
+    from ..watch.driver.watcher import ParentInfo, watch
 
     def again(attempt: int, port: int) -> list[Child]:
         return children(prepared, options, attempt, port)
@@ -59,7 +59,7 @@ def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
     plan, own = prepared.decision.plan, [spec.placed.me for spec in prepared.decision.specs]
     local_ranks = {me.local_rank or 0 for me in own}
     rows = [row for row in plan.rows if row.local_rank in local_ranks] if plan else []
-    post = Post(
+    info = ParentInfo(
         link=prepared.meeting.link if prepared.meeting else None,
         has_first_rank=not (prepared.layout and prepared.layout.first_rank),
         job=_job_id(prepared),
@@ -67,9 +67,9 @@ def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
         nics=[nic for me in own for nic in me.nics],
         step=step_variable.take(os.environ),
     )
-    if post.step.attempt:
-        local_job = local_job._replace(children=again(post.step.attempt, 0))
-    return watch(local_job, options, post, again)
+    if info.step.attempt:
+        local_job = local_job._replace(children=again(info.step.attempt, 0))
+    return watch(local_job, options, info, again)
 
 
 def _job_id(prepared: Prepared) -> str | None:

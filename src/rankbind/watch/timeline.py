@@ -92,7 +92,7 @@ def bounded(periods: Sequence[Period]) -> tuple[Period, ...]:
             second.ended,
             tuple(_sums(*pair) for pair in zip_longest(first.bands, second.bands, fillvalue=())),
             _sums(first.idle, second.idle),
-            first.steps + second.steps if first.steps and second.steps else 0,
+            first.steps + second.steps,
             _latest((*first.late, *second.late)),
         )
         kept[at : at + 2] = [merged]

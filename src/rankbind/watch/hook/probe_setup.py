@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import patching, rank, secrets
+from . import device, rank, secrets
 from .facts_setup import Setup
 
 TYPE_CHECKING = False
@@ -22,22 +22,22 @@ _SETTINGS = (
 )  # fmt: skip
 # These differ from run to run without meaning anything.
 _NOT_SETTINGS = ("VISIBLE_DEVICES", "_FILE", "_DIR", "_PATH", "COMM_ID", "_ADDRESS", "_PORT")
-_OTHER_GPU_USERS = ("jax", "tensorflow", "cupy", "numba.cuda", "pycuda", "vllm", "ray")
+# With one of these, a GPU may be in use although this process's torch.cuda has no context on it.
+_OTHER_GPU_USERS = (
+    "jax", "tensorflow", "cupy", "numba.cuda", "pycuda", "vllm", "ray", "onnxruntime", "torch_xla",
+    "habana_frameworks", "torch_npu", "intel_extension_for_pytorch",
+)  # fmt: skip
 _MAX_ITEMS, _MAX_LENGTH, _MAX_CHARACTERS = 200, 200, 6000
 
 _driver = ""
 _read_settings: list[tuple[str, str]] = []  # as they were when they were last masked
-_captures = 0  # CUDA graphs that are being captured; no call to CUDA is made meanwhile
 _has_cuda_failed = False
 _contexts: dict[int, tuple[str, str]] = {}  # the id and the model of each GPU in use, by index
 
 
 def install() -> None:
     global _driver
-    if not rank.is_watched:
-        return
     rank.samplers.append(_sample)
-    patching.after_import("torch.cuda.graphs", _follow_captures)
     # Now, because a file that is opened later would take a descriptor that the script may expect.
     for module in ("nvidia", "amdgpu"):
         try:
@@ -45,19 +45,6 @@ def install() -> None:
                 _driver = file.read(40).decode(errors="replace").strip()
         except OSError:
             continue
-
-
-def _follow_captures(graphs: Any) -> None:
-    def begin(*_: object) -> None:
-        global _captures
-        _captures += 1
-
-    def end(*_: object) -> None:
-        global _captures
-        _captures = max(_captures - 1, 0)
-
-    patching.wrap(graphs.CUDAGraph, "capture_begin", begin)
-    patching.wrap(graphs.CUDAGraph, "capture_end", lambda *_: True, end)
 
 
 def _sample(me: rank.Rank, _elapsed: float) -> None:
@@ -105,8 +92,7 @@ def _with_settings(setup: Setup) -> Setup:
     if settings == _read_settings and setup.settings:
         return setup
     _read_settings, environ = settings, dict(os.environ)
-    masked = secrets.mask_variable  # type: ignore[attr-defined,unused-ignore]
-    texts = [f"{name}={masked(name, environ)}" for name, _ in settings]
+    texts = [f"{name}={secrets.mask_variable(name, environ)}" for name, _ in settings]
     return setup._replace(settings=_bounded(texts))
 
 
@@ -125,12 +111,13 @@ def _with_torch(setup: Setup, torch: Any) -> Setup:
     if not setup.torch:
         built_with = torch.version.cuda or torch.version.hip or ""
         setup = setup._replace(torch=str(torch.__version__), cuda=str(built_with))
-    if setup.cuda and torch.cuda._initialized and not _captures and not _has_cuda_failed:
+    if setup.cuda and torch.cuda._initialized and not device.is_capturing and not _has_cuda_failed:
         try:
             setup = _with_gpus(setup, torch)
         except Exception:
             _has_cuda_failed = True
-    is_seen = setup.cuda and not any(name in sys.modules for name in _OTHER_GPU_USERS)
+    has_others = any(name in sys.modules for name in _OTHER_GPU_USERS)
+    is_seen = not has_others and not getattr(torch.version, "xpu", None)
     used = tuple(name for name, _ in _contexts.values())
     return setup._replace(gpus_used=used if is_seen and not _has_cuda_failed else None)
 
@@ -140,8 +127,8 @@ def _with_gpus(setup: Setup, torch: Any) -> Setup:
     count = torch._C._cuda_getDeviceCount()
     for index in range(count):
         if index not in _contexts and torch._C._cuda_hasPrimaryContext(index):
-            device = torch.cuda.get_device_properties(index)
-            _contexts[index] = str(getattr(device, "uuid", index))[-12:], device.name
+            about = torch.cuda.get_device_properties(index)
+            _contexts[index] = str(getattr(about, "uuid", index))[-12:], about.name
     if not setup.nccl and hasattr(torch._C, "_nccl_version"):
         setup = setup._replace(nccl=".".join(map(str, torch.cuda.nccl.version())))
     model = next((model for _, model in _contexts.values()), "")

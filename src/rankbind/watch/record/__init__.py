@@ -112,6 +112,8 @@ class JobRecord(Record):
     lines: tuple[LineShare, ...] = ()
     setup: JobSetup | None = None
     allocation: Allocation | None = None
+    # The kernel's peak for the job's cgroup on the fullest node, in bytes, with cached files.
+    node_peak_memory: int | None = None
     omitted: Totals = Totals()  # of the attempts that `attempts` has had to drop
 
 
@@ -215,9 +217,16 @@ def with_attempt(record: JobRecord, attempt: Attempt) -> JobRecord:
 
 def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobRecord:
     """What is no longer known of a rank stays as it was. `now` is in seconds since 1970."""
+    return with_splits(record, ranks, time_split.of_ranks(ranks), now)
+
+
+def with_splits(
+    record: JobRecord, ranks: Sequence[Evidence], splits: Mapping[int, Split], now: float
+) -> JobRecord:
+    """`splits` are sums over the attempt so far. What they have gained is added to the record."""
     rows = {row.rank: row for row in record.ranks}
     attempt = record.attempts[-1].number if record.attempts else 0
-    splits, tally = time_split.of_ranks(ranks), Tally()
+    tally = Tally()
     tally.add_shares(record.lines, rank_seconds(record))
     news: dict[int, list[float]] = {}  # each rank's seconds since the last look
     idle: dict[int, float] = {}
@@ -234,9 +243,11 @@ def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobR
         if split and (rank.rank in news or old is None):  # for None, see `runs.taken_over`
             row = row._replace(counted=(attempt, split))
         rows[rank.rank] = row
+    peaks = (rank.resources.job_peak_memory for rank in ranks)
     record = record._replace(
         ranks=tuple(rows[number] for number in sorted(rows)),
         setup=updated_setup(record.setup, ranks),
+        node_peak_memory=max([record.node_peak_memory or 0, *peaks]) or None,
     )
     if not record.attempts:
         return record

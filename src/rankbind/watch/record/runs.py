@@ -38,6 +38,7 @@ def continued(earlier: JobRecord, record: JobRecord) -> JobRecord:
         first_attempt=first,
         lines=tally.shares(sum(row.seconds for row in rows.values())),
         setup=(record.setup if has_trained else earlier.setup) or record.setup or earlier.setup,
+        node_peak_memory=max(record.node_peak_memory or 0, earlier.node_peak_memory or 0) or None,
         omitted=added([earlier.omitted, record.omitted]),
     )
     return records.with_attempts(whole, (*attempts, *head, *record.attempts[1:]))

@@ -119,7 +119,7 @@ def _checks(record: JobRecord) -> Iterator[bool]:
     times += [found.at for found in record.findings]
     times += [time for attempt in record.attempts for time in (attempt.started, attempt.ended)]
     yield all(0 <= records.timestamp(time) < _LATEST for time in times if time is not None)
-    amounts: list[float | None] = [*record.omitted]
+    amounts: list[float | None] = [record.node_peak_memory, *record.omitted]
     shares = [share for line in record.lines for share in (line.share, line.rank_share)]
     for row in record.ranks:
         amounts += [row.rank, row.seconds, row.cpus, row.cpus_used, row.peak_memory]
@@ -129,13 +129,20 @@ def _checks(record: JobRecord) -> Iterator[bool]:
         amounts += [attempt.nodes, attempt.gpus]
         yield 0 <= attempt.before < _LATEST and 0 <= attempt.after < _LATEST
         if training := attempt.training:
-            amounts += [training.steps, training.step_seconds, training.last_save, *training.start]
+            amounts += [
+                training.steps,
+                training.step_seconds,
+                training.resumed_from,
+                *training.start,
+            ]
             yield 0 <= training.first_step <= training.last_step < _LATEST
     for period in record.timeline:
         amounts += [period.steps, *period.idle, *(n for band in period.bands for n in band)]
         amounts += [n for late in period.late for n in late]
         yield 0 <= period.began <= period.ended < _LATEST
         yield all(len(band) in (0, 4) for band in period.bands)
+    if record.setup:
+        amounts += [record.setup.gpus_held, record.setup.gpus_used, record.setup.workers]
     if record.allocation:
         amounts += record.allocation[1:]
     yield all(amount is None or 0 <= amount < 1e18 for amount in amounts)

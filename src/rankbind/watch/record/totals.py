@@ -64,17 +64,20 @@ def steps(record: JobRecord) -> Steps | None:
 
 
 def repeated(record: JobRecord) -> float | None:
-    """Seconds of steps after an attempt's last checkpoint, which the next attempt made again.
+    """Seconds of steps that came after the checkpoint from which a later attempt went on.
 
-    None if no attempt that another one followed was seen to save.
+    None if no attempt is known to have resumed from one, or to have begun again from nothing.
     """
-    lost = []
-    for attempt, following in zip(record.attempts, record.attempts[1:], strict=False):
+    began = records.timestamp(record.started) if record.started else 0.0
+    lost, before = [], None  # the steps of the last attempt that made any
+    for attempt in record.attempts:
+        before = None if attempt.follows == records.JOB_STEP else before
         training = attempt.training
-        if not training or not following.training or following.follows == records.JOB_STEP:
-            continue
-        if any(f.code == "not-resumed" and f.attempt == following.number for f in record.findings):
-            lost.append(training.last_step - training.first_step)
-        elif training.last_save is not None:
-            lost.append(max(training.last_step - max(training.last_save, training.first_step), 0))
+        if training and before:
+            saved = training.resumed_from or 0.0
+            if any((f.code, f.attempt) == ("not-resumed", attempt.number) for f in record.findings):
+                lost.append(before.last_step - before.first_step)
+            elif saved > began:  # an older file is no checkpoint of this job
+                lost.append(max(before.last_step - max(saved, before.first_step), 0.0))
+        before = training or before
     return sum(lost) if lost else None

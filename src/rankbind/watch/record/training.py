@@ -19,7 +19,7 @@ class Training(Record):
     steps: int | None = None  # None in a record of 0.3.0
     step_seconds: float | None = None  # the median
     start: Start = Start()  # the mean over the ranks
-    last_save: float | None = None  # when it last wrote a checkpoint, if that was seen
+    resumed_from: float | None = None  # when the checkpoint that it has read was written
 
 
 class Totals(Record):

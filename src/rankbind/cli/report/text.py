@@ -6,22 +6,23 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..base.text import clip, count
-from ..findings.catalogue import Finding
-from ..watch.record import JobRecord, totals
-from . import report_wording as wording
-from .screen import Screen
+from ...base.text import clip, count
+from ...findings.catalogue import Finding
+from ...watch.record import JobRecord, totals
+from ..screen import Screen
+from . import request, wording
 
 _BAR = 30
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+_MAX_LINES, _LEAST_SHARE = 6, 0.02
 _MAX_EVENTS, _MAX_DETAILS, _MAX_MESSAGE = 6, 5, 400
 _ROOM_FOR_FINDINGS = 16  # lines; the first is shown whatever its length
 
 
-def show(record: JobRecord, folder: str, now: float) -> None:
+def show(screen: Screen, record: JobRecord, folder: str, now: float) -> None:
     """`folder` is where the record lies."""
-    screen = Screen()
     screen.paragraph(wording.heading(record, now), "bold")
+    screen.paragraph(" ".join(wording.accounts(record)))
     _show_time(screen, record)
     findings = wording.telling_findings(record)
     shown = _that_fit(findings, screen.width)
@@ -31,6 +32,9 @@ def show(record: JobRecord, folder: str, now: float) -> None:
         codes = clip(", ".join(dict.fromkeys(found.code for found in rest)))
         screen.line()
         screen.paragraph(f"and {count(len(rest), 'more finding')} ({codes}), which --json lists")
+    if advice := request.advice(record):
+        screen.line()
+        screen.paragraph(advice)
     _show_events(screen, record, shown)
 
 
@@ -42,17 +46,26 @@ def _bar(share: float) -> str:
 
 
 def _show_time(screen: Screen, record: JobRecord) -> None:
-    mean = totals.mean_time(record)
-    notes = list(filter(None, [wording.unseen_time(record), wording.usage(record)]))
-    if mean or notes:
+    parts, mean = wording.step_parts(record), totals.mean_time(record)
+    has_gpus = totals.device_idle(record) is not None
+    if mean:
         screen.line()
-    for name, share in zip(wording.PARTS, mean or (), strict=False):
-        if name == "loader" and not any(row.has_loader for row in record.ranks):
-            screen.line(f"{name:<12} not seen")
-        elif name != "collector" or share >= 0.005:
-            screen.line(f"{name:<12} {_bar(share):<{_BAR}} {share:4.0%}")
-    for note in notes:
-        screen.paragraph(note)
+        screen.line("During the steps:" if has_gpus else "During the steps, the ranks:")
+    for name, share in parts:
+        bar = "not seen" if share is None else f"{_bar(share):<{_BAR}} {share:4.0%}"
+        screen.line(f"{name:<21} {bar}")
+    lines = [
+        line for line in record.lines if line.share >= _LEAST_SHARE or wording.is_one_ranks(line)
+    ]
+    if lines:
+        screen.line("While the GPUs idle, the ranks are at:" if has_gpus else "They are at:")
+    lines = lines[:_MAX_LINES]
+    width = min(max((len(wording.place(line)) for line in lines), default=0), 48)
+    for line in lines:
+        screen.line(f" {line.share:4.0%}  {wording.place(line):<{width}}  {wording.doing(line)}")
+    if mean and has_gpus and mean.loader >= _LEAST_SHARE:
+        screen.line(f"The GPUs wait for the loader {mean.loader:.0%} of the time.")
+    screen.paragraph(wording.unseen_time(record))
 
 
 def _that_fit(findings: Sequence[Finding], width: int) -> list[Finding]:
@@ -83,7 +96,7 @@ def _show_finding(screen: Screen, record: JobRecord, found: Finding, folder: str
 
 
 def _log(record: JobRecord, found: Finding, folder: str) -> str:
-    """That of the first culprit. The logs may have been moved since, or lie on another host."""
+    """The first culprit's log. The logs may have been moved since, or lie on another host."""
     logs = next((a.logs for a in record.attempts if a.number == found.attempt), None)
     if not logs or not found.ranks:
         return ""
@@ -101,10 +114,10 @@ def _log(record: JobRecord, found: Finding, folder: str) -> str:
 
 def _show_events(screen: Screen, record: JobRecord, shown: Sequence[Finding]) -> None:
     repeats = {(found.at, found.evidence) for found in shown}
-    if all((event.at, event.text) in repeats for event in record.events):
-        return
-    screen.line()
-    if (hidden := len(record.events) - _MAX_EVENTS) > 0:
+    events = [event for event in record.events if (event.at, event.text) not in repeats]
+    if events:
+        screen.line()
+    if (hidden := len(events) - _MAX_EVENTS) > 0:
         screen.line(f"{count(hidden, 'earlier event')}, which --json lists, and then:")
-    for event in record.events[-_MAX_EVENTS:]:
+    for event in events[-_MAX_EVENTS:]:
         screen.line(clip(f"{wording.clock(record, event.at)}  {event.text}", 2 * screen.width))
