@@ -10,8 +10,8 @@ from ..launchers import allocations
 from ..supervisor.model import Child, LocalJob
 from ..supervisor.parent import supervise
 from ..supervisor.signals import die_of
+from .become import become
 from .decide import decide
-from .run import become
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
