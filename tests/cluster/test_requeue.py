@@ -77,14 +77,52 @@ def test_the_requeues_are_counted_below_a_wrapper_on_one_node(cluster, tmp_path)
     assert [path.name for path in tmp_path.glob("output*")] == ["output"]
 
 
-@pytest.mark.parametrize(("manner", "said"), [("deaf", "have ended"), ("slow", "still run")])
-def test_ranks_that_do_not_save_in_a_shortened_limit(manner, said, cluster, tmp_path):
+@pytest.mark.parametrize(("manner", "codes"), [("deaf", []), ("slow", ["cannot-save"])])
+def test_ranks_that_do_not_save_in_a_shortened_limit(manner, codes, cluster, tmp_path):
     job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 8, manner=manner)
     job.wait_until_ready(2)
     job.end_in(10)
     job.wait_for("PENDING", "FAILED", "TIMEOUT")
     assert (job.record["end"], job.field("Restarts")) == ("requeued", "1"), job.output
-    assert said in job.output and job.record["findings"] == []
+    assert "still ran at the last moment" in job.output
+    assert [found["code"] for found in job.record["findings"]] == codes, job.output
+    job.cancel()
+
+
+def test_two_steps_save_and_copy_before_one_requeue(cluster, tmp_path):
+    """Each is below a wrapper, whose `&&` must stop and whose `;` must go on."""
+
+    def step(manner):
+        folder = tmp_path / manner
+        folder.mkdir()
+        wrapper = f"{shell(*saver(folder, manner))} && echo >>published; echo >>went-on"
+        flags = ["--requeue", 1, *SOON, "--after-save", f"cat {folder}/saved-* | wc -w >>copied"]
+        return shell(
+            "srun", "--exact", "-N2", "-n2", "rankbind", "run", *flags, "sh", "-c", wrapper
+        )
+
+    script = f"exec 3>>results; {step('saves')} & {step('takes-a-while')} & wait"
+    job = Job(cluster, tmp_path, ["sh", "-c", script], "-N2", "--ntasks-per-node=2", "-t1")
+    local.wait_until(lambda: len(list(tmp_path.glob("*/ready-*"))) == 4, "the ranks")
+    job.wait_for("PENDING", "COMPLETED", "FAILED")
+    assert job.field("Restarts") == "1", job.output
+    assert (tmp_path / "copied").read_text().split() == ["6"] * 4  # once a step and host
+    assert (tmp_path / "went-on").read_text() == "\n" * 4 and not (tmp_path / "published").exists()
+    assert [path.name for path in tmp_path.glob("results*")] == ["results"]
+    job.cancel()
+
+
+def test_only_our_own_requeues_count_and_a_leftover_signal_makes_one(cluster, tmp_path):
+    flags = ["--requeue", 1, "--save-before", 5]
+    job = submit(cluster, tmp_path, *flags, sbatch=["--open-mode=append"])
+    job.wait_until_ready(2)
+    cluster.sh("login", f"scontrol requeue {job.id}")
+    job.run_again()
+    job.wait_until_ready(2, run=1)
+    cluster.sh("login", f"scancel --signal=TERM {job.id}")  # as `sbatch --signal=TERM@50` would
+    job.wait_for("PENDING", "COMPLETED", "FAILED")
+    assert (job.record["end"], job.field("Restarts")) == ("requeued", "2"), job.output
+    assert "requeue 1 of at most 1" in job.output
     job.cancel()
 
 

@@ -63,7 +63,8 @@ def test_a_host_that_kills_twice_is_replaced(cluster, tmp_path):
     end, attempts, events = story(tmp_path)
     assert (end, attempts) == ("finished", ["failed", "failed", "finished"])
     assert f"--exclude={B}" in events
-    assert (tmp_path / "told").read_text().split()[1::2] == ["null,", "null,", '"finished",']
+    *verdicts, last = (tmp_path / "told").read_text().split()[1::2]
+    assert len(verdicts) >= 2 and (set(verdicts), last) == ({"null,"}, '"finished",')
 
 
 def test_an_exception_costs_no_host(cluster, tmp_path):

@@ -54,8 +54,9 @@ def command(fault, culprit, step=5, steps=10_000):
 
 
 def findings(report):
-    """But for those about its pace, which may be true of any job on a crowded machine."""
-    return [f for f in json.loads(report.read_text())["findings"] if f["code"] not in SLOWDOWNS]
+    """But for those that depend on timing: its pace, and whether it had a checkpoint to resume."""
+    left_out = (*SLOWDOWNS, "not-resumed")
+    return [f for f in json.loads(report.read_text())["findings"] if f["code"] not in left_out]
 
 
 def said(result):

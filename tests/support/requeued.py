@@ -10,7 +10,7 @@ from .cluster import shell
 class Job:
     def __init__(self, cluster, folder, command, *flags):
         self.cluster, self.folder = cluster, folder
-        submit = ["sbatch", "--parsable", "-o", folder / "output", *flags]
+        submit = ["sbatch", "--parsable", "-D", folder, "-o", folder / "output", *flags]
         script = f"export RANKBIND_REPORT={folder}/report; {shell(*command)}"
         self.id = local.succeeded(cluster.run("login", *submit, "--wrap", script)).stdout.strip()
 

@@ -23,6 +23,8 @@ from ..supervisor.processes import adopt_orphans, signal_trees
 from ..watch import policy, record_file, step_variable
 from ..watch import record as records
 from ..watch.driver import notifier
+from ..watch.driver.job_notes import JobNotes
+from ..watch.driver.slurm_job import SlurmJob
 from ..watch.record import JobRecord
 from . import hosts, reach, start
 from .launch import Launch, prepare
@@ -42,6 +44,11 @@ def _kill(pids: set[int]) -> None:
             os.waitpid(pid, os.WNOHANG)
 
 
+def _job_notes(options: Options) -> JobNotes | None:
+    is_requeued = options.requeue and not options.dry_run and "SLURM_JOB_ID" in os.environ
+    return SlurmJob(os.environ).notes() if is_requeued else None
+
+
 class SpareLaunch:
     def __init__(self, words: Sequence[str], options: Options, flags: Mapping[str, str]) -> None:
         self._words, self._options = words, options
@@ -54,9 +61,18 @@ class SpareLaunch:
                 f"{count(len(slots), 'host')} to run on",
                 "ask for more hosts, or for fewer spares",
             )
-        self._active = dict(list(slots.items())[: -options.spare_nodes])
-        self._spares = list(slots)[-options.spare_nodes :]
-        self._left_out: list[str] = []
+        self._notes = _job_notes(options)
+        # Slurm may give a requeued job the same hosts. Those that were bad use up spares at once.
+        known_bad = self._notes.find("bad-host") if self._notes else []
+        self._left_out = [host for host in slots if host in known_bad][: options.spare_nodes]
+        for host in self._left_out:
+            say(f"{host} stays left out, as it was before the requeue")
+        good, needed = (
+            [h for h in slots if h not in self._left_out],
+            len(slots) - options.spare_nodes,
+        )
+        self._active = {host: slots[host] for host in good[:needed]}
+        self._spares = good[needed:]
         self._attempt = 0
         self._restarts = options.max_restarts
         if options.source("max_restarts") == "default":
@@ -78,7 +94,7 @@ class SpareLaunch:
     def next_step(self) -> Launch:
         """Under a new token, so that nothing of an earlier step can join it."""
         options = self._options._replace(token=self._options.token + random_word())
-        step = step_variable.LaunchStep(self._attempt, len(self._spares))
+        step = step_variable.LaunchStep(self._attempt, len(self._spares), tuple(self._left_out))
         # A step with a lost host never gives its CPUs back.
         variables = {step_variable.VARIABLE: step.text(), "SLURM_OVERLAP": "1"}
         site = self._site._replace(hosts=self._site.hosts._replace(slots=dict(self._active)))
@@ -169,6 +185,8 @@ class SpareLaunch:
         goes_on = attempt <= self._restarts and len(bad) <= len(self._spares)
         for host, why in bad.items():
             self._left_out.append(host)
+            if self._notes and goes_on:
+                self._notes.add("bad-host", host)
             if goes_on:
                 spare = self._spares.pop(0)
                 self._active = {spare if h == host else h: n for h, n in self._active.items()}

@@ -18,9 +18,11 @@ from ..process.rank import Placed
 
 def callbacks(package: str, placed: Placed) -> list[object]:
     is_interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    if not package or not rows.find(placed.mask_launcher).requeues or is_interactive:
-        return []  # Fabric never requeues
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
+    is_srun = rows.find(placed.mask_launcher).requeues and not is_interactive
+    is_asked_for = "_RANKBIND_REQUEUE" in os.environ  # by --requeue, under any launcher
+    if not package or not (is_srun or is_asked_for):
+        return []  # `package` is empty for Fabric, which has no handler
+    if "TORCHELASTIC_RUN_ID" not in os.environ and not is_asked_for:
         return []  # it will take its Slurm environment by itself
     slurm = import_module(f"{package}.plugins.environments").SLURMEnvironment
 

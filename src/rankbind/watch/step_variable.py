@@ -14,14 +14,15 @@ LAST_ENDS = (FINISHED, REQUEUED, TIME_LIMIT)  # after any other, `launch` decide
 
 
 class LaunchStep(Record):
-    attempt: int = 0  # its first
-    spares: int | None = None  # that are left
+    attempt: int = 0  # the number of the step's first attempt
+    spares: int | None = None  # how many spare hosts are left
+    bad_hosts: tuple[str, ...] = ()  # those that spares have replaced
 
     def text(self) -> str:
-        return f"{self.attempt},{self.spares}"
+        return ",".join([str(self.attempt), str(self.spares), *self.bad_hosts])
 
 
 def take(environ: MutableMapping[str, str]) -> LaunchStep:
-    """It is not meant for a job that a rank starts."""
-    attempt, _, spares = environ.pop(VARIABLE, "").partition(",")
-    return LaunchStep(whole_number(attempt) or 0, whole_number(spares))
+    """Removes the variable, so that a job which a rank starts does not inherit it."""
+    attempt, spares, *hosts = f"{environ.pop(VARIABLE, '')},".split(",")
+    return LaunchStep(whole_number(attempt) or 0, whole_number(spares), tuple(filter(None, hosts)))

@@ -23,6 +23,6 @@ while not got:
     time.sleep(0.02)
 if manner == "raises" and rank == "1":
     raise OSError("the disk is full")
-time.sleep(600 if manner == "slow" else 0.3)
+time.sleep({"slow": 600, "takes-a-while": 4}.get(manner, 0.3))
 (folder / f"saved-{run}-{rank}").write_text(f"{' '.join(got)}, worker {worker.poll()}")
 worker.communicate()

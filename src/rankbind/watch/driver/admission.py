@@ -15,8 +15,10 @@ from ..protocol.state import Limit
 from .slurm_job import TIMEOUT, SlurmJob
 
 
-def check_job(link: Link | None, options: Options, is_whole: bool) -> tuple[SlurmJob, Limit]:
-    """By the leader alone, as thousands of questions would hold up Slurm's controller."""
+def check_job(
+    link: Link | None, options: Options, is_whole: bool, bad_hosts: tuple[str, ...]
+) -> tuple[SlurmJob, Limit]:
+    """Only the leader asks Slurm, since thousands of questions would hold up its controller."""
     allocation = allocations.find(os.environ)
     if allocation is None or allocation.scheduler != "slurm" or not allocation.job_id:
         where = f"this one is {allocation.scheduler}'s" if allocation else "SLURM_JOB_ID is not set"
@@ -29,7 +31,7 @@ def check_job(link: Link | None, options: Options, is_whole: bool) -> tuple[Slur
             "--requeue needs the ranks to agree, and they have held no roll call",
             "leave out --meet off",
         )
-    job = SlurmJob(os.environ)
+    job = SlurmJob(os.environ, bad_hosts)
     limit = job.check(options.save_before)
     for connection in link.peers.values() if link else ():
         connection.send(Order(HELLO))

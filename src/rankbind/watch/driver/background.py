@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ...base.records import TYPE_CHECKING
-from ...supervisor.processes import fork_helper
+from ...supervisor.processes import fork_helper, send, signal, signal_trees
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -40,3 +40,30 @@ class Background:
             os.close(writer)
         self._helpers.add(pid)
         self._loop.add_reader(reader, read)
+
+
+def run_shell(command: str, stdin: bytes = b"", timeout: float | None = None) -> str:
+    """Run a user's command in a background process. Returns what has gone wrong, if anything.
+
+    Its stdout goes to stderr, so that it is not mixed into the ranks' own.
+    """
+    import subprocess
+
+    try:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.PIPE,
+            stdout=2,
+            start_new_session=True,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+        )
+    except OSError as error:
+        return f"cannot start: {error.strerror}"
+    try:
+        process.communicate(stdin, timeout)
+    except subprocess.TimeoutExpired:
+        send(-process.pid, signal.SIGSTOP)  # or it could start more processes meanwhile
+        signal_trees([process.pid], signal.SIGKILL)
+        return f"was killed after {timeout:g} s"
+    return f"has failed with status {process.returncode}" if process.returncode else ""

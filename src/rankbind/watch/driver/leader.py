@@ -18,7 +18,8 @@ from ..protocol.state import (
     UP,
     Announce,
     Event,
-    ForbidRequeue,
+    ExpectRequeue,
+    NoteTraining,
     Requeue,
     Save,
     Say,
@@ -44,6 +45,7 @@ _CHECK_COST = 5e-4
 _FIRST_SAVE = 0.5
 _LONGEST_NOTIFY = 15.0  # beyond the command's own time-out
 _REQUEUE_TIME = 2.0
+_FOR_SCHEDULER = (Requeue, ExpectRequeue, NoteTraining)
 
 
 class Leader:
@@ -193,10 +195,8 @@ class Leader:
         for action in actions:
             if isinstance(action, Send):
                 self._send(action.peer, action.order)
-            elif isinstance(action, Requeue) and (scheduler := self._services.scheduler()):
-                self._hear_limit(scheduler.requeue())
-            elif isinstance(action, ForbidRequeue) and (scheduler := self._services.scheduler()):
-                scheduler.forbid_requeue()
+            elif isinstance(action, _FOR_SCHEDULER) and (scheduler := self._services.scheduler()):
+                scheduler.carry_out(action, self._hear_limit)
 
     def _send(self, number: int, order: Order) -> None:
         if number == OWN:

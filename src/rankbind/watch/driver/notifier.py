@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import signal
-import subprocess
 import time
 from collections.abc import Callable
 
 from ...base.text import say
 from ...findings.catalogue import SLOWDOWNS, Finding
-from ...supervisor.processes import send, signal_trees
 from .. import record_file
 from ..record import JobRecord
-from .background import Background
+from .background import Background, run_shell
 from .guard import GuardedLoop
 
 TIMEOUT = 10.0
@@ -21,25 +18,8 @@ _NO_VERDICTS = (*SLOWDOWNS, "not-watched")
 
 
 def run_command(command: str, record: JobRecord) -> str:
-    """What has gone wrong, if anything. Its stdout is not mixed into the ranks'."""
-    try:
-        process = subprocess.Popen(
-            command,
-            shell=True,
-            stdin=subprocess.PIPE,
-            stdout=2,
-            start_new_session=True,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
-        )
-    except OSError as error:
-        return f"cannot start: {error.strerror}"
-    try:
-        process.communicate(record_file.render(record).encode(), TIMEOUT)
-    except subprocess.TimeoutExpired:
-        send(-process.pid, signal.SIGSTOP)  # or it could start more meanwhile
-        signal_trees([process.pid], signal.SIGKILL)
-        return f"was killed after {TIMEOUT:g} s"
-    return f"has failed with status {process.returncode}" if process.returncode else ""
+    """Returns what has gone wrong, if anything."""
+    return run_shell(command, record_file.render(record).encode(), TIMEOUT)
 
 
 def warn(problem: str) -> None:

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 
 from ...base.records import TYPE_CHECKING
-from ...supervisor.processes import catches, send, signal
-from ..collect import tasks
 from ..collect.collector import Collector, Process
-from ..evidence import HOOK
 from .own_devices import OwnDevices
 
 if TYPE_CHECKING:
@@ -65,19 +62,6 @@ class OwnRanks:
     def evidence(self, thorough: bool, with_devices: bool) -> tuple[Evidence, ...]:
         ranks = self.collector.gather(thorough)
         return tuple(self.devices.with_health(ranks, thorough) if with_devices else ranks)
-
-    def tell_to_save(self, number: int | None) -> None:
-        """Each script's own process alone: the signal would kill a wrapper or a loader's worker."""
-        ranks = self.look()
-        scripts = {rank.pid for rank in ranks if rank.source == HOOK and rank.is_alive and rank.pid}
-        for child in self._attempt.running:
-            family = [child, *tasks.descendants(child)]
-            if scripts.isdisjoint(family):
-                scripts.add(next(filter(tasks.is_python, family), child))
-        for pid in scripts:
-            send(
-                pid, number or (signal.SIGUSR1 if catches(pid, signal.SIGUSR1) else signal.SIGTERM)
-            )
 
     def _follow_grandchildren(self) -> None:
         """To read an agent's worker's status, in the moment before the agent reaps it."""

@@ -1,34 +1,34 @@
-"""A requeued job opens its logs anew, which empties them. So they are renamed before."""
+"""A requeued job opens its logs anew, which empties them. So they are set aside before."""
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 
 from ...base import files, procfs
 from ...base.errors import RankbindError
-from ...base.records import Record
 from ...base.text import say
+from .open_files import OpenFile, written_by
 
-
-class _File(Record):
-    path: str
-    is_stream: bool  # the process's stdout or stderr
-    appends: bool
+_LARGEST_COPY = 200 << 20  # bytes; copying more could delay the requeue past the limit
 
 
 def at_risk(environ: Mapping[str, str], job_logs: Sequence[str], slurm_appends: bool) -> set[str]:
     """`job_logs` are sbatch's own. Raises RankbindError for one that cannot be kept."""
-    sruns = _sruns(environ["SLURM_JOB_ID"])
-    own, theirs = list(_written_by(os.getpid())), [f for pid in sruns for f in _written_by(pid)]
+    sruns = _programs("srun", environ["SLURM_JOB_ID"])
+    own = _plain_files(os.getpid())
+    theirs = {pid: _plain_files(pid) for pid in sruns}
+    streams = [file for held in (own, *theirs.values()) for file in held if file.is_stream]
     # Slurm opens its files for appending even where it has emptied them. A shell's `>` does not.
-    logs = {file.path for file in (*own, *theirs) if file.is_stream and not file.appends}
+    logs = {file.path for file in streams if not file.appends}
     if slurm_appends:
         return logs
     slurms = set(map(os.path.realpath, job_logs))
     if not any(re.search("--open-mode[= ]a", " ".join(procfs.command(pid))) for pid in sruns):
-        slurms |= {file.path for file in theirs if not file.is_stream}  # `srun --output`
+        slurms |= {path for pid, held in theirs.items() for path in _outputs_of_srun(pid, held)}
         for file in own if "SLURM_STEP_ID" in environ else ():
             if file.is_stream and file.path not in slurms:
                 raise _refusal(f"each task's own log, such as {file.path},")
@@ -40,6 +40,28 @@ def at_risk(environ: Mapping[str, str], job_logs: Sequence[str], slurm_appends: 
     return logs
 
 
+def emptied_by_tee(job: str) -> set[str]:
+    """The files of each `tee` in the job that has no `-a`."""
+    held = (file for pid in _programs("tee", job) for file in _plain_files(pid))
+    return {file.path for file in held if not (file.appends or file.is_stream)}
+
+
+def _outputs_of_srun(pid: int, held: Sequence[OpenFile]) -> list[str]:
+    """Those of `srun --output` and `--error`. srun also holds all that the batch script holds."""
+    line, environ = "\0" + "\0".join(procfs.command(pid)), procfs.environ(pid) or {}
+    named = re.findall(r"\0(?:-[A-Za-z]*?[oe]\0?|--(?:ou?t?p?u?t?|err?o?r?)[=\0])([^\0]+)", line)
+    named += [environ[name] for name in ("SRUN_OUTPUT", "SRUN_ERROR") if name in environ]
+    patterns = [re.sub(r"%\d*[A-Za-z]|\[", "*", os.path.basename(name)) for name in named]
+    inherited = {(file.descriptor, file.path) for file in written_by(procfs.parent(pid))}
+    return [
+        file.path
+        for file in held
+        if not file.is_stream
+        and (file.descriptor, file.path) not in inherited
+        and any(fnmatch.fnmatchcase(os.path.basename(file.path), name) for name in patterns)
+    ]
+
+
 def _refusal(what: str) -> RankbindError:
     return RankbindError(
         f"--requeue: Slurm would empty {what} at a requeue, and it cannot be set aside from "
@@ -48,27 +70,26 @@ def _refusal(what: str) -> RankbindError:
     )
 
 
-def _sruns(job: str) -> list[int]:
-    """The batch script runs on the job's first host, as rank 0 does."""
-    pids = (pid for pid in files.numbered("/proc") if procfs.name(pid) == "srun")
+def _programs(name: str, job: str) -> list[int]:
+    """Those of the job on this host. The batch script runs on its first host, as rank 0 does."""
+    pids = (pid for pid in files.numbered("/proc") if procfs.name(pid) == name)
     return [pid for pid in pids if (procfs.environ(pid) or {}).get("SLURM_JOB_ID") == job]
 
 
-def _written_by(pid: int) -> Iterator[_File]:
-    for descriptor in procfs.descriptors(pid):
-        path = os.path.realpath(f"/proc/{pid}/fd/{descriptor}")
-        facts = files.table(files.read(f"/proc/{pid}/fdinfo/{descriptor}"))
-        flags = int(facts.get("flags", "0"), 8)
-        if flags & os.O_WRONLY and os.path.isfile(path):
-            yield _File(path, descriptor in (1, 2), bool(flags & os.O_APPEND))
+def _plain_files(pid: int) -> list[OpenFile]:
+    return [file for file in written_by(pid) if os.path.isfile(file.path)]
 
 
-def set_aside(path: str, number: int) -> None:
-    """Its writer goes on in the renamed file, and the next run gets a new one."""
+def set_aside(path: str, number: int, by_copy: bool = False) -> None:
+    """Rename the log, whose writer then goes on in the renamed file. A copy leaves it as it is."""
     while os.path.lexists(f"{path}.{number}"):
         number += 1
     try:
-        os.rename(path, f"{path}.{number}")
-        say(f"this log is kept as {path}.{number}, as the next run would empty it")
+        if by_copy and os.path.getsize(path) > _LARGEST_COPY:
+            return
+        (shutil.copyfile if by_copy else os.rename)(path, f"{path}.{number}")
+        say(f"{path} is kept as {path}.{number}, as the next run would empty it")
+    except FileNotFoundError:
+        pass  # another step of the job has been first
     except OSError as error:
         say(f"warning: cannot keep {path} from being emptied: {error.strerror}")

@@ -1,4 +1,4 @@
-"""Keeping the leader informed of the job's time limit and fate, and requeueing for it."""
+"""Keeps the leader informed of the job's time limit and fate, and requeues the job for it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...base.errors import RankbindError
-from ..protocol.state import Limit
+from ...base.text import count, say
+from ..protocol.state import ExpectRequeue, Limit, NoteTraining, Requeue
 from ..record import REQUEUED
 from .background import Background
 from .guard import GuardedLoop
@@ -15,6 +16,8 @@ from .slurm_job import SlurmJob
 
 _SHORTEST_POLL, _LONGEST_POLL = 2.0, 60.0
 _LAST_QUESTION = 1.5  # after a signal, Slurm may soon kill us
+_STEPS_POLL = 0.5
+_SECOND_STEP_WAITS = 3.0  # for the step that was first to requeue the job
 
 
 class Scheduler:
@@ -43,15 +46,40 @@ class Scheduler:
             if limit := self.job.limit(self.job.describe(_LAST_QUESTION / 2)):
                 if limit.fate == REQUEUED:
                     self.job.set_logs_aside()
+                    self.job.exclude_bad_hosts()
                 return limit
         return None
 
-    def requeue(self) -> Limit:
+    def carry_out(
+        self, action: Requeue | ExpectRequeue | NoteTraining, hear: Callable[[Limit], None]
+    ) -> None:
+        """`hear` gets the outcome of a requeue."""
+        if isinstance(action, NoteTraining):
+            with suppress(OSError):
+                self._background.start(lambda: self.job.note_training(action.since), lambda _: None)
+        elif isinstance(action, ExpectRequeue):
+            self.job.count_requeue()
+            if action.forbids_others or self.job.other_steps():
+                with suppress(RankbindError):
+                    self.job.forbid_requeue()
+        else:
+            if action.is_counted:
+                self.job.count_requeue()
+            self.job.end_step()
+            if others := self.job.other_steps():
+                say(f"the requeue waits for {count(others, 'other step')} with --requeue")
+            self._await_other_steps(action.deadline, hear)
+
+    def _await_other_steps(self, deadline: float, hear: Callable[[Limit], None]) -> None:
+        """A requeue would end them too, perhaps in the middle of a checkpoint."""
+        if self.job.other_steps() and time.monotonic() < deadline:
+            self._loop.call_later(_STEPS_POLL, lambda: self._await_other_steps(deadline, hear))
+        else:
+            delay = 0.0 if self.job.is_first_to_requeue() else _SECOND_STEP_WAITS
+            self._loop.call_later(delay, lambda: hear(self._requeue()))
+
+    def _requeue(self) -> Limit:
         try:
             return Limit(fate=self.job.requeue())
         except RankbindError as error:
             return Limit(refusal=error.message)
-
-    def forbid_requeue(self) -> None:
-        with suppress(RankbindError):
-            self.job.forbid_requeue()

@@ -2,40 +2,62 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
 import subprocess
+import sys
 import time
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from ...base import hostlist
 from ...base.errors import RankbindError
-from ...base.text import clip, whole_number
+from ...base.text import clip, say, whole_number
 from ..protocol.state import NEVER, PREEMPTED, Limit
 from ..record import CANCELLED, REQUEUED, TIME_LIMIT
 from . import requeue_logs
+from .job_notes import JobNotes
 
 TIMEOUT = 20.0  # a busy controller is slow
 _BRIEF = 2.0
 _ALIVE = ("RUNNING", "SUSPENDED", "CONFIGURING", "SIGNALING", "RESIZING", "STOPPED")
 
 
-def fields(text: str) -> dict[str, str]:
-    """Of `scontrol show job`. Its first line has the job's name, which may be any text."""
-    lines = text.partition("\n")[2]
+def fields(text: str, job_id: str) -> dict[str, str]:
+    """Of `scontrol show job`. For the task that has its array's id, that lists the whole array."""
+    jobs = re.split(r"^(?=JobId=\d)", text, flags=re.MULTILINE)
+    own = next((job for job in jobs if job.startswith(f"JobId={job_id} ")), "")
+    lines = own.partition("\n")[2]  # the first has the job's name, which may be any text
     pairs = re.findall(r"(?<!\S)(\w+)=(\S*)", lines)
-    paths = re.findall(r"^ +(StdOut|StdErr)=(.*)$", lines, re.MULTILINE)
+    paths = re.findall(r"^ +(StdOut|StdErr|WorkDir)=(.*)$", lines, re.MULTILINE)
     return {**dict(reversed(pairs)), **dict(reversed(paths))}
 
 
 class SlurmJob:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-        self.id = environ["SLURM_JOB_ID"]
-        if "SLURM_ARRAY_TASK_ID" in environ:  # the last task's own id stands for the whole array
-            self.id = f"{environ.get('SLURM_ARRAY_JOB_ID')}_{environ['SLURM_ARRAY_TASK_ID']}"
-        self.requeued = whole_number(environ.get("SLURM_RESTART_COUNT", "")) or 0
+    def __init__(self, environ: Mapping[str, str], bad_hosts: Sequence[str] = ()) -> None:
+        """`bad_hosts` are those that spares have replaced."""
+        self._environ, self._bad_hosts = environ, bad_hosts
+        self.id = self._id_for_changes = environ["SLURM_JOB_ID"]
+        if self.id == environ.get("SLURM_ARRAY_JOB_ID"):  # this id stands for the whole array
+            self._id_for_changes = f"{self.id}_{environ.get('SLURM_ARRAY_TASK_ID')}"
+        # How often the job has been requeued, by anyone. The variable may be inherited from the
+        # job that submitted this one, so `check` asks Slurm.
+        self.restarts = whole_number(environ.get("SLURM_RESTART_COUNT", "")) or 0
+        self.requeued = 0  # by --requeue
+        self.trained_since: float | None = None  # the first step of an earlier run
+        self._job: Mapping[str, str] = {}
+        self._notes: JobNotes | None = None
+        self._step = f"{os.uname().nodename}-{os.getpid()}"
+        # Tells this step from the job's others in every run. Its arguments may hold a date.
+        pairs = itertools.pairwise(sys.argv)
+        scripts = [os.path.basename(w) for flag, w in pairs if flag == "-m" or w.endswith(".py")]
+        self._command = zlib.crc32(os.fsencode(" ".join(scripts)))
         self._logs: set[str] = set()  # those that the next run would empty
+        self._tee_logs: set[str] = set()
+        self._forbade = False
 
     def _scontrol(self, *words: str, timeout: float = TIMEOUT) -> str:
         try:
@@ -64,7 +86,7 @@ class SlurmJob:
             return ""
 
     def limit(self, description: str) -> Limit | None:
-        job = fields(description)
+        job = fields(description, self.id)
         if "JobState" not in job:
             return None
         start, end = (whole_number(job.get(name, "")) for name in ("StartTime", "EndTime"))
@@ -75,7 +97,7 @@ class SlurmJob:
 
     def _fate(self, job: Mapping[str, str]) -> str:
         state = job["JobState"]
-        if (whole_number(job.get("Restarts", "")) or 0) > self.requeued or state == "PENDING":
+        if (whole_number(job.get("Restarts", "")) or 0) > self.restarts or state == "PENDING":
             return REQUEUED
         if state in _ALIVE:
             return PREEMPTED if whole_number(job.get("PreemptTime", "")) else ""
@@ -95,13 +117,15 @@ class SlurmJob:
                 f"--requeue cannot reach Slurm: {error.message}",
                 "run it where scontrol works, outside any container",
             ) from None
-        job, limit = fields(description), self.limit(description) or Limit()
+        job = self._job = fields(description, self.id)
+        self.restarts = whole_number(job.get("Restarts", "")) or 0
+        limit, notes = self.limit(description) or Limit(), self._notes_of(job)
         if job.get("BatchFlag") == "0":
             raise RankbindError(
                 f"--requeue: job {self.id} is interactive, and Slurm requeues only batch jobs",
                 "submit it with sbatch, or leave --requeue out",
             )
-        if job.get("Requeue") == "0":
+        if job.get("Requeue") == "0" and str(self.restarts) not in notes.find("forbidden"):
             raise RankbindError(
                 f"--requeue: job {self.id} may not be requeued (Requeue=0), because of "
                 "--no-requeue or the site's default",
@@ -114,7 +138,55 @@ class SlurmJob:
                 "save later, or ask for more time",
             )
         self._find_logs(job)
+        self._read_notes(notes)
         return limit
+
+    def _notes_of(self, job: Mapping[str, str]) -> JobNotes:
+        notes = JobNotes(job.get("WorkDir", ""), self.id)
+        if job.get("Restarts") == "0":
+            notes.forget_before(whole_number(job.get("StartTime", "")) or 0)
+        return notes
+
+    def notes(self) -> JobNotes | None:
+        """For `launch`, which makes no `check`. None if Slurm does not answer."""
+        job = fields(self.describe(), self.id)
+        return self._notes_of(job) if job else None
+
+    def _read_notes(self, notes: JobNotes) -> None:
+        for run in range(self.restarts):
+            notes.remove("step", run)
+        if not notes.add("step", self.restarts, self._step):
+            self.requeued = self.restarts  # with no place for notes, every requeue must count
+            return
+        self._notes = notes
+        self.requeued = len({*notes.find("counted")} & {*map(str, range(self.restarts))})
+        earlier = (notes.find("trained", self._command, run) for run in range(self.restarts))
+        times = (whole_number(time) for found in earlier for time in found)
+        self.trained_since = min(filter(None, times), default=None)
+
+    def note_training(self, since: float) -> str:
+        if self._notes:
+            self._notes.add("trained", self._command, self.restarts, round(since))
+        return ""
+
+    def count_requeue(self) -> None:
+        """If this run ends in a requeue, it is for the time limit, even if the script makes it."""
+        if self._notes:
+            self._notes.add("counted", self.restarts)
+
+    def other_steps(self) -> int:
+        """How many of the job's steps with --requeue are still at work."""
+        return len({*self._notes.find("step", self.restarts)} - {self._step}) if self._notes else 0
+
+    def end_step(self, is_for_good: bool = False) -> None:
+        """`is_for_good`: the script has finished or failed, so it has nothing to resume."""
+        if self._notes:
+            self._notes.remove("step", self.restarts, self._step)
+            if is_for_good:
+                self._notes.remove("trained", self._command)
+
+    def is_first_to_requeue(self) -> bool:
+        return not self._notes or self._notes.add("requeuing", self.restarts)
 
     def _find_logs(self, job: Mapping[str, str]) -> None:
         mode = self._environ.get("SLURM_OPEN_MODE", "")
@@ -123,29 +195,65 @@ class SlurmJob:
         )
         named = [path for path in (job.get("StdOut"), job.get("StdErr")) if path]
         self._logs = requeue_logs.at_risk(self._environ, named, appends)
+        self._tee_logs = requeue_logs.emptied_by_tee(self.id)
+        for path in sorted(self._tee_logs):
+            say(f"warning: tee will empty {path} when the job runs again. Fix: use `tee -a`.")
 
     def set_logs_aside(self) -> None:
         while self._logs:
-            requeue_logs.set_aside(self._logs.pop(), self.requeued)
+            requeue_logs.set_aside(self._logs.pop(), self.restarts)
+        while self._tee_logs:
+            requeue_logs.set_aside(self._tee_logs.pop(), self.restarts, by_copy=True)
 
     def requeue(self) -> str:
-        """Returns the job's fate, which another may have settled. Raises RankbindError.
+        """Returns the job's fate, which someone else may have settled. Raises RankbindError.
 
         Slurm would also requeue a job that was cancelled a moment ago, so it is asked first.
         """
-        fate = (self.limit(self.describe()) or Limit()).fate
+        description = self.describe()
+        job, fate = fields(description, self.id), (self.limit(description) or Limit()).fate
         if fate != CANCELLED:
             self.set_logs_aside()
         if fate in (CANCELLED, REQUEUED):
             return fate
         try:
-            self._scontrol("requeue", self.id)
+            if job.get("Requeue") == "0" and self._has_forbidden():
+                self._update("Requeue=1", TIMEOUT)
+            self._scontrol("requeue", self._id_for_changes)
         except RankbindError:
             # The requeue ends all of the job's processes, and may end scontrol too.
             if (self.limit(self.describe()) or Limit()).fate != REQUEUED:
                 raise
+        self.exclude_bad_hosts()
         return REQUEUED
 
     def forbid_requeue(self) -> None:
-        """Lightning requeues the job at the signal to save, and would do so for ever."""
-        self._scontrol("update", f"JobId={self.id}", "Requeue=0", timeout=_BRIEF)
+        """Lightning and submitit requeue the job as soon as they have saved, without any count."""
+        self._forbade = True
+        if self._notes:
+            self._notes.add("forbidden", self.restarts)
+        self._update("Requeue=0")
+
+    def _has_forbidden(self) -> bool:
+        """We or another step, as against the user."""
+        noted = self._notes.find("forbidden") if self._notes else ()
+        return self._forbade or str(self.restarts) in noted
+
+    def exclude_bad_hosts(self) -> None:
+        """Slurm allows it only once the job is pending. It must still be able to start."""
+        job, bad, self._bad_hosts = self._job, self._bad_hosts, ()
+        if not bad or job.get("ReqNodeList", "(null)") != "(null)":
+            return
+        with suppress(RankbindError):
+            earlier = job.get("ExcNodeList", "(null)")
+            excluded = {*bad, *(hostlist.expand(earlier) if earlier != "(null)" else ())}
+            partition = self._scontrol(
+                "show", "partition", job.get("Partition", ""), timeout=_BRIEF
+            )
+            total = re.search(r"TotalNodes=(\d+)", partition)
+            needed = whole_number(job.get("NumNodes", "").partition("-")[0])
+            if total and needed and int(total[1]) - len(excluded) >= needed:
+                self._update(f"ExcNodeList={','.join(sorted(excluded))}")
+
+    def _update(self, setting: str, timeout: float = _BRIEF) -> None:
+        self._scontrol("update", f"JobId={self._id_for_changes}", setting, timeout=timeout)

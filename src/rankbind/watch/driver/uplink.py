@@ -56,6 +56,11 @@ class Uplink:
         state = begin(settings, peers, record, time.monotonic(), attempt)
         self._leader = Leader(loop, state, connections, output, services, obey)
 
+    @property
+    def end(self) -> str | None:
+        """How the job has ended, if this parent is the leader."""
+        return self._leader.state.record.end if self._leader else None
+
     def send(self, status: Status) -> None:
         if not self._status.has_failed:
             self._unanswered_since = time.monotonic()

@@ -10,7 +10,7 @@ import os
 import time
 
 from ...base.errors import OWN_FAILURE, RankbindError
-from ...base.records import TYPE_CHECKING, Record
+from ...base.records import TYPE_CHECKING
 from ...base.text import say
 from ...supervisor.listener import Listener
 from ...supervisor.parent import Parent
@@ -18,43 +18,42 @@ from ...supervisor.processes import signal
 from ...supervisor.signals import NOTICES
 from .. import folder as folders
 from ..evidence import STALE
-from ..protocol.messages import ASK, END, SAVE, START, STOP, THOROUGH, Order, Status
-from ..protocol.state import Settings
-from ..record import JobRecord, parted
+from ..hook.facts_files import REQUEUE_VARIABLE
+from ..protocol.messages import (
+    AFTER_SAVE,
+    ASK,
+    END,
+    FINISH,
+    SAVE,
+    START,
+    STOP,
+    THOROUGH,
+    WATCH_FILES,
+    Order,
+    Status,
+)
+from ..record import REQUEUED
 from .guard import GuardedLoop
-from .output import Output, new_record, record_paths
+from .output import Output, record_paths
 from .own_ranks import OwnRanks
 from .services import Services
+from .setup import ParentInfo as ParentInfo
+from .setup import first_record, hears_all_ranks, settings_for
 from .uplink import Uplink
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Sequence
 
     from ...base.options import Options
-    from ...machine.model import Device
-    from ...meeting.link import Link
     from ...meeting.ports import Reservation
     from ...supervisor.attempt import Attempt
     from ...supervisor.model import Child, Ending, LocalJob
-    from ..protocol.state import Limit
-    from ..step_variable import LaunchStep
-    from .slurm_job import SlurmJob
+    from ..evidence import Evidence
+    from .saver import Saver
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0
 _SAMPLING_POLL = 0.1
 _NOTICE_LASTS = 600.0
-
-
-class ParentInfo(Record):
-    """Where this parent stands in the job."""
-
-    link: Link | None
-    has_first_rank: bool
-    job: str | None  # the scheduler's id
-    devices: Mapping[int, Sequence[Device]]  # by local rank
-    nics: Sequence[str]
-    step: LaunchStep
-    admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue
 
 
 Post = ParentInfo
@@ -71,7 +70,9 @@ def watch(
         from . import admission
 
         if not info.link or info.link.serves:
-            admitted = admission.check_job(info.link, options, _is_whole(local_job, info))
+            admitted = admission.check_job(
+                info.link, options, hears_all_ranks(local_job, info), info.step.bad_hosts
+            )
             info = info._replace(admitted=admitted)
         elif not admission.is_admitted(info.link):
             return OWN_FAILURE
@@ -84,6 +85,8 @@ def watch(
             attempt = parent.run(watcher, order.attempt)
         if folder:
             folder.close()  # after an exception the watchdog removes it
+        if info.admitted:
+            info.admitted[0].end_step(is_for_good=watcher.end != REQUEUED)
         status = order.status if order else None
         return parent.exit_status(attempt.status if status is None else status)
 
@@ -100,62 +103,24 @@ def _make_folder(options: Options) -> folders.Folder | None:
         return None
 
 
-def _is_whole(local_job: LocalJob, info: ParentInfo) -> bool:
-    """Whether the leader hears of all ranks."""
-    ranks = {child.rank for child in local_job.children}
-    return bool(info.link) or None in ranks or len(ranks) == local_job.world_size
-
-
-def _settings(parent: Parent, options: Options, info: ParentInfo) -> Settings:
-    ranks, size = {child.rank for child in parent.local_job.children}, parent.local_job.world_size
-    is_whole = _is_whole(parent.local_job, info)
-    if options.max_restarts and not is_whole and 0 in ranks:
-        say("warning: --max-restarts has no effect, as the ranks have held no roll call")
-    return Settings(
-        size=size or 0,
-        watches=options.watch,
-        stall=min(options.stall, options.hang_timeout or options.stall),
-        hang_timeout=options.hang_timeout,
-        max_restarts=options.max_restarts if is_whole else 0,
-        shutdown_timeout=parent.timeout,
-        epoch=time.time() - time.monotonic(),
-        requeues=options.requeue,
-        requeued=info.admitted[0].requeued if info.admitted else 0,
-        save_before=options.save_before,
-        spares=info.step.spares,
-    )
-
-
-def _after_last_step(new: JobRecord, options: Options) -> JobRecord:
-    """`launch` has moved the job to other hosts, and has left us its record."""
-    from .. import record_file
-
-    try:
-        left = parted(record_file.read(options.report or ""))[1]
-    except RankbindError:
-        return new
-    return left._replace(ended=None, end=None, status=None, logs=new.logs)
-
-
 class Watcher(Listener):
     def __init__(
         self, parent: Parent, options: Options, info: ParentInfo, folder: folders.Folder | None
     ) -> None:
         self._parent, self._options, self._info, self._folder = parent, options, info, folder
-        self._settings = _settings(parent, options, info)
+        record = first_record(parent.local_job, options, info)
+        self._settings = settings_for(parent, options, info, record)
         self._attempt: Attempt | None = None
         self._ranks: OwnRanks | None = None
         self._status = Status(parent.local_job.host, info.step.attempt)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
-        self._save: Order | None = None
+        self._saver: Saver | None = None  # under --requeue
+        self._is_saving = False
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
         self._loop = GuardedLoop(parent.loop, self._give_up)
-        record = new_record(info.job, parent.local_job.run_id, options)
         output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
-        if info.step.attempt and (not info.link or info.link.serves):
-            record = _after_last_step(record, options)
         services = Services(self._loop, parent.helpers, options.notify, info.admitted)
         self._uplink = Uplink(
             self._loop,
@@ -169,7 +134,11 @@ class Watcher(Listener):
         )
         self._loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:
-            self._loop.add_reader(folder.bell, lambda: self._wake_up(folder.bell))
+            self._loop.add_reader(folder.wake_up, lambda: self._wake_up(folder.wake_up))
+
+    @property
+    def end(self) -> str | None:
+        return self._uplink.end
 
     def _catch_up(self) -> None:
         if self._attempt:
@@ -188,14 +157,19 @@ class Watcher(Listener):
     # The supervisor's calls.
 
     def variables(self, attempt: Attempt, child: Child) -> dict[str, str]:
-        return self._folder.variables(os.environ) if self._folder else {}
+        hook = self._folder.variables(os.environ) if self._folder else {}
+        return {**hook, REQUEUE_VARIABLE: "1"} if self._options.requeue else hook
 
     def started(self, attempt: Attempt) -> None:
         def begin() -> None:
             self._ranks = OwnRanks(self._loop, attempt, self._folder)
             self._ranks.devices.monitor(self._info.devices, self._info.nics)
-            if self._save:  # it has overtaken the start
-                self._ranks.tell_to_save(self._options.save_signal)
+            if self._options.requeue:
+                from .saver import Saver
+
+                self._saver = Saver(self._loop, attempt, self._folder, self._options, self._report)
+                if self._is_saving:  # that order has overtaken the start
+                    self._saver.tell_in(0.0)
             self._report()
 
         self._attempt = attempt
@@ -212,7 +186,9 @@ class Watcher(Listener):
             super().rank_ended(attempt, ending)
 
     def signalled(self, attempt: Attempt, number: int) -> None:
-        if self._parent.ended_by:
+        if self._saver and number in (*NOTICES, signal.SIGTERM):
+            self._saver.note_signal(number)
+        if self._parent.ended_by or (self._saver and number in NOTICES):
             self._loop.call(self._report)
 
     # Reporting to the leader.
@@ -233,11 +209,20 @@ class Watcher(Listener):
             is_notice=bool(number) and not parent.ended_by,
             has_killed=self._attempt.shutdown.has_killed,
         )._replace(**news)  # type: ignore[arg-type]
+        if self._saver:
+            status = self._saver.with_news(status)
         if status != self._status:
             self._status = status._replace(evidence=None, answers="")
             self._uplink.send(
                 status._replace(signal_ago=now - parent.received.get(number or 0, now))
             )
+
+    def _look(self) -> list[Evidence]:
+        assert self._ranks
+        ranks = self._ranks.look()
+        if self._saver:
+            self._saver.update(ranks)
+        return ranks
 
     def _poll(self) -> None:
         attempt, ranks = self._attempt, self._ranks
@@ -247,14 +232,16 @@ class Watcher(Listener):
             self._stop_blocked_exits(attempt, self._stop)
             interval = _SHORTEST_POLL
         elif attempt and ranks and attempt.running:
-            longest = max((rank.stalled for rank in ranks.look() if rank.is_alive), default=0.0)
+            longest = max((rank.stalled for rank in self._look() if rank.is_alive), default=0.0)
             left = self._settings.stall - longest
             self._report(is_stalled=self._settings.watches and left <= 0)
             interval = min(interval, max(left, _SHORTEST_POLL) if left > 0 else interval)
             if self._settings.watches and ranks.collector.wants_samples:
                 interval = _SAMPLING_POLL
         self._loop.call_later(interval, self._poll)
-        is_answered = self._stop or self._save or (self._parent.ended_by and self._options.requeue)
+        is_answered = (
+            self._stop or self._is_saving or (self._parent.ended_by and self._options.requeue)
+        )
         self._uplink.check(awaits_order=self._status.has_failed and not is_answered)
 
     def _wake_up(self, pipe: int) -> None:
@@ -269,17 +256,36 @@ class Watcher(Listener):
         if self._attempt is None or self._ranks is None:
             return
         if order.kind == ASK:
-            self._was_thorough = order.depth == THOROUGH
-            evidence = self._ranks.evidence(self._was_thorough, with_devices=True)
-            self._report(answers=order.depth, evidence=evidence)
+            self._answer(order.depth)
         elif order.kind == STOP:
             self._stop = order
             self._stop_unless_debugged(self._attempt, order)
-        elif order.kind == SAVE:
-            self._save = order
-            self._ranks.tell_to_save(self._options.save_signal)
         elif order.kind in (START, END):
             self._order = order
+        elif self._saver:
+            self._obey_near_limit(self._saver, order)
+
+    def _answer(self, depth: str) -> None:
+        assert self._ranks
+        self._was_thorough = depth == THOROUGH
+        evidence = self._ranks.evidence(self._was_thorough, with_devices=True)
+        if self._saver:
+            self._saver.update(evidence)
+        self._report(answers=depth, evidence=evidence)
+
+    def _obey_near_limit(self, saver: Saver, order: Order) -> None:
+        self._is_saving = True
+        if order.kind == SAVE:
+            saver.tell_in(order.seconds)
+            self._look()
+            self._report()
+        elif order.kind == WATCH_FILES:
+            self._answer(THOROUGH)  # for the lines of a save that hangs
+            saver.watch_files(order.seconds)
+        elif order.kind == FINISH:
+            saver.finish()
+        elif order.kind == AFTER_SAVE:
+            saver.run_after_save()
 
     def _stop_unless_debugged(self, attempt: Attempt, order: Order) -> None:
         if attempt.is_stopping or self._ranks is None:
@@ -311,7 +317,7 @@ class Watcher(Listener):
         if self._status.has_failed and self._settings.max_restarts:
             # Its daemons must go before it is done.
             parent.loop.run_until(
-                lambda: self._stop or self._save or parent.ended_by or self._loop.has_failed
+                lambda: self._stop or self._is_saving or parent.ended_by or self._loop.has_failed
             )
             attempt.tidy()
         while not self._loop.has_failed:

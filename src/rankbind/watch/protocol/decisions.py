@@ -13,10 +13,21 @@ from ...findings.catalogue import Finding
 from .. import judge, stacks, time_split
 from .. import record as records
 from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
-from ..judge import Job, failures
+from ..judge import Job, failures, saving
 from ..judge.job import is_own_fault
-from . import notices
-from .state import HUNG_STATUS, OUTAGE, Outcome, Stall, State, Step, evidence_of
+from . import notices, save_notices
+from .state import (
+    HUNG_STATUS,
+    LAST_CALL,
+    NEVER,
+    OUTAGE,
+    Outcome,
+    Stall,
+    State,
+    Step,
+    announce,
+    evidence_of,
+)
 
 _LONGEST_INQUIRY = 10.0
 _LOSS_TIMEOUT = 3.0  # for ranks to show whether they miss those behind a closed connection
@@ -58,18 +69,24 @@ def decide(state: State, now: float) -> Step | None:
     state = state._replace(
         record=records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
     )
+    state, actions = save_notices.while_running(state, job, now)
     if outcome is None:
-        state, actions = notices.while_running(state, job, now)
+        state, more = notices.while_running(state, job, now)
+        actions += more
         outcome = _hang(state, job)
         return (state, actions) if outcome is None else (_ending(state, outcome, job), actions)
     if outcome.is_from_outside:
-        state, actions = notices.at_the_end(state, job, now)
-        return _ending(state, outcome, job), actions
-    return _ending(state, outcome, job), []
+        state, more = notices.at_the_end(state, job, now)
+        actions += more
+    return _ending(state, outcome, job), actions
 
 
 def review(state: State, now: float) -> Step:
-    return notices.at_the_end(state, _job(state, now), now)
+    """What there is to say about a job whose ranks have all ended by themselves."""
+    job = _job(state, now)
+    state, actions = save_notices.while_running(state, job, now)
+    state, more = notices.at_the_end(state, job, now)
+    return state, actions + more
 
 
 def late_failure(state: State, now: float) -> Outcome:
@@ -79,14 +96,48 @@ def late_failure(state: State, now: float) -> Outcome:
     return Outcome(records.FAILED, _status(state, job), found)
 
 
-def failure_to_save(state: State, now: float) -> Outcome | None:
-    """A script that raises has failed. Any other end may be its answer to the signal to save."""
+def review_save(state: State, now: float) -> Step:
+    """Report a save that has failed or hung. The state gets an outcome if the job has failed.
+
+    That is so only if the script has raised. Any other end may be its answer to the signal.
+    """
+    job, peers = _job(state, now), state.peers.values()
+    state, actions = save_notices.with_training(state, job, now)
+    was_told = any(peer.status.was_told for peer in peers)
+    faulty = [rank for rank in job.failed if is_own_fault(rank)]
+    found: list[Finding | None] = []
+    if faulty:
+        # An exit with a bare status is only an answer to the signal, even if it came first.
+        answers = {rank.rank for rank in job.failed if not is_own_fault(rank)}
+        job = Job((r for r in job.ranks if r.rank not in answers), job.size, job.stall, job.option)
+        cause = judge.verdict(job) or _command_failed(state)
+        found = [cause, saving.failed_save(cause) if was_told else None]
+        # Slurm's own signal also kills loader workers, at which a healthy script raises.
+        signalled_at = min((p.signalled_at for p in peers if p.status.signal), default=NEVER)
+        if any(r.error and now - (r.ago or 0) < signalled_at - _SIGNAL_MARGIN for r in faulty):
+            remark = "the job has failed, so it is not requeued"
+            outcome = Outcome(records.FAILED, _status(state, job), remark=remark)
+            state = state._replace(outcome=outcome)
+    elif was_told and state.phase == LAST_CALL and not any(p.status.writes for p in peers):
+        seconds = now - state.told_at
+        if hung := saving.hung_save(job, seconds):
+            usual = judge.verdict(Job(job.ranks, job.size, seconds / 2))
+            found = [usual if job.waiters else None, hung]
+    for finding in filter(None, found):
+        state, more = announce(state, finding, now)
+        actions += more
+    record = records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
+    return state._replace(record=record), actions
+
+
+def cut_files(state: State, now: float) -> list[Finding]:
+    """A finding on the first parent whose ranks still write a file when no time is left."""
     job = _job(state, now)
-    if not any(rank.error and is_own_fault(rank) for rank in job.failed):
-        return None
-    found = judge.verdict(job) or _command_failed(state)
-    remark = "the job has failed, so it is not requeued"
-    return Outcome(records.FAILED, _status(state, job), found, remark=remark)
+    for peer in state.peers.values():
+        ranks = [rank for rank in job.ranks if rank.rank in peer.status.ranks]
+        if peer.status.writes and not peer.status.is_done and ranks:
+            return [saving.cut_file(ranks, peer.status.writes)]
+    return []
 
 
 def _ending(state: State, outcome: Outcome, job: Job) -> State:

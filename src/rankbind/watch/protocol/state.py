@@ -15,14 +15,13 @@ if TYPE_CHECKING:
 _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
-SAVING, REQUEUING = "saving", "requeuing"
+SAVING, LAST_CALL, AFTER_SAVING, REQUEUING = "saving", "last-call", "after-saving", "requeuing"
 # A connection. One that is DOWN has carried nothing for OUTAGE seconds, and may come back.
 UP, DOWN, CLOSED = "up", "down", "closed"
 OUTAGE = 20.0
 OWN = -1  # the leader's own parent, among its peers
 NEVER = float("inf")
 HUNG_STATUS = 124
-UNFINISHED_STATUS = 143  # as the time limit's SIGTERM would leave it, whatever the ranks return
 PREEMPTED = "preempted"  # and in its grace time
 
 
@@ -35,8 +34,11 @@ class Settings(Record):
     shutdown_timeout: float = 30.0
     epoch: float = 0.0  # what to add to `now` for the time of day
     requeues: int = 0  # at most
-    requeued: int = 0  # so far
+    requeued: int = 0  # so far by --requeue, without those of Slurm or the user
     save_before: float | None = None
+    save_signal: int | None = None
+    has_after_save: bool = False
+    trained_since: float | None = None  # the first step of an earlier run, in seconds since 1970
     spares: int | None = None  # hosts that `launch` has left; None if it has never had any
 
 
@@ -100,6 +102,13 @@ class State(Record):
     pauses: tuple[tuple[object, float], ...] = ()  # the longest of each kind that was said
     said: frozenset[object] = frozenset()  # what is said only once
     suspected: object = None  # the slowdown that the last look found
+    trained_since: float | None = None  # the job's first step, in seconds since 1970
+    should_resume: bool = False  # an earlier attempt has trained, and this one is yet to be checked
+
+    # Before the time limit.
+    near_limit_since: float = NEVER  # when we found the limit within --save-before
+    told_at: float = NEVER  # when the saving phase began
+    finish_ordered_at: float = NEVER
 
     # Stopping.
     outcome: Outcome | None = None
@@ -134,14 +143,25 @@ class Save(Record):
 
 
 class Requeue(Record):
-    """The answer is an event with a limit."""
+    """Requeue the job. The answer is an event with a limit."""
+
+    deadline: float  # until which it may wait for the job's other steps
+    is_counted: bool
 
 
-class ForbidRequeue(Record):
-    """The job has had its last."""
+class ExpectRequeue(Record):
+    """The ranks are about to be told to save, at which a script may requeue the job itself."""
+
+    forbids_others: bool  # only rankbind may requeue it now
 
 
-Action = Send | Say | Announce | Save | Requeue | ForbidRequeue
+class NoteTraining(Record):
+    """Remember for the next run that this one has made steps."""
+
+    since: float
+
+
+Action = Send | Say | Announce | Save | Requeue | ExpectRequeue | NoteTraining
 Step = tuple[State, list[Action]]
 
 

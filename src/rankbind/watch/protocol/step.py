@@ -10,9 +10,11 @@ from ..evidence import ENDED
 from . import time_limit
 from .messages import ASK, BRIEF, END, HELLO, START, STOP, THOROUGH, Order, Status
 from .state import (
+    AFTER_SAVING,
     ASKING,
     CLOSED,
     DOWN,
+    LAST_CALL,
     NEVER,
     OVER,
     OWN,
@@ -54,7 +56,8 @@ _LONG_AGO = 15.0  # the ranks may have printed much since
 def begin(
     settings: Settings, peers: dict[int, Peer], record: JobRecord, now: float, attempt: int = 0
 ) -> State:
-    return _new_attempt(State(settings, peers, record), attempt, now)
+    state = State(settings, peers, record, trained_since=settings.trained_since)
+    return _new_attempt(state, attempt, now)
 
 
 def step(state: State, event: Event, now: float) -> Step:
@@ -89,7 +92,10 @@ def _absorb(state: State, event: Event, now: float) -> State:
 
 
 def _greet(state: State, before: State) -> Step:
-    """Each parent learns whom it would lose with the leader. One elsewhere would say so."""
+    """Tell each parent which ranks it would lose contact with if the leader were lost.
+
+    One parent, if possible on another host, is made the backup. It would report that loss.
+    """
 
     def hello(of: State) -> Order:
         host = of.peers[OWN].status.host
@@ -129,7 +135,7 @@ def _alarms(state: State) -> frozenset[object]:
 def _running(state: State, now: float) -> Step:
     alarms = _alarms(state)
     busy = [peer for peer in state.peers.values() if not peer.status.is_done]
-    if (busy or alarms) and time_limit.is_due(state, now):
+    if time_limit.is_due(state, now):
         return time_limit.begin_saving(state, now)
     if alarms == state.alarms and all(peer.link != UP for peer in busy):
         done_at = max(peer.heard_at for peer in state.peers.values())
@@ -138,7 +144,8 @@ def _running(state: State, now: float) -> Step:
             return state._replace(wake_at=done_at + _LAST_CHANCE), []
         return _all_are_done(state, now)
     if alarms == state.alarms and now < state.look_at:
-        return state._replace(wake_at=min(state.look_at, time_limit.save_at(state))), []
+        state, actions, due_at = time_limit.while_running(state, now)
+        return state._replace(wake_at=min(state.look_at, due_at)), actions
     return state._replace(phase=ASKING, since=now, wake_at=now), []
 
 
@@ -297,7 +304,7 @@ def _restarting(state: State, now: float) -> Step:
     assert state.outcome
     if any(p.link != UP or (p.status.signal and not p.status.is_notice) for p in peers):
         return _end(state, state.outcome, state.outcome.status, now, [])
-    if now >= time_limit.save_at(state):
+    if now >= time_limit.save_at(state) and time_limit.has_requeues(state):
         return time_limit.leave(state, "the time limit is too near for a restart", now)
     if now < state.wake_at:
         return state, []
@@ -324,7 +331,9 @@ def _new_attempt(state: State, number: int, now: float) -> State:
         look_at=look_at,
         limit=state.limit,
         pauses=state.pauses,
-        said=state.said & {"split-job", "not-watched"},
+        said=state.said & {"split-job", "not-watched", "cannot-save", "not-resumed"},
+        trained_since=state.trained_since,
+        should_resume=state.trained_since is not None,
     )
 
 
@@ -334,5 +343,7 @@ _PHASES = {
     STOPPING: _stopping,
     RESTARTING: _restarting,
     SAVING: time_limit.saving,
+    LAST_CALL: time_limit.last_call,
+    AFTER_SAVING: time_limit.after_saving,
     REQUEUING: time_limit.requeuing,
 }
