@@ -21,7 +21,9 @@ class Survey:
 
     def look(self, beat: Beat, is_running: bool) -> Resources:
         if is_running:
-            self._usage.look(is_stepping=beat.pace is not None)
+            pace = beat.pace
+            is_stepping = bool(pace and pace.since_last_step < 1 + 2 * pace.median_step)
+            self._usage.look(pace is not None, is_stepping)
         self.wants_samples = False
         uses = beat.loader.uses if beat.loader else ()
         if uses and _is_held_up(beat):

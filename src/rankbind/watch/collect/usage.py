@@ -95,9 +95,9 @@ class _Family:
         self._series, self._childrens_series = Series(), Series()
         self._due = 0.0
 
-    def survey(self, is_stepping: bool) -> None:
+    def survey(self, has_stepped: bool, is_stepping: bool) -> None:
         now, before = time.monotonic(), time.thread_time()
-        if now < self._due and (self._first or not is_stepping):
+        if now < self._due and (self._first or not has_stepped):
             return
         children = tasks.descendants(self._pid)
         # This includes the children that each has reaped, as workers come and go.
@@ -115,8 +115,9 @@ class _Family:
             self.own_peak = max(self.own_peak, own.peak)
             peaks = sum(memory.peak for memory in self._children.values())
             self.childrens_peak = max(self.childrens_peak, peaks)
-            if is_stepping:
+            if has_stepped:
                 self._note_cpus(now, ticks / os.sysconf("SC_CLK_TCK"))
+            if is_stepping:  # what a script frees after its loop must not hide a leak
                 self._note_growth(now, own.held)
         self._due = now + max(_REST * (time.thread_time() - before), _SHORTEST_REST)
 
@@ -147,9 +148,9 @@ class Usage:
         self._first = self._last = _Reading(0.0, 0.0, 0, 0)
         self._family = _Family(pid, cgroups.folders("memory"))
 
-    def look(self, is_stepping: bool = True) -> None:
-        self._family.survey(is_stepping)
-        if not is_stepping:
+    def look(self, has_stepped: bool = True, is_stepping: bool = True) -> None:
+        self._family.survey(has_stepped, is_stepping)
+        if not has_stepped:
             return
         periods = throttling(self._cgroup) if self._cgroup else (0, 0)
         reading = _Reading(time.monotonic(), tasks.schedule(self._pid)[1], *periods)

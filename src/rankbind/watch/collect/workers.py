@@ -12,11 +12,12 @@ from statistics import fmean
 
 from ...base import codec, files, procfs
 from ...base.errors import RankbindError
-from ..evidence import STALE, Frame
+from ..evidence import Frame
 from ..hook.facts_loader import SLOT_SIZE, SLOTS, Line, LoaderUse, WorkerReport
 from ..resources import WorkerUse
-from . import beat, tasks
+from . import beat, spy, tasks
 
+_SILENT = 1.0  # seconds without a report, which is due twice a second
 _SAMPLED_AT_ONCE = 8
 _REMEMBERED_SAMPLES = 400
 _KEPT_LINES = 3
@@ -69,6 +70,7 @@ class Workers:
         self._path, self._pid = f"{folder}/{owner}.workers", pid
         self._slots: dict[int, tuple[bytes, WorkerReport]] = {}
         self._samples: dict[int, _Samples] = defaultdict(_Samples)  # by loader
+        self._fetches: dict[tuple[int, float], spy.Fetch] = {}
         self._ended: set[str] = set()
         self.pids: dict[str, int] = {}  # of the living ones, by name
 
@@ -106,18 +108,25 @@ class Workers:
     def stopped(self) -> tuple[int, ...]:
         return tuple(sorted(pid for pid in self.living() if tasks.letter(pid) == "T"))
 
-    def stuck(self) -> tuple[Frame, ...]:
+    def stuck(self) -> tuple[Frame, ...] | None:
         """The stack of the worker that has been on one batch for longest; empty if none is known.
 
-        A worker whose C code holds the GIL cannot report. py-spy is then asked in the background.
+        A worker whose C code holds the GIL cannot report. py-spy is then asked in the background,
+        and the result is None until it has answered.
         """
         now = time.monotonic()
         living = {p: r for p, r in self.living().items() if tasks.letter(p) not in ("T", "Z")}
-        silent = [(pid, report.at) for pid, report in living.items() if now - report.at > STALE / 2]
-        if silent:
-            return ()
-        busy = [report for report in living.values() if report.busy_since and report.stack]
-        return min(busy, key=lambda report: report.busy_since or 0).stack if busy else ()
+        silent = [(pid, report.at) for pid, report in living.items() if now - report.at > _SILENT]
+        self._fetches = {key: self._fetches.get(key) or spy.Fetch(key[0]) for key in silent[:2]}
+        if not all(fetch.is_done for fetch in self._fetches.values()):
+            return None
+        fetched = filter(is_loading, (fetch.stack() for fetch in self._fetches.values()))
+        busy = [
+            (report.busy_since, report.stack)
+            for report in living.values()
+            if report.stack and report.busy_since and now - report.at <= _SILENT
+        ]
+        return next(fetched, None) or (min(busy)[1] if busy else ())
 
     def sample(self, use: LoaderUse) -> int:
         """Look at what that loader's workers wait for. Returns the number of samples so far."""
@@ -130,13 +139,13 @@ class Workers:
     def describe(self, uses: Sequence[LoaderUse]) -> tuple[WorkerUse, ...]:
         by_pid = {report.pid: report for report in self._reports().values()}
         return tuple(
-            summarise(use.number, reports, self._samples[use.number])
+            _summarise(use.number, reports, self._samples[use.number])
             for use in uses
             if (reports := [by_pid[pid] for pid in use.pids if pid in by_pid])
         )
 
 
-def summarise(loader: int, reports: Sequence[WorkerReport], samples: _Samples) -> WorkerUse:
+def _summarise(loader: int, reports: Sequence[WorkerReport], samples: _Samples) -> WorkerUse:
     lines: Counter[Line] = Counter()
     for line in (line for report in reports for line in report.lines):
         lines[line._replace(samples=0)] += round(line.samples)

@@ -37,11 +37,10 @@ def as_frame(place: Place) -> Frame:
 
 
 def _telling_function(stack: Sequence[Place]) -> Frame | None:
-    """A library's innermost public function, which says more than its helpers do."""
-    for file, _, function in stack:
-        if "-packages/" in file and function[:1].isalpha() and "wrap" not in function:
-            return as_frame((file, 0, function))
-    return None
+    """The public function through which the library's innermost file was entered."""
+    public = [p for p in stack if "-packages/" in p[0] and p[2][:1].isalpha()]
+    in_file = [p for p in public if p[0] == public[0][0] and "wrap" not in p[2]]
+    return as_frame((in_file[-1][0], 0, in_file[-1][2])) if in_file else None
 
 
 class Lines:

@@ -8,10 +8,10 @@ from time import perf_counter
 
 from . import frames, rank
 from .facts_loader import Loader, LoaderUse
+from .facts_pace import LOADER
 from .loader_lines import Lines, as_frame
 from .loader_worker import Worker
 from .patching import after_import, hide_from_compiler, wrap
-from .timing import LOADER
 
 TYPE_CHECKING = False
 
@@ -171,7 +171,7 @@ def _end_batch(began: float, has_returned: bool) -> None:
     me, tally = rank.current, _loaders.awaited
     if me is None:
         return
-    me.moves += has_returned
+    me.progress += has_returned
     if not (began and tally):
         return
     # Each worker's first batch belongs to the epoch's start, and so does ending the old workers.

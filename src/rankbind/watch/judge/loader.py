@@ -58,6 +58,16 @@ def loader_bound(job: Job) -> Finding | None:
     return None
 
 
+def crowded_workers(job: Job) -> Finding | None:
+    """Workers whose threads crowd the CPUs also starve their rank, so this rule goes early."""
+    for timed in windows(job)[:1]:
+        waiting = above(timed, lambda one: one.share("loader"), _LOADER / 3)
+        if waiting and _threads(_measure(waiting, waiting[0].share("loader"))):
+            starved = max(one.share("loader") + one.queued for one in waiting)
+            return about_loader(job, waiting) if starved >= _LOADER else None
+    return None
+
+
 def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
     share = fmean(one.share("loader") for one in timed)
     wait = _measure(timed, share)
@@ -67,10 +77,11 @@ def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
     line = _commonest(in_workers or wait.use.lines)
     frame = (line.own if line else None) or (wait.use.site if line or wait.use.workers else None)
     stack = (frame,) if frame else commonest_line(timed, "loader")
+    fix = advice.fix
+    if line and line.is_collating and wait.computing > 0.5 and not advice.is_in_rank:
+        fix = f"use a cheaper collate_fn, such as one that only stacks tensors. Otherwise, {fix}"
     what = f"wait for data {share:.0%} of the time"
-    found = about(
-        "loader-bound", job, _fellow_sufferers(job, wait) or timed, what, advice.fix, stack
-    )
+    found = about("loader-bound", job, _fellow_sufferers(job, wait) or timed, what, fix, stack)
     owner = "Its" if len(found.ranks) == 1 else "Their"
     details = [f"{owner} loader{advice.doing}{at(stack)}.", *_context(wait, line)]
     return found._replace(details=tuple(details))
@@ -89,8 +100,10 @@ def _measure(timed: Sequence[Timed], share: float) -> _Wait:
     if workers:
         computing = workers.computing / max(1 - workers.queued, 0.05)
     else:
-        fetching = sum(one.window.loader for one in timed)
+        fetching = sum(max(one.window.fetching, one.window.loader) for one in timed)
         computing = sum(one.window.loader_cpu for one in timed) / max(fetching, 1e-9)
+        # It wanted a CPU for longer than it had one, if other processes were in its way.
+        computing *= 1 + resources.queued / (min(resources.cpus_used, 1) or 1)
     cpus = max(min(resources.cpus, math.ceil(resources.quota or resources.cpus)), 1)
     return _Wait(use, workers, lost, span, rest, min(computing, 1.0), cpus, resources.cpus_used)
 

@@ -38,7 +38,7 @@ def _trend(growth: Growth, is_device: bool) -> Trend | None:
 
     A cache that fills grows ever more slowly, so the last part must keep up with the others.
     """
-    everything = growth.sizes
+    everything = growth.sizes[:-1]  # the last interval is not over, and may hold the script's end
     for sizes in (everything[1:], everything[len(everything) // 2 :]):  # the first steps allocate
         if len(sizes) < _FEWEST_SIZES:
             continue
@@ -50,7 +50,7 @@ def _trend(growth: Growth, is_device: bool) -> Trend | None:
         mean = grown / ends[-1]
         is_steady = min(rates) > 0.3 * mean and rates[-1] > 0.6 * mean
         if is_steady and grown >= max(_LEAST_BYTES, _LEAST_SHARE * floor[0]):
-            seconds = growth.seconds * ends[-1] / (len(everything) - 1)
+            seconds = growth.seconds * ends[-1] / len(everything)
             return Trend(is_device, floor[0], floor[-1], seconds, growth.limit)
     return None
 
