@@ -6,14 +6,14 @@ from rankbind.watch.evidence import Frame
 from rankbind.watch.hook.facts_pace import Pace, Window
 from rankbind.watch.hook.facts_settings import ANOMALY_DETECTION, Setting, TorchState
 from rankbind.watch.judge import Job
-from rankbind.watch.judge.settings import debug_setting
+from rankbind.watch.judge.settings import any_debug_setting, debug_setting
 from support.evidence import training
 
 
-def found(*settings, loader=0.0):
+def found(*settings, loader=0.0, rule=any_debug_setting):
     pace = Pace((Window(100.0, 1000, loader=loader),), {})
     ranks = [training(n, pace=pace, torch_state=TorchState(settings)) for n in range(2)]
-    return debug_setting(Job(ranks))
+    return rule(Job(ranks))
 
 
 def variables(**values):
@@ -43,5 +43,8 @@ def test_only_values_that_slow_every_step(settings, is_slow):
     assert bool(found(*settings)) == is_slow
 
 
-def test_a_slow_loader_matters_more():
-    assert found(*variables(CUDA_LAUNCH_BLOCKING="1"), loader=60.0) is None
+def test_only_a_costly_setting_goes_before_other_causes():
+    blocking = variables(CUDA_LAUNCH_BLOCKING="1")
+    assert found(*blocking, rule=debug_setting)
+    assert found(*blocking, loader=60.0, rule=debug_setting) is None
+    assert found(*variables(TORCH_NCCL_NAN_CHECK="1"), rule=debug_setting) is None

@@ -141,3 +141,8 @@ def test_a_rank_is_blamed_only_if_its_workers_are_slower_than_the_others(others_
     ]
     slow = judge.slowdown(judge.Job(ranks))
     assert (slow.code, slow.ranks) == ("loader-bound", blamed)
+
+
+def test_a_rank_that_queues_while_it_decodes_does_not_wait_for_storage():
+    slow = found(loader(), cpu=0.25, cpus=1, cpus_used=0.4, queued=0.5)
+    assert "computes" in slow.details[0] and "storage" not in slow.fix

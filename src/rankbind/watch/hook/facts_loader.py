@@ -20,7 +20,7 @@ class Line(Record):
 
 
 class LoaderUse(Record):
-    """One DataLoader that the main thread iterates. Times are seconds by the host's clock.
+    """One DataLoader that the training thread iterates. Times are seconds by the host's clock.
 
     Sums begin with the rank's first batch. They are halved now and then, so only their ratios
     mean anything.
@@ -44,7 +44,7 @@ class LoaderUse(Record):
 
 
 class Loader(Record):
-    batches: int = 0  # that the main thread has fetched
+    batches: int = 0  # that the training thread has fetched
     seconds: float = 0.0  # since the first of them, halved together with the sums of `uses`
     uses: tuple[LoaderUse, ...] = ()  # the loaders that the rank has waited for longest
 

@@ -34,13 +34,18 @@ class _Tally:
         self.starts = self.batches = self.seconds = self.waited = self.waited_at_starts = 0.0
         self.last_seen = 0.0
 
+    def begin_epoch(self) -> None:
+        self.use = self.use._replace(epochs=self.use.epochs + 1, epoch_length=self.in_epoch)
+        self.starts += bool(_loaders.began)
+        self.in_epoch, self.last_seen = 0, perf_counter()
+
     def describe(self) -> LoaderUse:
         sums = {name: round(getattr(self, name), 4) for name in _SUMS}
         return self.use._replace(lines=self.lines.commonest(), **sums)
 
 
 class _Loaders:
-    """All that the main thread has iterated."""
+    """All that the rank has iterated."""
 
     def __init__(self) -> None:
         # By a loader or an iterator. These are weak keys, so nothing lives longer for our sake.
@@ -112,22 +117,22 @@ def _shards(dataset: Any) -> int:
     return 0
 
 
-def _is_main() -> bool:
-    return rank.current is not None and get_ident() == rank.current.main
+def _is_training_thread() -> bool:
+    return rank.current is not None and get_ident() == rank.current.timing.thread
 
 
 def _note_iterator(arguments: tuple[Any, ...], _named: object) -> None:
-    if _is_main():
-        _loaders.of[arguments[0]] = _loaders.tally(arguments[1])
+    if rank.current:
+        tally = _loaders.of[arguments[0]] = _loaders.tally(arguments[1])
+        if tally is not _loaders.awaited:  # its loader has another __iter__, as torchdata's does
+            tally.begin_epoch()
 
 
 def _begin_epoch(arguments: tuple[Any, ...], _named: object) -> float | None:
-    if not _is_main() or _loaders.awaited:
+    if not _is_training_thread() or _loaders.awaited:
         return None
     tally = _loaders.tally(arguments[0])
-    tally.use = tally.use._replace(epochs=tally.use.epochs + 1, epoch_length=tally.in_epoch)
-    tally.starts += bool(_loaders.began)
-    tally.in_epoch, tally.last_seen = 0, perf_counter()
+    tally.begin_epoch()
     return _begin_wait(tally)
 
 
@@ -135,11 +140,9 @@ def _begin_batch(arguments: tuple[Any, ...], _named: object) -> float | None:
     """Returns when the wait began, or 0 for a wait that is not timed."""
     if rank.current is None:
         return None
-    if get_ident() != rank.current.main or _loaders.awaited:
-        return 0.0
     tally = _loaders.of.get(arguments[0])
-    if tally is None:  # another thread has made the iterator
-        tally = _loaders.of[arguments[0]] = _Tally(LoaderUse(-1))
+    if tally is None or get_ident() != rank.current.timing.thread or _loaders.awaited:
+        return 0.0
     if not tally.in_epoch:
         pids = tuple(worker.pid for worker in getattr(arguments[0], "_workers", ()))
         earlier = tuple(pid for pid in tally.use.pids[: len(pids)] if pid not in pids)
@@ -161,7 +164,7 @@ def _end_wait(began: float, _has_returned: bool, is_start: bool = True) -> None:
         rank.current.timing.leave()
     if tally:
         if _loaders.began:
-            tally.seconds += now - (tally.last_seen or began)
+            tally.seconds += now - tally.last_seen
             tally.waited += now - began
             tally.waited_at_starts += (now - began) * is_start
         tally.last_seen = now
@@ -187,9 +190,10 @@ def _end_batch(began: float, has_returned: bool) -> None:
 def _sample(me: rank.Rank, _elapsed: float) -> None:
     awaited, tallies = _loaders.awaited, list(_loaders.by_origin.values())
     if awaited and _loaders.began:
-        inside = [n for n, p in enumerate(me.stack) if p[0].endswith("/utils/data/dataloader.py")]
+        stack = me.stack if me.timing.thread == me.main else frames.of_thread(me.timing.thread)
+        inside = [n for n, p in enumerate(stack) if p[0].endswith("/utils/data/dataloader.py")]
         if inside:
-            awaited.lines.count(me.stack[: inside[-1]])
+            awaited.lines.count(stack[: inside[-1]])
     if not _loaders.batches:
         return
     seconds = max((tally.last_seen for tally in tallies), default=0.0) - _loaders.began

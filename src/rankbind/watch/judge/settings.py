@@ -10,7 +10,7 @@ from .timed import about, windows
 from .wording import at
 
 _LEAST_SHARE = 0.2  # of the time; a setting that is on for a few steps costs little
-_LOADER_MATTERS_MORE = 0.3  # the loader's share from which that is said instead
+_OTHER_CAUSES = 0.3  # the share of loading, pauses and compiling from which those are said instead
 _TRUE = ("1", "true", "yes", "y", "on")
 _ONE_AT_A_TIME = "makes the host wait for every kernel, so the GPU idles between kernels"
 
@@ -36,6 +36,8 @@ _EFFECTS = {
     "TORCH_NCCL_NAN_CHECK": (_TRUE, "checks the input of every collective for NaN"),
     "NCCL_DEBUG_SUBSYS": (("all", "coll"), "makes NCCL log every collective"),
 }
+# These cost so little that any other cause of a slow job is said first.
+_MILD = ("TORCH_NCCL_NAN_CHECK", "NCCL_DEBUG_SUBSYS")
 _FIXES = {
     ANOMALY_DETECTION: (
         "remove set_detect_anomaly(True), `with detect_anomaly()` or detect_anomaly=True"
@@ -61,9 +63,19 @@ def _shown(setting: Setting) -> str:
 
 
 def debug_setting(job: Job) -> Finding | None:
+    """A costly setting makes a job look host-bound or transfer-bound, so this rule goes first."""
+    for timed in windows(job)[:1]:
+        is_costly = any(s.name not in _MILD for one in timed for s in _slowing(one.rank))
+        others = max(sum(map(one.share, ("loader", "paused", "compiling"))) for one in timed)
+        if is_costly and others < _OTHER_CAUSES:
+            return any_debug_setting(job)
+    return None
+
+
+def any_debug_setting(job: Job) -> Finding | None:
     for timed in windows(job)[:1]:
         affected = [one for one in timed if _slowing(one.rank)]
-        if not affected or max(one.share("loader") for one in timed) >= _LOADER_MATTERS_MORE:
+        if not affected:
             return None
         settings = _slowing(affected[0].rank)
         first = settings[0]
