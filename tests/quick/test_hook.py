@@ -89,14 +89,14 @@ def test_an_exit_that_the_script_catches_is_no_failure(tmp_path):
 def test_a_slow_exit_after_what_was_caught_is_not_doomed(source, tmp_path):
     slow = "import threading, time; atexit.register(time.sleep, 600)"
     with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    {source}")) as rank:
-        assert not rank.wait_for(lambda evidence: evidence.ago is not None).is_doomed
+        assert not rank.wait_for(lambda evidence: evidence.ago is not None).has_raised
 
 
 @pytest.mark.parametrize("imports", ["time", "time, threading"])
 def test_a_slow_exit_after_an_exception_is_doomed(imports, tmp_path):
     slow = f"import {imports}; atexit.register(time.sleep, 600); time.sleep(0.5)"
     with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    load_batch()")) as rank:
-        assert rank.wait_for(lambda evidence: evidence.is_doomed).error.kind == "ValueError"
+        assert rank.wait_for(lambda evidence: evidence.has_raised).error.kind == "ValueError"
 
 
 @pytest.mark.parametrize("wrapper", ["PYTHONPATH=/elsewhere exec {} $0", "exec {} -I $0"])

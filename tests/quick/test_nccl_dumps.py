@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from rankbind.base import codec
-from rankbind.watch.collect import calls
-from rankbind.watch.collect.beat import Entry
 from rankbind.watch.hook import probe_recorder
+from rankbind.watch.hook.facts import Entry
+from rankbind.watch.interpret import calls
 from support.evidence import still, verdict
 
 

@@ -3,14 +3,16 @@
 import pytest
 
 from rankbind.watch.collect import roles
-from rankbind.watch.collect.beat import Beat
+from rankbind.watch.hook.facts import Beat
 
 
 def process(pid, parent=None, env=(None, None), group=(None, None)):
     """`env` is RANK and WORLD_SIZE at its start, and `group` the same of its process group."""
     rank, size = env
     parent = f"{parent}-0" if parent else ""
-    return Beat(pid, "0", 0.0, parent, rank=rank, size=size, group_rank=group[0], world=group[1])
+    return Beat(
+        pid, "0", 0.0, parent=parent, rank=rank, size=size, group_rank=group[0], world=group[1]
+    )
 
 
 RANK_1 = process(1, env=(1, 2), group=(1, 2))

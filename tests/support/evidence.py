@@ -34,7 +34,7 @@ def host(rank):
 def still(rank, calls=(STEP,) * 6, size=4, **facts):
     """It rests in its own code, and has for 9 s."""
     known = {"source": HOOK, "world": size, "stack": LOADING, "idle": 9.0, "still": 9.0}
-    known |= {"logs_calls": True, "moves": len(calls)}
+    known |= {"logs_calls": True, "progress": len(calls)}
     known |= {"groups": (group(calls, (0, size, 1)),) if calls else ()}
     return Evidence(rank, host(rank), **known | facts)
 

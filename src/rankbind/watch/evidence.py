@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..base.records import Record
 from ..machine.health import Health
+from .hook.facts import Device
 from .hook.facts_files import Files
 from .hook.facts_loader import Loader
 from .hook.facts_pace import Pace
@@ -30,6 +31,13 @@ NO_LIBRARY = "no-library"
 NO_RECORDER = "no-recorder"
 GRAPHS = "graphs"
 TOO_MANY_GROUPS = "too-many-groups"
+TOO_MANY_CALLS = "too-many-calls"
+
+# What its device has queued. An empty text stands for nothing, or for no device.
+IN_COLLECTIVE = "collective"  # it has reached one, which has not finished
+WORK_QUEUED = "work"  # only the other ranks' evidence can tell whether it waits
+OWN_WORK = "own"  # the judge has found that it does not
+UNKNOWN = "unknown"  # the hook could not ask
 
 # The condition under which a site is reached, by the script's source.
 UNDER_ANY, UNDER_RANK = "if", "if rank"
@@ -81,9 +89,10 @@ class Group(Record):
 
     name: str
     members: tuple[tuple[int, int, int], ...]  # arguments of `range`
-    calls: int  # that this rank has issued in it
+    calls: int  # that this rank has made in it; on an accelerator, that its device has reached
     # An encoded `History`. Thousands of ranks have the same, which is then kept and read once.
     history: str = ""
+    queued: int = 0  # further calls that its host has issued
 
     @property
     def is_channel(self) -> bool:
@@ -115,7 +124,9 @@ class Evidence(Record):
     threads: tuple[Thread, ...] = ()  # others that matter, while the main one rests
     starting: bool = False  # it is still importing
     finished: bool = False  # its script has ended, and shown no error
-    is_doomed: bool = False  # an uncaught exception has ended it, so its status cannot be 0
+    has_raised: bool = False  # an uncaught exception, so its status will not be 0
+    is_doomed: bool = False
+    is_incomplete: bool = False  # py-spy has been asked for a stack, and has yet to answer
     in_debugger: bool = False
     error: Error | None = None  # what ended the script
     held: Error | None = None  # in an `except` or `finally` block now
@@ -125,15 +136,22 @@ class Evidence(Record):
     asked_world: int | None = None  # what it has passed to init_process_group
     world: int | None = None  # the size of its default process group
     closed: bool = False  # it has destroyed that group, or is doing so
-    moves: int = 0  # grows with its progress
+    progress: int = 0  # grows with each collective, send, receive, batch and step
     logs_calls: bool = False  # else `groups` has only those with an unfinished call
     groups: tuple[Group, ...] = ()
     waits_at: Site | None = None  # by its stack, which may show a wait that no call explains
+    device: Device | None = None
+    queue: str = ""
+    may_work: bool = False  # it seems to wait, but its device may have work of its own
 
     # Its time, in seconds up to now.
     idle: float = 0.0  # without progress
     still: float = 0.0  # without computing, reading, writing or moving on either
+    blocked: float = 0.0  # still, or inside one call into C
     waited: float = 0.0  # for other ranks, in one wait
+    last_wait: float = 0.0  # the longest recent wait, which may be over
+    spun: float = 0.0  # in `loop`, without reading or writing
+    loop: Frame | None = None  # one of the user's, which neither its data nor a clock will end
 
     # As the hook's probes have written them.
     pace: Pace | None = None
@@ -148,7 +166,12 @@ class Evidence(Record):
 
     @property
     def stalled(self) -> float:
-        """As it counts towards a stall. Ranks start and exit unevenly, so there it is less."""
+        """Seconds stalled, less 20 during start-up, the rendezvous and the exit."""
         is_exiting = self.finished and all(thread.is_daemon for thread in self.threads)
         has_grace = self.starting or self.is_joining or is_exiting
         return max(self.waited, self.still) - (GRACE if has_grace else 0)
+
+    @property
+    def without_progress(self) -> float:
+        """Seconds for which the rank may have been stalled. Only all ranks' evidence can tell."""
+        return max(self.stalled, self.idle if self.progress and self.ago is None else 0.0)

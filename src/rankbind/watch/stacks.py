@@ -40,6 +40,12 @@ def called(stack: Sequence[Frame]) -> str:
     return stack[0].function if stack and stack[0] != own_frame(stack) else ""
 
 
+def awaits_child(stack: Sequence[Frame]) -> bool:
+    """Whether a whole stack is one that waits for a child process."""
+    files = ("/subprocess.py", "/multiprocessing/popen_fork.py", "/multiprocessing/spawn.py")
+    return any(frame.file.endswith(files) for frame in stack[:6])
+
+
 def where(frame: Frame) -> str:
     return f"{clip(os.path.basename(frame.file), 60)}:{frame.line}"
 

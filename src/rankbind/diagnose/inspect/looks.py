@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ...watch import stacks
-from ...watch.collect import beat, observer, spy, tasks, waits
+from ...watch.collect import beat, observer, source, spy, tasks
 from ...watch.collect.spy import Dump
 from ...watch.collect.workers import is_loading
 from ...watch.evidence import PY_SPY, Evidence, Frame, Site
+from ...watch.interpret import waits
 from .discovery import UserProcess
 from .parts import SeenRank
 from .sampler import Sample
@@ -55,7 +56,11 @@ class Hooked:
             self.watch(seconds - longest + 1)  # the heartbeat comes once a second
         elif any(one.survey.wants_samples for one in self._observers.values()):
             self.watch(seconds)
-        return self.look(thorough=True)
+        found = self.look(thorough=True)
+        while any(rank.is_incomplete for rank in found.values()):  # py-spy has a time limit
+            time.sleep(_PAUSE)
+            found = self.look(thorough=True)
+        return found
 
 
 def follow(
@@ -119,7 +124,8 @@ def _dump(pid: int, workers: Sequence[int]) -> Dump:
 
 def site_of(stack: Sequence[Frame], root: str = "") -> Site:
     """Its kind is the call in which it seems to wait for other ranks, if any."""
-    return Site(waits.in_torch(stack) or waits.by_names(stack, root), stacks.shorten(stack))
+    called = source.calls_at(stack[0], root) if stack else ()
+    return Site(waits.in_torch(stack) or waits.by_names(stack, called), stacks.shorten(stack))
 
 
 def from_looks(looks: Sequence[Site], seconds: float) -> Evidence:

@@ -1,12 +1,14 @@
-"""Whether a process that makes no progress is busy or still, by the kernel's counters."""
+"""The kernel's counters of a process that makes no progress: for how long each has stood still."""
 
 from __future__ import annotations
 
 import os
 import time
+from collections.abc import Sequence
 
 from ...base import files, procfs
 from ...base.records import Record
+from ..interpret.observation import Quiet
 from . import tasks
 
 _SHORTEST_LOOK = 0.45
@@ -14,6 +16,7 @@ _LONGEST_LOOK = 5.0  # a longer gap means that we were suspended, or did not nee
 # Idle threads of torch, NCCL and loggers stay below these.
 _BUSY_CPUS = 0.08
 _BUSY_BYTES = 4000  # a second
+_EVER = 1e9  # seconds, for a counter that was never seen to move
 
 
 class _Counters(Record):
@@ -23,6 +26,7 @@ class _Counters(Record):
     main_moved: int
     main_woke: int
     children_woke: int
+    threads_woke: dict[int, int]
     wants_cpu: bool
 
 
@@ -31,12 +35,12 @@ def _bytes(task: int | str) -> int:
     return int(table.get("rchar", 0)) + int(table.get("wchar", 0))
 
 
-def _wakings(pid: int) -> int:
-    table = files.table(files.read(f"/proc/{pid}/task/{pid}/status"))
+def _wake_ups(pid: int, thread: int | None = None) -> int:
+    table = files.table(files.read(f"/proc/{pid}/task/{thread or pid}/status"))
     return int(table.get("voluntary_ctxt_switches", 0))
 
 
-def _read(pid: int, hooks_thread: int | None) -> _Counters:
+def _read(pid: int, hooks_thread: int | None, threads: Sequence[int | None]) -> _Counters:
     below = tasks.descendants(pid)
     # The last two fields count children that have ended, such as a compiler's.
     ticks = sum(int(field) for member in (pid, *below) for field in procfs.stat(member)[11:15])
@@ -46,8 +50,9 @@ def _read(pid: int, hooks_thread: int | None) -> _Counters:
         cpu=ticks / os.sysconf("SC_CLK_TCK"),
         moved=sum(map(_bytes, (pid, *below))) - our_bytes,
         main_moved=_bytes(f"{pid}/task/{pid}"),
-        main_woke=_wakings(pid),
-        children_woke=sum(map(_wakings, below)),
+        main_woke=_wake_ups(pid),
+        children_woke=sum(map(_wake_ups, below)),
+        threads_woke={thread: _wake_ups(pid, thread) for thread in threads if thread},
         wants_cpu=tasks.letter(pid) == "R",
     )
 
@@ -56,30 +61,33 @@ class Activity:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._last: _Counters | None = None
-        self._quiet: float | None = None  # seconds; infinite if it was never seen busy
+        self._seconds: dict[object, float] | None = None  # by counter; None before the second look
 
-    def quiet_for(self, hooks_thread: int | None, by_waking: bool, by_children: bool) -> float:
-        """Look again, and return for how long it has not been seen busy.
-
-        A thread that wakes now and then may only be polling. `by_waking` and `by_children` say
-        that here it is work: of its main thread, and of the programs that it waits for.
-        """
+    def look(self, hooks_thread: int | None = None, threads: Sequence[int | None] = ()) -> Quiet:
         before = self._last
-        if before and time.monotonic() - before.at < _SHORTEST_LOOK:
-            return self._quiet or 0.0
-        now = self._last = _read(self._pid, hooks_thread)
-        if before is None or now.at - before.at > _LONGEST_LOOK:
-            self._quiet = None
-            return 0.0
-        seconds = now.at - before.at
-        is_busy = (
-            now.cpu - before.cpu > _BUSY_CPUS * seconds
-            or (now.wants_cpu and before.wants_cpu and now.main_woke == before.main_woke)
-            or now.moved - before.moved > _BUSY_BYTES * seconds
-            or now.main_moved != before.main_moved
-            or (by_waking and now.main_woke != before.main_woke)
-            or (by_children and now.children_woke != before.children_woke)
-        )
-        so_far = float("inf") if self._quiet is None else self._quiet
-        self._quiet = 0.0 if is_busy else so_far + seconds
-        return self._quiet
+        if before is None or time.monotonic() - before.at >= _SHORTEST_LOOK:
+            now = self._last = _read(self._pid, hooks_thread, threads)
+            is_fresh = before is None or now.at - before.at > _LONGEST_LOOK
+            self._seconds = None if is_fresh or not before else self._updated(before, now)
+        if self._seconds is None:
+            return Quiet()
+        by_thread = tuple(self._seconds.get(thread, _EVER) for thread in threads)
+        return Quiet(*(self._seconds[name] for name in Quiet._fields[:-1]), by_thread)  # type: ignore[arg-type,call-arg]
+
+    def _updated(self, before: _Counters, now: _Counters) -> dict[object, float]:
+        seconds, main_woke = now.at - before.at, now.main_woke != before.main_woke
+        has_moved: dict[object, bool] = {
+            "cpu": now.cpu - before.cpu > _BUSY_CPUS * seconds
+            or (now.wants_cpu and before.wants_cpu and not main_woke),
+            "transfers": now.moved - before.moved > _BUSY_BYTES * seconds
+            or now.main_moved != before.main_moved,
+            "main_thread": main_woke,
+            "children": now.children_woke != before.children_woke,
+        }
+        for thread, count in now.threads_woke.items():
+            has_moved[thread] = count != before.threads_woke.get(thread, count)
+        so_far = self._seconds or {}
+        return {
+            name: 0.0 if moved else so_far.get(name, _EVER) + seconds
+            for name, moved in has_moved.items()
+        }

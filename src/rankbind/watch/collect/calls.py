@@ -1,21 +1,17 @@
-"""A rank's groups and recent calls, from the hook's log or else from the flight recorder."""
+"""A rank's groups and recent calls, from the hook's log."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.records import Record
 from .. import stacks
-from ..evidence import Evidence, Group, History, Site
+from ..evidence import Group, History, Site
 from ..hook import store
-from ..hook.facts import Entry
 from . import source
 from .beat import read_part
-
-_SIZED = ("all_reduce", "broadcast", "reduce")  # whose inputs the recorder shows alike on all ranks
 
 
 class _GroupRow(Record):
@@ -38,10 +34,10 @@ class _Row(Record):
     site: _SiteRow | None = None
 
 
-def from_log(path: str, root: str, length: int) -> tuple[tuple[Group, ...], int]:
-    """With the last `length` calls of each, and the group of its very last call at the end.
+def from_log(path: str, root: str, length: int) -> tuple[dict[int, Group], int]:
+    """By ring, with the last `length` calls of each. The group of the very last call comes last.
 
-    Also returns the rank's moves as of that call. `root` stands for the rank's /.
+    Also returns the rank's progress as of that call. `root` stands for the rank's /.
     """
     # The rings first: a row is written before the call that needs it.
     rings = read_part(path, store.RINGS_AT, store.DUMP_AT - store.RINGS_AT)
@@ -55,7 +51,7 @@ def from_log(path: str, root: str, length: int) -> tuple[tuple[Group, ...], int]
         calls = sorted(record for record in records if record[0])[-length:]
         if not calls:
             continue
-        numbers, sizes, called_from, moves, roots = zip(*calls, strict=True)
+        numbers, sizes, called_from, progress, roots = zip(*calls, strict=True)
         used = {site: index for index, site in enumerate(dict.fromkeys(called_from))}
         history = History(
             sites=tuple(_site(sites.get(number), root) for number in used),
@@ -63,10 +59,10 @@ def from_log(path: str, root: str, length: int) -> tuple[tuple[Group, ...], int]
             sizes=sizes,
             roots=roots if max(roots) != store.NO_ROOT else (),
         )
-        found[moves[-1], ring] = Group(
+        found[progress[-1], ring] = Group(
             group.name, group.members, numbers[-1], codec.encode(history)
         )
-    return tuple(found[key] for key in sorted(found)), max(found, default=(0,))[0]
+    return {key[1]: found[key] for key in sorted(found)}, max(found, default=(0,))[0]
 
 
 def _table(path: str) -> list[_Row]:
@@ -86,14 +82,3 @@ def _site(row: _SiteRow | None, root: str) -> Site:
     stack = stacks.parse(row.stack)
     condition = source.condition(stack, root)
     return Site(row.kind, stack, row.dtype, row.is_handling, condition, row.via)
-
-
-def from_recorder(entries: Sequence[Entry], rank: Evidence) -> tuple[Group, ...]:
-    """It has no sites, so the rank's own stack stands for them."""
-    groups = []
-    for entry in entries:
-        kind = "barrier" if "barrier" in entry.kind else entry.kind.strip("_").removesuffix("_base")
-        site = Site(kind, rank.stack, is_handling=bool(rank.held))
-        history = History((site,), (0,), (entry.size if kind in _SIZED else 0,))
-        groups.append(Group(entry.group, entry.members, entry.number, codec.encode(history)))
-    return tuple(groups)

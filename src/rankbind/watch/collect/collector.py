@@ -47,6 +47,7 @@ class Collector:
         self.children: dict[int | None, Process] = {}  # by rank; None for an agent
         self._hooked: dict[str, Process] = {}  # by the name of its file
         self._beats: dict[str, Beat] = {}
+        self._running: dict[str, Beat] = {}
         self._memory_cgroup = next(iter(Cgroups(root).folders("memory")), "")
         self._memory_kills = [self._count_memory_kills()] * 2
         self._counted_at = time.monotonic()
@@ -93,6 +94,7 @@ class Collector:
                 self._note(beat)
         by_age = dict(sorted(self._beats.items(), key=lambda i: (int(i[1].start or 0), i[1].pid)))
         running = {name for name in by_age if self._hooked[name].ended_at is None}
+        self._running = {name: by_age[name] for name in running}
         chosen = roles.choose(by_age, running, self.children, self._size)
         needed = running | {beat.name for beat in chosen.values()}
         for name in [name for name in by_age if name not in needed][:-_KEPT_PROCESSES]:
@@ -123,7 +125,7 @@ class Collector:
     def _evidence(
         self, rank: int, child: Process | None, beat: Beat | None, thorough: bool
     ) -> Evidence:
-        if child and (beat is None or self._is_bygone(beat, child)):
+        if child and (beat is None or self._has_long_ended(beat, child)):
             return self._unhooked(rank, child)
         assert beat and self._folder
         process = self._hooked[beat.name]
@@ -140,11 +142,12 @@ class Collector:
 
         if process.observer is None or process.observer.path != path:
             process.observer = Observer(seen.pid, path)
-        if beat.loader:
-            process.observer.survey.workers.find(tidies=True)
         evidence = process.observer.describe(seen, beat, thorough)
+        evidence = roles.beside_its_starter(evidence, beat, self._running)
         # A shell or an agent above it might try again.
-        return evidence if process is child else evidence._replace(is_doomed=False)
+        return (
+            evidence if process is child else evidence._replace(has_raised=False, is_doomed=False)
+        )
 
     def _with_wrapper(self, seen: Evidence, wrapper: Evidence, beat: Beat) -> Evidence:
         """A shell reaps its Python, but passes the status on."""
@@ -155,7 +158,7 @@ class Collector:
             status = 128 - status  # its word for a signal
         return wrapper._replace(status=status)
 
-    def _is_bygone(self, beat: Beat, child: Process) -> bool:
+    def _has_long_ended(self, beat: Beat, child: Process) -> bool:
         """A wrapper's Python that ended long before the wrapper did, and never trained."""
         process = self._hooked[beat.name]
         if process is child or process.ended_at is None or beat.world:
@@ -176,7 +179,7 @@ class Collector:
             if any(now - since > 2 for since in child.pythons.values()):
                 child.blind = NO_HOOK
             child.activity = child.activity or Activity(child.pid)
-            quiet = child.activity.quiet_for(None, by_waking=True, by_children=True)
+            quiet = min(child.activity.look()[:-1])
             seen = seen._replace(idle=round(min(quiet, now - child.watched_from), 2))
         return seen._replace(blind=child.blind)
 

@@ -7,11 +7,16 @@ script or a tool that starts workers of its own; and a rank may have helpers wit
 from __future__ import annotations
 
 from ...base.records import TYPE_CHECKING
+from .. import stacks
+from ..hook import frames
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping
+    from collections.abc import Collection, Iterator, Mapping
 
+    from ..evidence import Evidence
     from ..hook.facts import Beat
+
+_PROGRESS_LAG = 1.0  # seconds by which the hook may notice progress late
 
 
 def choose(
@@ -29,6 +34,8 @@ def choose(
     chosen = {}
     for beat in sorted(candidates, key=preference):
         number = _number(beat)
+        if number is None and not beat.parent and list(children) == [0]:
+            number = 0  # a lone script that sees several devices gets no RANK
         if number is not None and (has_agent or number in children or _size(beat) > size):
             chosen[number] = beat
     return chosen
@@ -44,13 +51,29 @@ def _number(beat: Beat) -> int | None:
     return beat.group_rank if is_spawned else beat.rank
 
 
+def _ancestors(beat: Beat, beats: Mapping[str, Beat]) -> Iterator[Beat]:
+    for _ in beats:
+        if beat.parent == beat.name or beat.parent not in beats:
+            return
+        beat = beats[beat.parent]
+        yield beat
+
+
 def _is_helper(beat: Beat, beats: Mapping[str, Beat]) -> bool:
     """Below a process that trains, only another member of the same world is a rank."""
-    ancestor = beat
-    for _ in beats:
-        if ancestor.parent == ancestor.name or ancestor.parent not in beats:
-            break
-        ancestor = beats[ancestor.parent]
+    for ancestor in _ancestors(beat, beats):
         if ancestor.world:
             return _size(beat) != ancestor.world or _number(beat) == ancestor.group_rank
+        # A trainer without a group may have started a server, and has gone on to train since.
+        if ancestor.progress and ancestor.at - ancestor.idle > beat.born + _PROGRESS_LAG:
+            return True
     return False
+
+
+def beside_its_starter(rank: Evidence, beat: Beat, running: Mapping[str, Beat]) -> Evidence:
+    """A script may start workers and then do the job's real work itself, which is no stall."""
+    for ancestor in _ancestors(beat, running):
+        if any(frames.distance(f.file) == frames.OWN for f in stacks.parse(ancestor.stack)):
+            most = ancestor.resting
+            rank = rank._replace(idle=min(rank.idle, most), still=min(rank.still, most))
+    return rank

@@ -10,12 +10,15 @@ from functools import lru_cache
 
 from ..evidence import UNDER_ANY, UNDER_RANK, Frame
 from ..hook import frames
+from ..hook.facts import Span
 from .beat import read_part
 
 _MAX_BYTES = 1 << 20
 _ABOUT_RANK = re.compile(
     r"(^|_)rank|main_process|is_main|master|global_zero|process_zero|process_index|is_chief", re.I
 )
+_ENDLESS = {"count", "cycle", "repeat"}
+_CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "now"}
 _Branch = ast.If | ast.IfExp
 
 
@@ -46,6 +49,25 @@ def _names_called(nodes: Sequence[ast.AST], line: int | None = None) -> list[str
 def calls_at(frame: Frame, root: str = "") -> tuple[str, ...]:
     """The functions that a line calls. Those written in C have no frame to show it."""
     return tuple(_names_called([_tree(root + frame.file)], frame.line))
+
+
+@lru_cache(maxsize=256)
+def is_open_loop(span: Span, root: str = "") -> bool:
+    """Whether the innermost loop around these lines may go on for ever."""
+    loops = [
+        node
+        for node in ast.walk(_tree(root + span.frame.file))
+        if isinstance(node, ast.For | ast.While)
+        and _holds(node, span.frame.line)
+        and _holds(node, span.last_line)
+    ]
+    if not loops:
+        return False
+    loop = max(loops, key=lambda node: node.lineno)
+    if isinstance(loop, ast.For):
+        return bool(_ENDLESS.intersection(_names_called([loop.iter])))
+    tests = [node.test for node in ast.walk(loop) if isinstance(node, ast.While | ast.If)]
+    return not _CLOCKS.intersection(_names_called(tests))
 
 
 def condition(stack: Sequence[Frame], root: str = "") -> str:

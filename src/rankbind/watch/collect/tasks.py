@@ -52,12 +52,6 @@ def find_thread(pid: int, own_id: int) -> int | None:
     return next((t for t in procfs.threads(pid) if innermost_id(f"{pid}/task/{t}") == own_id), None)
 
 
-def waits_for_lock(task: int | str) -> bool:
-    """Such a wait goes on after a signal, which would end a sleep or a poll."""
-    function = files.read(f"/proc/{task}/wchan") or ""  # the kernel's, in which it sleeps
-    return function.startswith(("futex", "__futex", "locks_", "flock_", "fcntl_setlk"))
-
-
 def schedule(task: int | str) -> tuple[float, float]:
     """For how many seconds a thread has run, and waited for a CPU."""
     if words := (files.read(f"/proc/{task}/schedstat") or "").split():

@@ -30,7 +30,6 @@ BEAT_AT = 0
 TABLE_AT = 1 << 18
 RINGS_AT = TABLE_AT + (1 << 19)
 DUMP_AT = RINGS_AT + MAX_GROUPS * RING_CALLS * CALL_SIZE
-STACK_SIGNAL = 59  # a real-time signal, at which a loader worker writes its stack as its beat
 WAKE_UP = "wake-up"  # a pipe in the folder, through which a rank wakes its parent
 _READ_AND_WRITE, _SHARED = 3, 1  # for mmap
 _HIGH_DESCRIPTOR = 700  # a script that closes all descriptors will not soon reuse this one

@@ -21,6 +21,7 @@ Rule = Callable[[Job], Finding | None]
 VERDICTS: tuple[Rule, ...] = (
     hardware.device_fault,
     mismatch.calls_have_parted,
+    stalls.device_stuck,
     failures.own_fault,
     failures.blocked_clean_up,
     stalls.host_lost,
@@ -33,11 +34,13 @@ VERDICTS: tuple[Rule, ...] = (
     stalls.all_stuck,
     failures.crash_at_exit,
     stalls.no_progress,
+    stalls.all_spin,
 )
 
 
 def verdict(job: Job) -> Finding | None:
-    return next(filter(None, (rule(job) for rule in VERDICTS)), None)
+    found = next(filter(None, (rule(job) for rule in VERDICTS)), None)
+    return found and hardware.with_xids(job, found)
 
 
 def slowdown(job: Job) -> Finding | None:

@@ -28,8 +28,14 @@ _BLIND = {
         "this backend",
         "unset TORCH_FR_BUFFER_SIZE and TORCH_NCCL_TRACE_BUFFER_SIZE, or use the backend nccl",
     ),
+    evidence.TOO_MANY_CALLS: (
+        "which ranks wait, but no longer each collective: logging so many would take over 1% of "
+        "the time. It cannot show where the ranks' calls part, or which GPU is stuck in a kernel",
+        "nothing, unless the job hangs; then run it with TORCH_DISTRIBUTED_DEBUG=DETAIL",
+    ),
     evidence.GRAPHS: (
-        "no collective that a CUDA graph replays, so it cannot name a rank that hangs in one",
+        "when a CUDA graph starts, but not how far it gets, so it cannot name a GPU that hangs "
+        "inside one",
         "to find such a hang, run once without graphs",
     ),
     evidence.TOO_MANY_GROUPS: (

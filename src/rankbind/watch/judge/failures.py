@@ -17,7 +17,9 @@ from . import memory, wording
 from .job import Job, has_failed, has_left, is_own_fault, is_victim
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
-_PATIENCE = 5.0  # for a culprit that is slow to show itself, or for ranks that are still importing
+_LONGEST_WAIT = (
+    5.0  # for a culprit that is slow to show itself, or for ranks that are still importing
+)
 _HEARTBEAT = 1.5
 _NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _BLIND = {
@@ -87,7 +89,7 @@ def _one_behind(job: Job) -> Evidence | None:
     """Ranks that lose their connection have issued one collective more than the culprit."""
 
     def issued(rank: Evidence) -> int:
-        return sum(group.calls for group in rank.groups) if rank.logs_calls else rank.moves
+        return sum(group.calls for group in rank.groups) if rank.logs_calls else rank.progress
 
     counted = sorted(filter(issued, job.failed), key=issued)
     if len(counted) < max(len(job.failed), 2):
@@ -132,7 +134,7 @@ def _fix_for(error: Error) -> str:
 
 def _circumstances(first: Evidence, job: Job) -> list[str]:
     details = memory.recall(first)
-    if first.is_alive and first.still > _HEARTBEAT and not first.is_doomed:
+    if first.is_alive and first.still > _HEARTBEAT and not first.has_raised:
         details.append("Its script has ended, but its process has not.")
     if first.blind in _BLIND:
         details.append(_BLIND[first.blind])
@@ -150,7 +152,7 @@ def _innocent(job: Job, to: str) -> list[str]:
     ranks = [*job.victims, *rest]
     if not ranks:
         return []
-    if not job.victims and not any(rank.world and rank.moves for rank in rest):
+    if not job.victims and not any(rank.world and rank.progress for rank in rest):
         return [sentence(f"{numbers(rest)} had not failed")]
     lost = f"only lost {verb(ranks, 'its', 'their')} connection to {to}"
     return [sentence(f"{numbers(ranks)} {lost}{', or had yet to notice' if rest else ''}")]
@@ -199,7 +201,7 @@ def crash_at_exit(job: Job) -> Finding | None:
     status = first.status or 0
     number = status - 128 if status > 128 else -status  # a shell adds 128
     fix = "look for native code or an exit handler that fails as Python shuts down"
-    if first.world and first.moves and not first.closed:
+    if first.world and first.progress and not first.closed:
         # gloo's threads abort the process if they free a tensor while Python finalizes.
         fix = "call torch.distributed.destroy_process_group() before the script ends"
     if number < 0:
@@ -220,12 +222,12 @@ def exit_status(job: Job) -> int:
 def is_settled(job: Job, found: Finding, grace: float) -> bool:
     """Whether no evidence is still to come. For `grace` seconds the others may yet fail alike."""
     if not job.failed:
-        since = max((rank.ago or 0.0 for rank in job.victims), default=_PATIENCE)
+        since = max((rank.ago or 0.0 for rank in job.victims), default=_LONGEST_WAIT)
         others = [rank for rank in job.alive if not is_victim(rank)]
         # One that has only closed its group may be on its way to an error.
         is_clear = found.ranks or (found.sites and found.code == "collective-mismatch")
         is_leaving = any(has_left(rank) and not rank.finished for rank in others)
-        needed = (_HEARTBEAT if is_leaving or others else 0) if is_clear else _PATIENCE
+        needed = (_HEARTBEAT if is_leaving or others else 0) if is_clear else _LONGEST_WAIT
         return since >= needed or not others
     first = first_to_fail(job)[0]
     ago = first.ago or 0.0
@@ -234,4 +236,4 @@ def is_settled(job: Job, found: Finding, grace: float) -> bool:
     if len(job.failed) == len(job.ranks) or job.in_need:
         return is_own_fault(first) or ago >= grace / 4
     is_early = first.error and any(rank.starting for rank in job.alive)
-    return ago >= (_PATIENCE * grace if is_early else grace)
+    return ago >= (_LONGEST_WAIT * grace if is_early else grace)

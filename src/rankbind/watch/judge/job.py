@@ -4,43 +4,27 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from itertools import repeat
+from functools import cached_property
 
-from ...base import codec
-from ...base.records import Record
-from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, Evidence, Frame, Group, History, Site
+from ..evidence import (
+    ENDED,
+    HOOK,
+    PY_SPY,
+    STOPPED,
+    TOO_MANY_CALLS,
+    UNKNOWN,
+    Evidence,
+    Frame,
+    Group,
+)
+from . import clocks
+from .history import Call, GroupKey, call_at, calls_in, groups_of, numbers_in
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then
 _LONG_WAIT = 2.0
 _CRASHES = (
     signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGKILL,
 )  # fmt: skip
-
-GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]
-
-
-class Call(Record):
-    site: Site
-    size: int = 0
-    root: int = -1  # the source of a broadcast, or the target of a gather
-
-
-@lru_cache(maxsize=4096)
-def calls_in(history: str) -> tuple[Call, ...]:
-    """Oldest first."""
-    if not history:
-        return ()
-    read = codec.decode(History, history)
-    sites = (read.sites[index] for index in read.order)
-    return tuple(map(Call, sites, read.sizes, read.roots or repeat(-1)))
-
-
-def call_at(group: Group, number: int) -> Call | None:
-    """The group's calls count from 1. Only the last ones are known."""
-    calls = calls_in(group.history)
-    index = number - (group.calls - len(calls)) - 1
-    return calls[index] if 0 <= index < len(calls) else None
 
 
 def is_victim(rank: Evidence) -> bool:
@@ -56,7 +40,7 @@ def has_failed(rank: Evidence) -> bool:
 
 
 def is_own_fault(rank: Evidence) -> bool:
-    """It cannot be the rank's answer to a signal that was meant to end the job."""
+    """Whether the rank has failed by itself, and not in answer to a signal that ends the job."""
     if is_victim(rank):
         return False
     if rank.error:
@@ -65,8 +49,15 @@ def is_own_fault(rank: Evidence) -> bool:
 
 
 def has_left(rank: Evidence) -> bool:
-    """In good order, so it will make no more calls."""
+    """It has ended its script or closed its group, so it will make no more calls."""
     return rank.finished or rank.closed or rank.status == 0
+
+
+def _comparable(ranks: list[Evidence]) -> list[Evidence]:
+    """If only some ranks have stopped logging their calls, the others' logs cannot be compared."""
+    if not any(rank.blind == TOO_MANY_CALLS for rank in ranks):
+        return ranks
+    return [r._replace(groups=(), logs_calls=False) if r.logs_calls else r for r in ranks]
 
 
 class Job:
@@ -76,8 +67,8 @@ class Job:
         """`size` is the job's, of which `ranks` may be a part. `option` has set `stall`."""
         # A tool that starts its own workers has had a rank too, but in a smaller job.
         by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.size)}
-        self.ranks = [by_number[number] for number in sorted(by_number)]
-        self._by_number = by_number
+        self.ranks = clocks.by_the_devices(_comparable([by_number[n] for n in sorted(by_number)]))
+        self._by_number = {rank.rank: rank for rank in self.ranks}
         self.size = max(size, len(by_number), *(rank.size for rank in self.ranks))
         self.stall, self.option = stall, option
         self.alive = [rank for rank in self.ranks if rank.is_alive]
@@ -96,8 +87,14 @@ class Job:
         # Stacks cannot tell one long wait from many short ones at the same place.
         self.is_by_stacks = any(rank.source == PY_SPY for rank in self.waiters)
 
-    @cached_property
+    @property
     def stalled_for(self) -> float:
+        """As `_without_progress`, but only if that is sure, as --hang-timeout ends a job by it."""
+        is_unsure = self.waiters and all(rank.may_work for rank in self.waiters)
+        return 0.0 if is_unsure else self._without_progress
+
+    @cached_property
+    def _without_progress(self) -> float:
         """For how long no rank has made progress, with some waiting or all of them still."""
         if not self.alive or all(rank.state == STOPPED for rank in self.alive):
             return 0.0  # a suspended job does not hang
@@ -112,9 +109,11 @@ class Job:
 
     @property
     def is_stalled(self) -> bool:
-        """Heartbeats differ in age, so the rank that has waited longest has the last word."""
+        """Heartbeats differ in age, so it is enough that the longest wait has reached --stall."""
         longest = max((rank.stalled for rank in self.waiters or self.alive), default=0.0)
-        return longest >= self.stall and self.stalled_for >= max(self.stall - 1.5, self.stall / 2)
+        return longest >= self.stall and self._without_progress >= max(
+            self.stall - 1.5, self.stall / 2
+        )
 
     @property
     def is_held_up(self) -> bool:
@@ -123,17 +122,10 @@ class Job:
 
     @cached_property
     def groups(self) -> dict[GroupKey, dict[int, Group]]:
-        """Each group, as those of its members see it that have made a call in it."""
-        found: dict[GroupKey, dict[int, Group]] = {}
-        for rank in self.ranks:
-            for group in rank.groups:
-                found.setdefault((group.name, group.members), {})[rank.rank] = group
-        return found
+        return groups_of(self.ranks)
 
     def members(self, key: GroupKey) -> Iterator[Evidence]:
-        for start, stop, step in key[1]:
-            numbers = range(max(start, 0), min(stop, self.size), max(step, 1))
-            yield from filter(None, map(self._by_number.get, numbers))
+        return filter(None, map(self._by_number.get, numbers_in(key, self.size)))
 
     @cached_property
     def behind(self) -> dict[GroupKey, list[Evidence]]:
@@ -148,7 +140,7 @@ class Job:
         return found
 
     def _takes_any_sender(self, key: GroupKey, receiver: Evidence) -> bool:
-        """Then it has no count of its receives from one rank."""
+        """A rank that receives from any sender has no count of its receives from each one."""
         name = key[0]
         return name.endswith(f">{receiver.rank}") and any(
             group.name.endswith(":any>") for group in receiver.groups
@@ -159,8 +151,8 @@ class Job:
         """For each rank in need, its first call that some member has not made too."""
         in_need = {rank.rank for rank in self.in_need}
         found = {}
-        # Under NCCL a call may only be queued behind another group's, so the last word goes to
-        # a group in which the late rank does not wait itself.
+        # A rank may be ahead in several groups. A group whose late rank does not wait itself comes
+        # last, and so wins.
         for key in sorted(
             self.behind, key=lambda k: any(r.rank not in in_need for r in self.behind[k])
         ):
@@ -173,13 +165,13 @@ class Job:
         return found
 
     def call_of(self, rank: Evidence) -> Call | None:
-        """That in which it waits. Under NCCL its Python may have run far beyond it."""
+        """The call in which the rank waits. Under NCCL its Python may have run far beyond it."""
         return self._unanswered.get(rank.rank) or (Call(rank.waits_at) if rank.waits_at else None)
 
     def shown_call(self, rank: Evidence) -> Call | None:
-        """One that all members have issued may still be queued, behind another's unanswered one."""
-        is_queued = rank.waited >= BRIEF and rank.logs_calls and rank.groups
-        last = calls_in(rank.groups[-1].history)[-1:] if is_queued else ()
+        """If no member is behind, a rank that waits is shown in its last call."""
+        is_waiting = rank.waited >= BRIEF and rank.logs_calls and rank.groups
+        last = calls_in(rank.groups[-1].history)[-1:] if is_waiting else ()
         return self.call_of(rank) or next(iter(last), None)
 
     def stack_of(self, rank: Evidence) -> tuple[Frame, ...]:
@@ -203,7 +195,11 @@ class Job:
                 and not any(group.name.endswith(":any>") for group in rank.groups)
                 for rank in self.in_need
             )
-            done = {r.rank for r in self.alive if is_logged and r.logs_calls and r.groups}
+            done = {
+                r.rank
+                for r in self.alive
+                if is_logged and r.logs_calls and r.groups and r.queue != UNKNOWN
+            }
             late = self._by_number.keys() - done - in_need
         return [self._by_number[number] for number in sorted(late)]
 

@@ -10,8 +10,9 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import UNDER_RANK, Evidence, Site
 from . import parting, stalls, wording
-from .job import Call, GroupKey, Job, call_at, has_left, is_victim
-from .parting import Parting, Side, is_among, spot
+from .history import Call, GroupKey, call_at
+from .job import Job, has_left, is_victim
+from .parting import Parting, Side, is_among, site_key
 from .wording import exception, finding, numbers, sentence, verb, who
 
 _MAX_SIDES = 4
@@ -90,7 +91,7 @@ def waits_cross(job: Job) -> Finding | None:
     if not all(call and (rank.logs_calls or not rank.groups) for rank, call in calls):
         return None
     sides = [Side([rank], call) for rank, call in calls if call]
-    sides = parting.merge(sides, lambda call: spot(call.site))
+    sides = parting.merge(sides, lambda call: site_key(call.site))
     if len(sides) == 1 and not job.behind:
         return None
     if any(side.call.site.kind in ("send", "recv") for side in sides):
@@ -111,7 +112,7 @@ def waits_cross(job: Job) -> Finding | None:
 def _describe(job: Job, found: Parting) -> Finding:
     sides = sorted(found.sides, key=lambda side: len(side.ranks))
     after = f"after {count(found.number - 1, 'call')} in step" if found.number > 1 else "at once"
-    is_one_line = len({spot(side.call.site) for side in sides}) == 1
+    is_one_line = len({site_key(side.call.site) for side in sides}) == 1
     fix = "make every rank call the same collectives in the same order"
     if sides[0].call.site.kind == "new_group":
         fix = "make every rank create all groups, with the same members and in the same order"

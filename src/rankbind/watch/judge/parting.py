@@ -12,11 +12,12 @@ from functools import lru_cache
 
 from ...base.records import Record
 from ..evidence import UNDER_RANK, Evidence, Group, Site
-from .job import Call, GroupKey, Job, call_at, calls_in
+from .history import Call, GroupKey, call_at, calls_in
+from .job import Job
 
 _HEALED_AFTER = 8  # calls in step, after which an earlier mismatch explains nothing
 
-Spot = tuple[object, ...]
+SiteKey = tuple[object, ...]
 
 
 class Side(Record):
@@ -32,8 +33,8 @@ class Pairing(Record):
     sides: list[Side]  # by site, kind and size
 
     @property
-    def spots(self) -> frozenset[Spot]:
-        return frozenset(spot(side.call.site) for side in self.sides)
+    def site_keys(self) -> frozenset[SiteKey]:
+        return frozenset(site_key(side.call.site) for side in self.sides)
 
     @property
     def is_mismatch(self) -> bool:
@@ -47,7 +48,7 @@ class Parting(Record):
 
 
 @lru_cache(maxsize=4096)
-def spot(site: Site) -> Spot:
+def site_key(site: Site) -> SiteKey:
     """The same on all hosts, whose folders may differ."""
     lines = ((os.path.basename(frame.file), frame.line) for frame in site.stack)
     return site.kind, site.via, *lines
@@ -81,7 +82,7 @@ def pairings(job: Job, key: GroupKey) -> list[Pairing]:
             if (call := call_at(group, number))
         ]
         if len(sides) > 1:
-            found.append(Pairing(number, merge(sides, lambda c: (spot(c.site), shape(c)))))
+            found.append(Pairing(number, merge(sides, lambda c: (site_key(c.site), shape(c)))))
         elif len(sides[0].ranks) > 1:
             found.append(Pairing(number, sides))
     return found
@@ -93,7 +94,7 @@ def in_step(pairs: Sequence[Pairing]) -> list[Call]:
 
 def is_among(call: Call, calls: Sequence[Call]) -> bool:
     """By its site."""
-    return any(spot(call.site) == spot(other.site) for other in calls)
+    return any(site_key(call.site) == site_key(other.site) for other in calls)
 
 
 def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
@@ -102,10 +103,10 @@ def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
     if end is None and not is_unexplained:
         return None
     last = len(pairs) if end is None else end
-    routine = {spot(call.site) for call in in_step(pairs)}
+    routine = {site_key(call.site) for call in in_step(pairs)}
     start = last
     for index in reversed(range(last)):  # two familiar sites have met that never did before
-        if start - index <= _HEALED_AFTER and len(pairs[index].spots & routine) > 1:
+        if start - index <= _HEALED_AFTER and len(pairs[index].site_keys & routine) > 1:
             start = index
     while start and _is_slip(pairs[start - 1], routine):
         start -= 1
@@ -115,7 +116,7 @@ def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
     if start == len(pairs):
         return None
     pair = pairs[start]
-    sides = merge(pair.sides, shape if pair.is_mismatch else lambda call: spot(call.site))
+    sides = merge(pair.sides, shape if pair.is_mismatch else lambda call: site_key(call.site))
     return Parting(pair.number, sides, in_step(pairs[:start]))
 
 
@@ -130,33 +131,33 @@ def _first_mismatch(pairs: Sequence[Pairing]) -> int | None:
     return first
 
 
-def _is_slip(pair: Pairing, routine: set[Spot]) -> bool:
+def _is_slip(pair: Pairing, routine: set[SiteKey]) -> bool:
     """Its sites differ, and not as the two arms of `if rank == 0` do in a healthy script."""
-    if len(pair.spots) == 1:
+    if len(pair.site_keys) == 1:
         return False
     late = (
-        spot(side.following.site) in pair.spots - {spot(side.call.site)}
+        site_key(side.following.site) in pair.site_keys - {site_key(side.call.site)}
         for side in pair.sides
         if side.following
     )
-    return not routine.isdisjoint(pair.spots) or sum(late) == 1
+    return not routine.isdisjoint(pair.site_keys) or sum(late) == 1
 
 
-def _has_extra_call(pair: Pairing, routine: set[Spot]) -> bool:
+def _has_extra_call(pair: Pairing, routine: set[SiteKey]) -> bool:
     sites = [side.call.site for side in pair.sides]
-    is_guarded = any(s.condition == UNDER_RANK and spot(s) not in routine for s in sites)
-    return is_guarded and not routine.isdisjoint(pair.spots)
+    is_guarded = any(s.condition == UNDER_RANK and site_key(s) not in routine for s in sites)
+    return is_guarded and not routine.isdisjoint(pair.site_keys)
 
 
 def usual_side(sides: Sequence[Side], before: Sequence[Call]) -> Side | None:
     """The majority or, in a tie, the side that keeps to the pattern. None if nothing tells."""
-    sites = [spot(call.site) for call in before]
-    whole = [(spot(call.site), shape(call)) for call in before]
+    sites = [site_key(call.site) for call in before]
+    whole = [(site_key(call.site), shape(call)) for call in before]
     tests: list[Callable[[Side], int]] = [
         lambda side: len(side.ranks),
-        lambda side: _precedent(spot(side.call.site), sites),
-        lambda side: spot(side.call.site) in sites,
-        lambda side: _precedent((spot(side.call.site), shape(side.call)), whole),
+        lambda side: _precedent(site_key(side.call.site), sites),
+        lambda side: site_key(side.call.site) in sites,
+        lambda side: _precedent((site_key(side.call.site), shape(side.call)), whole),
         lambda side: side.call.site.condition != UNDER_RANK,
     ]
     for test in tests:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from ...findings.catalogue import Finding
 from .. import stacks
-from ..evidence import ENDED, FROZEN, LOST, PY_SPY, SILENT, STOPPED, Evidence, Thread
+from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Thread
 from . import wording
-from .job import Job, calls_in, has_left
+from .history import calls_in
+from .job import Job, has_left
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
 _LONG_SILENCE = 25.0  # of a parent whose host is up, or it would have been found lost by then
@@ -84,6 +85,38 @@ def stopped(job: Job) -> Finding | None:
     return finding("rank-stuck", evidence, fix, culprits, stack, *wording.those_in_need(job))
 
 
+def device_stuck(job: Job) -> Finding | None:
+    """The others wait for a GPU that is still in its own kernels, wherever its host has got to.
+
+    That rank's watchdog times out like theirs, so this rule comes before the ranks' own failures.
+    """
+    late = {rank.rank: rank for ranks in job.behind.values() for rank in ranks}
+    stuck = [rank for _, rank in sorted(late.items()) if rank.queue == OWN_WORK]
+    has_timed_out = any(map(wording.gave_up, job.victims))
+    is_explained = all(rank in stuck and not rank.error for rank in job.failed)
+    if not stuck or not (has_timed_out or job.is_stalled) or not is_explained:
+        return None
+    if any(rank not in stuck for rank in job.awaited):
+        return None  # the hosts of other ranks are late too
+    first, (lines, sites) = stuck[0], wording.those_in_need(job, but=stuck)
+    evidence = (
+        f"{who(stuck)} {verb(stuck, 'keeps', 'keep')} the others waiting: "
+        f"{wording.gpu(first)} has not finished its own kernels"
+    )
+    details = (
+        [f"Its host has queued them, and was last{at(first.stack)[1:]}."] if first.stack else []
+    )
+    if reached := [call for group in first.groups[-1:] for call in calls_in(group.history)[-1:]]:
+        site = reached[0].site
+        details.append(f"They come after its {stacks.place(site.stack, site.kind)}.")
+    limit = "the timeout of init_process_group" if job.victims else job.option
+    fix = (
+        "find the kernel with CUDA_LAUNCH_BLOCKING=1, and look at that GPU with nvidia-smi; "
+        f"if such long work is normal, raise {limit}"
+    )
+    return finding("rank-stuck", evidence, fix, stuck, first.stack, [*details, *lines], sites)
+
+
 def rank_stuck(job: Job) -> Finding | None:
     stuck = stuck_ranks(job)
     if not stuck:
@@ -137,6 +170,8 @@ def stuck_ranks(job: Job) -> list[Evidence]:
 
 
 def _condition(rank: Evidence) -> str:
+    if rank.queue == OWN_WORK:
+        return f"busy with its own kernels on {wording.gpu(rank)}"
     if rank.in_debugger:
         return "paused in a debugger"
     if rank.in_worker:
@@ -175,8 +210,8 @@ def rank_left(job: Job) -> Finding | None:
     if not gone or not job.is_held_up:
         return None
     if not any(rank.logs_calls for rank in gone):  # the others may have left after their last call
-        fewest = min(rank.moves for rank in gone)
-        gone = [rank for rank in gone if rank.moves == fewest]
+        fewest = min(rank.progress for rank in gone)
+        gone = [rank for rank in gone if rank.progress == fewest]
     first = gone[0]
     how = "exited with status 0"
     if first.status != 0:
@@ -215,6 +250,25 @@ def all_stuck(job: Job) -> Finding | None:
         details.append(f"The devices were not checked: {unchecked}.")
     fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"
     return finding("all-stuck", evidence, fix, details=details, sites=sites)
+
+
+def all_spin(job: Job) -> Finding | None:
+    """Ranks that have made steps now go round a loop. They are busy, so they are never stopped."""
+    spinning = [rank for rank in job.alive if rank.spun >= job.stall and rank.pace and rank.loop]
+    is_quiet = all(max(rank.spun, rank.still) >= job.stall / 2 for rank in job.alive)
+    if job.waiters or not spinning or not is_quiet:
+        return None
+    first = spinning[0]
+    stack = [first.loop] if first.loop else []
+    alike = [rank for rank in spinning if rank.loop and rank.loop[::2] == stack[0][::2]]
+    evidence = (
+        f"no rank has made a step for {min(rank.idle for rank in job.alive):.0f} s, and "
+        f"{numbers(alike)} {verb(alike, 'goes', 'go')} round a loop{at(stack)}"
+    )
+    details = [*wording.callers(first.stack), "That counts as work, so the job is not stopped."]
+    fix = "make sure that this loop can end; if such a pause is normal, raise --stall"
+    sites = wording.location(alike, stack)
+    return finding("no-progress", evidence, fix, (), stack, details, sites)
 
 
 def no_progress(job: Job) -> Finding | None:

@@ -48,6 +48,14 @@ def exception(error: Error) -> str:
     return f"{error.kind}: {error.message.rstrip('.')}" if error.message else error.kind
 
 
+def gpu(rank: Evidence) -> str:
+    device = rank.device
+    if device is None:
+        return "its GPU"
+    about = ", ".join(filter(None, [clip(device.name, 40), clip(device.address, 20)]))
+    return f"GPU {device.ordinal} ({about})"
+
+
 def exclude(host: str) -> str:
     return f"leave {host} out of the job (sbatch --exclude), and tell the site"
 
@@ -124,7 +132,7 @@ def those_in_need(job: Job, but: Sequence[Evidence] = ()) -> tuple[list[str], li
 def gave_up(victim: Evidence) -> bool:
     """Its time ran out. NCCL's watchdog then aborts it, without an exception."""
     error = victim.error or victim.held
-    return error is None or error.is_timeout
+    return error is None or error.is_timeout or bool(victim.device and victim.last_wait >= 2)
 
 
 def finding(

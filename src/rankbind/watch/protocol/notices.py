@@ -27,13 +27,19 @@ def while_running(state: State, job: Job, now: float) -> Step:
 def at_the_end(state: State, job: Job, now: float) -> Step:
     """Of a job in which no rank has failed."""
     state, actions = _remarks(state, job, now)
+    found = None if "split-job" in state.said else judge.slowdown(job)
+    if found is None:
+        return state, actions
+    # The whole run knows better than its first minutes did, so its finding replaces theirs.
     record = state.record
-    for code in SLOWDOWNS:  # the whole run knows better than its first minutes did
+    earlier = [f for f in record.findings if f.code in SLOWDOWNS and f.attempt == state.attempt]
+    for code in SLOWDOWNS:
         record = records.without_finding(record, code, state.attempt)
-    if "split-job" not in state.said and (found := judge.slowdown(job)):
-        state, more = announce(state._replace(record=record), found, now)
-        actions += more
-    return state, actions
+    if said := next((f for f in earlier if (f.code, f.ranks) == (found.code, found.ranks)), None):
+        found = found._replace(at=said.at, attempt=said.attempt)
+        return state._replace(record=records.with_finding(record, found)), [*actions, Save()]
+    state, more = announce(state._replace(record=record), found, now)
+    return state, actions + more
 
 
 def _pause(state: State, job: Job, now: float) -> float:
@@ -41,6 +47,8 @@ def _pause(state: State, job: Job, now: float) -> float:
     usual = max(min((now - state.began) / 2, _LONGEST_PAUSE), 2.0, least)
     if "stalled" not in state.alarms:
         return usual
+    if any(rank.is_incomplete for rank in job.ranks):
+        return max(0.2, least / 10)
     # Come back when the ranks that still get on could have stalled too.
     limits = (job.stall, state.settings.hang_timeout or 0.0)
     left = [limit - job.stalled_for for limit in limits if limit > job.stalled_for]
@@ -93,10 +101,14 @@ def _lost_hosts(state: State, job: Job, now: float) -> Step:
 def _stall(state: State, job: Job, now: float) -> Step:
     if "stalled" not in state.alarms:
         return _stall_is_over(state, now)
+    if any(rank.is_incomplete for rank in job.ranks):
+        return state, []
     found, stall = judge.verdict(job), state.stall
+    if found is None and job.alive and max(r.stalled for r in job.alive) < job.stall:
+        return _stall_is_over(state, now)
     if found is None or (found.code == "all-stuck" and not job.waiters):
         return state, []  # some ranks get on, or the whole job is suspended
-    lasted = max(rank.stalled for rank in job.alive) if job.alive else 0.0
+    lasted = max((max(rank.stalled, rank.spun) for rank in job.alive), default=0.0)
     if stall is None or (stall.finding.code, stall.finding.ranks) != (found.code, found.ranks):
         kind = found.code, found.ranks, os.path.basename(found.file or ""), _function(found, job)
         said = said_verdict(state)

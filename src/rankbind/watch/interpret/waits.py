@@ -40,14 +40,12 @@ def in_jax(stack: Sequence[Frame]) -> str:
     return stacks.shorten(stack)[0].function if stack and "/jax/" in stack[0].file else ""
 
 
-def by_names(stack: Sequence[Frame], root: str = "") -> str:
-    """A guess, for libraries that have no probe, and for py-spy's stacks."""
+def by_names(stack: Sequence[Frame], called: Sequence[str]) -> str:
+    """A guess, for libraries that have no probe. `called` are the names on the innermost line."""
     own = stacks.own_frame(stack)
     if own is None or stack[0].file.endswith(_NOT_RANKS):
         return ""
     for frame in reversed(stack[: stack.index(own) + 1]):
         if _WAITING_FUNCTION.fullmatch(name := frame.function.rpartition(".")[2]):
             return name
-    from .source import calls_at
-
-    return next(filter(_WAITING_CALL.fullmatch, calls_at(stack[0], root)), "")
+    return next(filter(_WAITING_CALL.fullmatch, called), "")

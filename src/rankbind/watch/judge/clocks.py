@@ -1,0 +1,114 @@
+"""Who really waits, where the host only queues work for a device.
+
+A rank waits if its device has reached a collective that another rank's has not, wherever its host
+is. A rank whose device has its own work to do is busy, however long its host has waited. After
+this correction, the same rules serve NCCL and gloo.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+
+from ..evidence import (
+    ENDED,
+    IN_COLLECTIVE,
+    OWN_WORK,
+    STOPPED,
+    UNKNOWN,
+    WORK_QUEUED,
+    Evidence,
+    Group,
+)
+from .history import Call, GroupKey, calls_in, groups_of, numbers_in
+
+_CLEARLY_STILL = 1.5  # seconds
+# NCCL may finish these on one side, by keeping a small message in its buffers.
+_ONE_SIDED = ("send", "broadcast", "reduce", "gather", "scatter")
+_BUFFERED_ELEMENTS = 1 << 20
+
+
+def by_the_devices(ranks: Sequence[Evidence]) -> list[Evidence]:
+    if not any(rank.device for rank in ranks):
+        return list(ranks)
+    peers = _Peers(ranks)
+    return [_corrected(rank, peers) if rank.device else rank for rank in ranks]
+
+
+def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
+    was_aborted = rank.status == -signal.SIGABRT or bool(rank.error and rank.error.from_peer)
+    if was_aborted and rank.last_wait > rank.waited and peers.awaited_by(rank):
+        # The watchdog has released the collective, and the script has run on for a moment.
+        return rank._replace(waited=rank.last_wait)
+    if rank.is_joining or rank.state == STOPPED or rank.in_debugger or rank.finished:
+        return rank
+    if rank.queue == IN_COLLECTIVE:
+        return rank._replace(waited=0.0 if rank.closed else rank.blocked)
+    if rank.queue == WORK_QUEUED:
+        if peers.holds_up(rank):
+            return rank._replace(waited=0.0 if rank.closed else rank.blocked)
+        return rank._replace(waited=0.0, still=0.0, spun=0.0, waits_at=None, queue=OWN_WORK)
+    if rank.queue == UNKNOWN and rank.is_alive and not rank.closed:
+        late = peers.awaited_by(rank) if rank.logs_calls else peers.not_waiting * bool(rank.waited)
+        # Its device may still have work of its own. But it will wait for a rank that rests.
+        may_work = not any(map(_rests, late))
+        return rank._replace(waited=rank.blocked if late else 0.0, still=0.0, may_work=may_work)
+    return rank
+
+
+def _rests(rank: Evidence) -> bool:
+    is_still = rank.still >= _CLEARLY_STILL and not rank.queue
+    return is_still or rank.state in (ENDED, STOPPED) or rank.finished or rank.closed
+
+
+class _Peers:
+    def __init__(self, ranks: Sequence[Evidence]) -> None:
+        self._by_number = {rank.rank: rank for rank in ranks}
+        self._groups = groups_of(ranks)
+        self._last: dict[GroupKey, list[tuple[int, Evidence]]] = {}
+        self._shapes: dict[GroupKey, set[object]] = {}
+        self.not_waiting = [rank for rank in ranks if not rank.waited and not rank.queue][:8]
+
+    def _furthest_behind(self, key: GroupKey) -> list[tuple[int, Evidence]]:
+        """A few of the group's members, each with the calls that it has reached."""
+        if key not in self._last:
+            seen = self._groups[key]
+            members = filter(None, map(self._by_number.get, numbers_in(key, len(self._by_number))))
+            counts = [(seen[r.rank].calls if r.rank in seen else 0, r) for r in members]
+            self._last[key] = sorted(counts, key=lambda pair: (pair[0], not _rests(pair[1])))[:8]
+        return self._last[key]
+
+    def _behind(self, group: Group) -> list[Evidence]:
+        behind = self._furthest_behind((group.name, group.members))
+        return [peer for calls, peer in behind if calls < group.calls]
+
+    def awaited_by(self, rank: Evidence) -> list[Evidence]:
+        """Those that lack one of its calls, and are not in a collective themselves."""
+        late = (peer for group in rank.groups for peer in self._behind(group))
+        return [peer for peer in late if peer.queue != IN_COLLECTIVE]
+
+    def holds_up(self, rank: Evidence) -> bool:
+        """Whether a collective that its device has reached cannot finish."""
+        for group in rank.groups:
+            late, last = self._behind(group), calls_in(group.history)[-1:]
+            if late and last and _may_be_buffered(last[0]):
+                late = [peer for peer in late if _rests(peer) or self._is_ahead(peer)]
+            if late or self._is_mismatched(group):
+                return True
+        return False
+
+    def _is_ahead(self, rank: Evidence) -> bool:
+        return any(self._behind(group) for group in rank.groups)
+
+    def _is_mismatched(self, group: Group) -> bool:
+        key = group.name, group.members
+        if key not in self._shapes:
+            views = set(self._groups[key].values())
+            is_level = len({view.calls for view in views}) == 1 and not group.is_channel
+            last = [call for view in views for call in calls_in(view.history)[-1:] if is_level]
+            self._shapes[key] = {(call.site.kind, call.size, call.root) for call in last}
+        return len(self._shapes[key]) > 1
+
+
+def _may_be_buffered(call: Call) -> bool:
+    return call.site.kind in _ONE_SIDED and call.size <= _BUFFERED_ELEMENTS
