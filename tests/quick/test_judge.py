@@ -6,8 +6,8 @@ import pytest
 
 from rankbind.machine.health import Health
 from rankbind.watch import judge, stacks
-from rankbind.watch.collect.beat import RawError
 from rankbind.watch.evidence import GRAPHS, NO_HOOK, Evidence, Frame, Site, Thread
+from rankbind.watch.hook.facts import RawError
 from rankbind.watch.interpret import errors
 from rankbind.watch.judge import Job, failures
 from support.evidence import (

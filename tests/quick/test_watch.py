@@ -338,7 +338,7 @@ def test_a_failure_beside_a_gpus_error(xid, code, report, tmp_path):
     assert local.finish(parent).returncode == 1
     found = findings(report)[-1]
     assert (found["code"], found["hosts"], found["ranks"]) == (code, [HOST], [1])
-    assert (gpus.addresses[1] in found["message"]) == (code == "device-fault")
+    assert gpus.addresses[1] in found["message"] and f"Xid {xid}" in found["message"]
 
 
 @pytest.mark.parametrize("fault", ["sleep", "mismatch"])

@@ -133,7 +133,8 @@ class Observer:
         if not stacks.awaits_child(found.stack):
             return found
         # Children have no heartbeat, so only py-spy can show their lines.
-        pids = [pid for pid in tasks.descendants(self.pid) if pid not in workers.pids.values()]
+        living = workers.living()
+        pids = [pid for pid in tasks.descendants(self.pid) if pid not in living]
         pids = pids[-_SHOWN_CHILDREN:][::-1]
         fetches = {p: self._fetch(p, (beat.progress, *pids)) for p in pids if tasks.is_python(p)}
         is_incomplete = not all(fetch.is_done for fetch in fetches.values())
