@@ -137,7 +137,7 @@ class Collector:
             if seen.status and process.status == 0:  # the wrapper failed after its Python
                 return seen
         if seen.status == 0 and not (beat.world or beat.progress or beat.exit):
-            return seen._replace(source=HOOK, finished=True)
+            return seen._replace(source=HOOK, finished=True, setup=beat.setup)
         from .observer import Observer  # only now: it takes longer to import than `true` to run
 
         if process.observer is None or process.observer.path != path:

@@ -27,7 +27,7 @@ _stale = 0  # the id of an exception that was in `sys.last_value` while the scri
 def install() -> None:
     after_import("threading", _attach_to_threads)
     rank.samplers.append(_sample)
-    atexit.register(guarded, _at_exit)  # the first to register runs last
+    atexit.register(_after_script, _at_exit)  # the first to register runs last
     for module, name in ((sys, "exit"), (os, "_exit")):
         setattr(module, name, _Exit(module.__name__, name, getattr(module, name)))
     vars(sys.modules["posix"])["_exit"] = os._exit
@@ -40,7 +40,7 @@ def attach_to_builtins() -> None:
 
 def _attach_to_threads(threading: Any) -> None:
     """Neither of these is a hook that a script may replace."""
-    wrap(threading, "_shutdown", lambda *_: _before_joining_threads())
+    wrap(threading, "_shutdown", lambda *_: _after_script(_before_joining_threads))
     make_reporter = threading._make_invoke_excepthook
 
     def make_noting_reporter() -> Callable[[Any], None]:
@@ -105,6 +105,15 @@ def _note_end(me: Rank) -> None:
 
 def _is_main(me: Rank | None) -> bool:
     return me is not None and me.facts["pid"] == os.getpid() and get_ident() == me.main
+
+
+def _after_script(action: Callable[[], None]) -> None:
+    """No script is left to catch what a signal handler raises now, as torch's for SIGCHLD does."""
+    for _ in range(2):
+        try:
+            return action()
+        except Exception:
+            continue
 
 
 def _before_joining_threads() -> None:

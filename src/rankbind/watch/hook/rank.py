@@ -124,7 +124,8 @@ class Rank:
 
     def stop(self) -> None:
         """A thread that is still inside torch when Python finalizes would abort the process."""
-        self._stop.release()
+        if self._stop.locked():
+            self._stop.release()
         self._running.acquire(timeout=BEAT)
 
     def _run(self) -> None:

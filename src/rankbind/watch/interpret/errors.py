@@ -24,7 +24,6 @@ _PEER_IS_GONE = re.compile(
     re.I,
 )
 _FROM_WORKER = re.compile(r"Caught \w+ in DataLoader worker process \d+\.\nOriginal Traceback")
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _MAX_MESSAGE = 300
 
 
@@ -39,7 +38,7 @@ def interpret(chain: Sequence[RawError]) -> Error | None:
 
 
 def _read(raw: RawError) -> Error:
-    stack, message = stacks.parse(raw.stack), _COLOURS.sub("", raw.message)
+    stack, message = stacks.parse(raw.stack), raw.message
     if in_worker := bool(_FROM_WORKER.match(message)):
         # torch raises it again in the rank, with the worker's traceback as its text.
         traceback = message.rpartition("Traceback (most recent call last):\n")[2]
