@@ -41,15 +41,25 @@ ENDINGS = {
 }
 
 
-def spot(stack):
+def line_of(stack):
     frame = stacks.own_frame(stack)
     return os.path.basename(frame.file), frame.line, frame.function
 
 
-def oldest_python():
-    python = LAB / "python3.8/bin/python"
-    need(python.exists(), "Python 3.8 is not installed (see tests/lab/install)")
+def python_of(version):
+    python = LAB / f"python{version}/bin/python"
+    need(python.exists(), f"Python {version} is not installed (see tests/lab/install)")
     return python
+
+
+def beside_plain(source, tmp_path, python=sys.executable, env=None):
+    """What a script prints, which must be the same with the hook as without it."""
+    script = write_script(tmp_path, source)
+    with watched(script, python=[python], env=env) as rank:
+        rank.finish()
+    plain = local.succeeded(local.run(python, script, env={"RANK": 0, **(env or {})}))
+    assert (rank.result.stdout, rank.result.stderr) == (plain.stdout, plain.stderr)
+    return plain.stdout + plain.stderr
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -58,16 +68,16 @@ def test_an_exception_is_kept(ending, tmp_path):
         evidence = rank.finish()
     assert evidence.status == 1
     assert (evidence.error.kind, evidence.error.message) == ("ValueError", "corrupt sample")
-    assert spot(evidence.error.stack) == ("train.py", 3, "load_batch")
+    assert line_of(evidence.error.stack) == ("train.py", 3, "load_batch")
     assert "rankbind" not in rank.result.stderr
 
 
 @pytest.mark.parametrize("ending", ["uncaught", "sys.exit"])
 def test_python_3_8(ending, tmp_path):
     script = write_script(tmp_path, f"{RAISES}    os.read(0, 1)\n    {ENDINGS[ending]}")
-    with watched(script, python=[oldest_python()], stdin=subprocess.PIPE) as rank:
-        assert spot(rank.wait_for(lambda evidence: evidence.stack).stack)[0] == "train.py"
-        assert spot(rank.finish().error.stack) == ("train.py", 3, "load_batch")
+    with watched(script, python=[python_of("3.8")], stdin=subprocess.PIPE) as rank:
+        assert line_of(rank.wait_for(lambda evidence: evidence.stack).stack)[0] == "train.py"
+        assert line_of(rank.finish().error.stack) == ("train.py", 3, "load_batch")
 
 
 def test_an_exit_that_the_script_catches_is_no_failure(tmp_path):
@@ -86,14 +96,14 @@ def test_an_exit_that_the_script_catches_is_no_failure(tmp_path):
         "try: load_batch()\n    except ValueError as error: sys.last_value = error; sys.exit()",
     ],
 )
-def test_a_slow_exit_after_what_was_caught_is_not_doomed(source, tmp_path):
+def test_a_slow_exit_after_what_was_caught_is_no_failure(source, tmp_path):
     slow = "import threading, time; atexit.register(time.sleep, 600)"
     with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    {source}")) as rank:
         assert not rank.wait_for(lambda evidence: evidence.ago is not None).has_raised
 
 
 @pytest.mark.parametrize("imports", ["time", "time, threading"])
-def test_a_slow_exit_after_an_exception_is_doomed(imports, tmp_path):
+def test_a_slow_exit_after_an_exception_is_a_failure(imports, tmp_path):
     slow = f"import {imports}; atexit.register(time.sleep, 600); time.sleep(0.5)"
     with watched(write_script(tmp_path, f"{RAISES}    {slow}\n    load_batch()")) as rank:
         assert rank.wait_for(lambda evidence: evidence.has_raised).error.kind == "ValueError"
@@ -103,7 +113,7 @@ def test_a_slow_exit_after_an_exception_is_doomed(imports, tmp_path):
 def test_the_hook_outlives_pythonpath(wrapper, tmp_path):
     script = write_script(tmp_path, f"{RAISES}    load_batch()")
     with watched(script, python=["sh", "-c", wrapper.format(sys.executable)]) as rank:
-        assert spot(rank.finish().error.stack) == ("train.py", 3, "load_batch")
+        assert line_of(rank.finish().error.stack) == ("train.py", 3, "load_batch")
 
 
 def test_the_wait_for_the_rendezvous_ends_with_it(tmp_path):
@@ -145,7 +155,7 @@ def test_ctrl_c_is_not_lost_in_the_collectors_timer(tmp_path):
 
 def test_a_syntax_error_has_its_line(tmp_path):
     with watched(write_script(tmp_path, "\nx = 1\ndef (\n")) as rank:
-        assert spot(rank.finish().error.stack)[:2] == ("train.py", 2)
+        assert line_of(rank.finish().error.stack)[:2] == ("train.py", 2)
 
 
 def test_a_crash_has_its_exact_line(tmp_path):
@@ -153,14 +163,14 @@ def test_a_crash_has_its_exact_line(tmp_path):
     with watched(write_script(tmp_path, source)) as rank:
         evidence = rank.finish()
     assert (evidence.status, evidence.exact) == (-signal.SIGSEGV, True)
-    assert spot(evidence.stack) == ("train.py", 3, "step")
+    assert line_of(evidence.stack) == ("train.py", 3, "step")
 
 
 def test_a_shell_does_not_hide_the_signal(tmp_path):
     script = write_script(tmp_path, "import ctypes\nctypes.string_at(0)")
     with watched(script, python=["sh", "-c", f'{sys.executable} "$0"; exit $?']) as rank:
         evidence = rank.finish()
-    assert (evidence.status, spot(evidence.stack)[1]) == (-signal.SIGSEGV, 2)
+    assert (evidence.status, line_of(evidence.stack)[1]) == (-signal.SIGSEGV, 2)
 
 
 def test_the_stack_of_a_held_gil_is_fetched_without_waking_the_call(tmp_path):
@@ -168,7 +178,7 @@ def test_the_stack_of_a_held_gil_is_fetched_without_waking_the_call(tmp_path):
     with watched(write_script(tmp_path, source)) as rank:
         rank.wait_for(lambda evidence: evidence.state == "frozen")
         evidence = local.wait_until(lambda: (e := rank.evidence(True)).exact and e, "the stack")
-        assert spot(evidence.stack)[1] == 3
+        assert line_of(evidence.stack)[1] == 3
         rank.process.kill()
         rank.finish()
     assert (rank.result.returncode, rank.result.stdout) == (-signal.SIGKILL, "")
@@ -183,7 +193,7 @@ def test_a_running_rank_is_read_through_its_environment(tmp_path):
         evidence = found.describe(Evidence(7, "node03", pid), beat.read(found.path))
         assert observer.of_process(pid, {}) is None
     assert (evidence.rank, evidence.held.kind) == (7, "ZeroDivisionError")
-    assert spot(evidence.stack)[1] == 3
+    assert line_of(evidence.stack)[1] == 3
 
 
 def test_helpers_leave_nothing_and_are_not_taken_for_the_rank(tmp_path):
@@ -213,7 +223,9 @@ def test_the_script_sees_no_difference(tmp_path):
         import sys
         loaded = set(sys.modules)
         import os, signal, sitecustomize, threading, time
-        print(sitecustomize.mine, sys.path, sys.excepthook, threading.active_count(), sys.exit)
+        print(sitecustomize.mine, sys.path, sys.excepthook, threading.active_count())
+        print([line for line in open('/proc/self/status') if line.startswith('SigBlk')])
+        print(signal.getsignal(signal.SIGURG), sys.getprofile(), sys.gettrace())
         print(loaded & {"json", "re", "threading", "signal"})
         print(signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]))
         os.kill(os.getpid(), signal.SIGTERM)
@@ -229,18 +241,96 @@ def test_the_script_sees_no_difference(tmp_path):
 
 def test_trouble_in_the_hook_does_not_reach_the_script(tmp_path):
     source = """
-        import os, shutil, sys, time, types
-        broken = types.SimpleNamespace(_dump_fr_trace_json=lambda *_: 1 / 0, _world=3)
-        sys.modules["torch._C._distributed_c10d"] = broken
-        sys.modules["torch.distributed.distributed_c10d"] = broken
-        time.sleep(0.3)
-        shutil.rmtree(os.environ["PYTHONPATH"])
-        time.sleep(0.3)
+        import os, shutil, sys, time
+        import torch.distributed as dist
+        asked = []
+        def broken(*_):
+            asked.append(1)
+            raise KeyError
+        dist.init_process_group("gloo")
+        sys.modules["torch._C._distributed_c10d"]._dump_fr_trace_json = broken
+        while len(asked) < 2:
+            time.sleep(0.05)
+        shutil.rmtree(os.environ["_RANKBIND_HOOK"])
+        dist.destroy_process_group()
         sys.exit(5)
     """
-    with watched(write_script(tmp_path, source)) as rank:
+    env = local.hand_set(0, 1, local.free_port(), **TINY_TORCH)
+    with watched(write_script(tmp_path, source), env=env) as rank:
         rank.finish()
     assert (rank.result.returncode, rank.result.stderr) == (5, "")
+
+
+def test_a_python_that_is_too_old_says_nothing(tmp_path):
+    assert beside_plain("print(42)", tmp_path, python_of("3.6")) == "42\n"
+
+
+def test_tracers_see_no_file_of_the_hook(tmp_path):
+    """coverage would look for such a file when the job's folder is gone."""
+    source = """
+        import os, sys
+        files = set()
+        sys.settrace(lambda frame, *_: files.add(frame.f_code.co_filename))
+        import colorsys
+        try: sys.exit()
+        except SystemExit: sys.settrace(None)
+        print(sorted(os.path.basename(file) for file in files if not file.startswith("<")))
+    """
+    assert beside_plain(source, tmp_path) == "['colorsys.py']\n"
+
+
+def test_a_warning_points_at_the_caller_of_a_wrapped_function(tmp_path):
+    package = tmp_path / "site-packages/torch/distributed"
+    package.mkdir(parents=True)
+    warns = "import warnings\ndef new_group(): warnings.warn('old', stacklevel=2)"
+    write_script(package, warns, "distributed_c10d.py")
+    source = "from torch.distributed.distributed_c10d import new_group\nnew_group()"
+    env = {"PYTHONPATH": tmp_path / "site-packages"}
+    assert "train.py:2: UserWarning" in beside_plain(source, tmp_path, env=env)
+
+
+def test_a_profile_has_nothing_of_the_hooks_thread(tmp_path):
+    source = """
+        import cProfile, pstats, time
+        def train():
+            for _ in range(20):
+                time.sleep(0.05)
+        profile = cProfile.Profile()
+        profile.runcall(train)
+        print(sorted((key[2], row[0]) for key, row in pstats.Stats(profile).stats.items()))
+    """
+    assert "('train', 1)" in beside_plain(source, tmp_path, python_of("3.15"))
+
+
+def test_only_the_scripts_own_threads_make_a_fork_warn(tmp_path):
+    source = """
+        import os, threading, time
+        def fork():
+            os.waitpid(os.fork() or os._exit(0), 0)
+        fork()
+        print("alone", flush=True)
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        fork()
+    """
+    with watched(write_script(tmp_path, source), python=[python_of("3.15")]) as rank:
+        rank.finish()
+    assert rank.result.stderr.count("is multi-threaded") == 1
+    alone = source.replace("threading.Thread", "# ")
+    assert beside_plain(alone, tmp_path, python_of("3.15")) == "alone\n"
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.15"])
+def test_an_abort_in_a_native_thread_gets_the_main_threads_line(version, tmp_path):
+    source = """
+        import ctypes, time
+        libc = ctypes.CDLL(None)
+        time.sleep(0.5)
+        libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.abort, None); libc.pause()
+    """
+    with watched(write_script(tmp_path, source), python=[python_of(version)]) as rank:
+        evidence = rank.finish()
+    assert (evidence.status, evidence.exact) == (-signal.SIGABRT, True)
+    assert line_of(evidence.stack)[1] == 4
 
 
 def test_messages_are_bounded_and_keep_secrets(tmp_path):

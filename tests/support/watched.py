@@ -14,7 +14,9 @@ class Watched:
     def __init__(self, folder, command, env, **keywords):
         self.folder = folder
         self.collector = Collector("node01", 1, folder)
-        self.process = local.start(*command, env=env | folder.variables(env), **keywords)
+        self.process = local.start(
+            *command, env=env | folder.variables({k: str(v) for k, v in env.items()}), **keywords
+        )
         self.collector.children[0] = Process(self.process.pid)
         self.result = None
 

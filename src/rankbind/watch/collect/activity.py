@@ -36,8 +36,7 @@ def _bytes(task: int | str) -> int:
 
 
 def _wake_ups(pid: int, thread: int | None = None) -> int:
-    table = files.table(files.read(f"/proc/{pid}/task/{thread or pid}/status"))
-    return int(table.get("voluntary_ctxt_switches", 0))
+    return int(procfs.status(f"{pid}/task/{thread or pid}").get("voluntary_ctxt_switches", 0))
 
 
 def _read(pid: int, hooks_thread: int | None, threads: Sequence[int | None]) -> _Counters:

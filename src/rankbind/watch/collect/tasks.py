@@ -11,7 +11,7 @@ from ..evidence import ENDED, RUNNING, STOPPED
 
 def innermost_id(task: int | str) -> int:
     """What a process or thread calls itself, in its own pid namespace."""
-    ids = files.table(files.read(f"/proc/{task}/status")).get("NSpid", "").split()
+    ids = procfs.status(task).get("NSpid", "").split()
     return int(ids[-1] if ids else str(task).rpartition("/")[2])
 
 
@@ -60,4 +60,4 @@ def schedule(task: int | str) -> tuple[float, float]:
 
 
 def is_python(pid: int) -> bool:
-    return os.path.basename(files.link(f"/proc/{pid}/exe")).startswith("python")
+    return os.path.basename(procfs.executable(pid)).startswith("python")

@@ -111,7 +111,8 @@ def _after_script(action: Callable[[], None]) -> None:
     """No script is left to catch what a signal handler raises now, as torch's for SIGCHLD does."""
     for _ in range(2):
         try:
-            return action()
+            action()
+            break
         except Exception:
             continue
 
