@@ -1,4 +1,4 @@
-"""One rank. It would save and stop at any signal, and keeps the GIL for long, as unpickling does."""
+"""One rank. It would save and stop at any signal, and keeps the GIL for long."""
 
 import ctypes
 import signal
