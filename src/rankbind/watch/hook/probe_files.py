@@ -57,9 +57,8 @@ def install() -> None:
         sys.addaudithook(_audit)
         after_import("torch", _attach_to_torch)
         # These open their files from C or Rust, which Python's audit events miss.
-        for name in ("torch", "numpy", "flax"):
-            after_import(f"safetensors.{name}", lambda m: wrap(m, "load_file", _opening(0)))
-        after_import("h5py", lambda h5py: wrap(h5py.File, "__init__", _opening(1)))
+        after_import("safetensors", _attach_to_safetensors)
+        after_import("h5py", lambda h5py: wrap(h5py.File, "__init__", _opening_hdf5))
 
 
 def _sample(me: rank.Rank, _elapsed: float) -> None:
@@ -103,14 +102,17 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         guarded(_note_read, arguments[0])
 
 
-def _opening(position: int) -> Any:
-    """For `wrap`: notes the file that a call gets at this position, or by name."""
+def _opening_hdf5(arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+    _note_read(arguments[1] if len(arguments) > 1 else named["name"])
 
-    def before(arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-        given = arguments[position:] or (named.get("filename") or named.get("name"),)
-        _note_read(given[0])
 
-    return before
+def _attach_to_safetensors(safetensors: Any) -> None:
+    """All its readers go through this class, which opens the file in `__new__`."""
+
+    def note(_self: object, filename: object = None, *_: object, **_named: object) -> None:
+        guarded(_note_read, filename)
+
+    safetensors.safe_open.__init__ = note
 
 
 def _note_read(file: Any) -> None:
