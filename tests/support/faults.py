@@ -99,7 +99,7 @@ def check_restarts(folder, size, attempts):
 
 def wait_for_training(cluster):
     beats = "head -qn1 /dev/shm/rankbind-watch-*/*.rank 2>/dev/null | tr -d '\\0'"
-    past_the_rendezvous = re.compile(r'"moves":([2-9]|\d\d)')
+    past_the_rendezvous = re.compile(r'"progress":([2-9]|\d\d)')
     wait_until(
         lambda: past_the_rendezvous.search(cluster.sh("node03", beats)), "the ranks to train"
     )

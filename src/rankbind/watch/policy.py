@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _SAVE_BEFORE, _LAST_CALL, _TIME_TO_REQUEUE = 300.0, 30.0, 5.0
 _EARLIEST_SIGNAL = 1800.0
-# Verdicts that a host may have caused. An exception or a mismatch is the script's own.
+# Verdicts that a faulty host may cause. An exception or a mismatch is the script's own fault.
 _SYMPTOMS = {"rank-killed": "killed", "rank-stuck": "stuck", "host-lost": "cut off"}
 
 
@@ -55,12 +55,12 @@ def early_signal_window(save_before: float, time_limit: float) -> float:
 
 
 def last_verdict(record: JobRecord) -> Finding | None:
-    """Of the last attempt."""
+    """The verdict on the last attempt."""
     return _verdicts(record).get(record.attempts[-1].number) if record.attempts else None
 
 
 def _verdicts(record: JobRecord) -> dict[int, Finding]:
-    """Each attempt's last, as a stall may have passed before something else failed."""
+    """Each attempt's last verdict. An earlier one may be about a stall that has passed."""
     return {f.attempt: f for f in record.findings if f.severity == "error" or f.code in _SYMPTOMS}
 
 

@@ -39,7 +39,7 @@ def check_job(
 
 
 def is_admitted(link: Link) -> bool:
-    """The leader either greets us, or hangs up and says why. The greeting is left unread."""
+    """Wait for the leader's check. It sends HELLO, which is left unread, or it hangs up."""
     with socket.socket(fileno=os.dup(link.peers[0].fileno())) as line:
         poll = select.poll()
         poll.register(line, select.POLLIN)

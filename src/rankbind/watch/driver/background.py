@@ -1,4 +1,4 @@
-"""Work that may hang, such as another program, done in a process of its own beside the loop."""
+"""Runs work that may hang, such as another program, in a process beside the event loop."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class Background:
     def __init__(self, loop: GuardedLoop, helpers: set[int]) -> None:
-        """`helpers` are the parent's children that it does not take for the ranks' leftovers."""
+        """Our processes join `helpers`, so that the parent does not kill them as leftovers."""
         self._loop, self._helpers = loop, helpers
 
     def start(self, work: Callable[[], str], then: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""The watcher's share of the parent's loop. A fault in it must not cost the job."""
+"""The watcher's view of the parent's event loop. A bug in the watcher must not end the job."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class GuardedLoop:
-    """After the first exception in a callback, `on_error` is called, and no callback again."""
+    """After the first exception in a callback, `on_error` is called, and no other callback is."""
 
     def __init__(self, loop: Loop, on_error: Callable[[Exception], None]) -> None:
         self._loop, self._on_error = loop, on_error

@@ -1,4 +1,4 @@
-"""Running the protocol: events from the parents' connections in, and its actions out."""
+"""Runs the protocol: turns the parents' messages into events, and carries out its actions."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from .output import Output
     from .services import Services
 
-_STEP_COST = 2e-5  # seconds for each peer, for which events gather before a step
+_STEP_COST = 2e-5  # events are collected for this many seconds a peer before each step
 _CHECK_COST = 5e-4
 _FIRST_SAVE = 0.5
 _LONGEST_NOTIFY = 15.0  # beyond the command's own time-out
@@ -58,7 +58,7 @@ class Leader:
         services: Services,
         obey: Callable[[Order], None],
     ) -> None:
-        """`obey` takes the orders for our own parent."""
+        """`obey` is called with the orders that concern the leader's own ranks."""
         self._loop, self._output, self._obey = loop, output, obey
         self.state, self._services = state, services
         self._limit: Limit | None = None
@@ -78,12 +78,12 @@ class Leader:
             scheduler.follow(services.first_limit, self._hear_limit)
 
     def _save_early(self) -> None:
-        """So that a job that is killed before the first look leaves a record too."""
+        """Write a first record, in case the job is killed before any evidence is collected."""
         if self.state.phase != OVER:
             self._output.save(self.state.record, is_last=False)
 
     def _hear_limit(self, limit: Limit) -> None:
-        """An answer that was long on its way must not undo a later one."""
+        """Once the job's fate is known, a late answer that says it still runs is ignored."""
         if limit.fate or limit.refusal or not (self._limit or self.state.limit).fate:
             self._limit = limit
             self._step_soon()
@@ -120,7 +120,7 @@ class Leader:
         )
 
     def check_links(self) -> None:
-        """Called at intervals. The kernels' keep-alives do the asking."""
+        """Called regularly to find silent connections. TCP keep-alives provide the traffic."""
         if time.monotonic() - self._checked_at < _CHECK_COST * len(self._connections):
             return
         self._checked_at = time.monotonic()
@@ -160,7 +160,7 @@ class Leader:
                 self._output.say(action.text)
             elif isinstance(action, Announce):
                 self._output.announce(action.finding)
-        # Before the orders: once one parent has left, a launcher may kill the rest.
+        # Save before sending orders: once one parent has exited, a launcher may kill the rest.
         if any(isinstance(action, Save) for action in actions):
             self._output.save(self.state.record, is_last=self.state.phase in (REQUEUING, OVER))
         if actions:
@@ -175,7 +175,7 @@ class Leader:
             self._limit = (scheduler and scheduler.explain_signal()) or self._limit
 
     def _notify(self, actions: list[Action], then: Callable[[], None]) -> None:
-        """The job waits for the command only at its end, which would kill it."""
+        """Run --notify. We wait for it only at the job's end, when it would otherwise be killed."""
         notifier, state = self._services.notifier, self.state
         if notifier is None or not self._output.speaks_for_job:
             return then()

@@ -34,7 +34,7 @@ class OwnRanks:
         return tuple(sorted({*seen, *(r for r in self.collector.children if r is not None)}))
 
     def note_processes(self) -> None:
-        """One has started or ended. This is cheap, unless its script has raised."""
+        """A hooked process has started or ended. Full evidence is taken only if one has raised."""
         beats = self.collector.beats()
         self.numbers = self._numbers(list(beats))
         self._follow_grandchildren()
@@ -64,13 +64,13 @@ class OwnRanks:
         return tuple(self.devices.with_health(ranks, thorough) if with_devices else ranks)
 
     def _follow_grandchildren(self) -> None:
-        """To read an agent's worker's status, in the moment before the agent reaps it."""
+        """Watch an agent's workers, to read each one's status before the agent reaps it."""
         running = set(self.collector.grandchildren())
         for process in running - self._followed:
             try:
                 self._follow(process, os.pidfd_open(process.pid or 0))
             except (OSError, AttributeError):
-                pass  # before Linux 5.3 the heartbeat must do
+                pass  # before Linux 5.3 there is no pidfd, so only the heartbeat tells
         self._followed = running
 
     def _follow(self, process: Process, descriptor: int) -> None:

@@ -1,4 +1,4 @@
-"""Whom the leader deals with outside the job: the scheduler, and the command of --notify."""
+"""What the leader uses outside the job: the scheduler, and the command of --notify."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Services:
-    """Their modules load only when they are needed."""
+    """Each is imported only when it is needed, to keep the start quick."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Services:
             self.notifier = notifier.Notifier(loop, self._background, notify)
 
     def scheduler(self) -> Scheduler | None:
-        # Away from its configuration, as in a container, scontrol would search DNS for one.
+        # Without a slurm.conf, as in a container, scontrol would search DNS for a controller.
         is_in_reach = "SLURM_JOB_ID" in os.environ and os.path.isfile(os.getenv("SLURM_CONF", ""))
         if not (self._job or is_in_reach):
             return None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class ParentInfo(Record):
-    """Where this parent stands in the job."""
+    """This parent's place in the job."""
 
     link: Link | None
     has_first_rank: bool
@@ -33,7 +33,7 @@ class ParentInfo(Record):
     devices: Mapping[int, Sequence[Device]]  # by local rank
     nics: Sequence[str]
     step: LaunchStep
-    admitted: tuple[SlurmJob, Limit] | None = None  # to the leader, under --requeue
+    admitted: tuple[SlurmJob, Limit] | None = None  # only the leader has it, under --requeue
 
 
 def hears_all_ranks(local_job: LocalJob, info: ParentInfo) -> bool:
@@ -74,7 +74,7 @@ def first_record(local_job: LocalJob, options: Options, info: ParentInfo) -> Job
 
 
 def _after_last_step(new: JobRecord, options: Options) -> JobRecord:
-    """`launch` has moved the job to other hosts, and has left us its record."""
+    """`launch` has moved the job to other hosts. Continue the record of its previous step."""
     from .. import record_file
 
     try:

@@ -1,4 +1,4 @@
-"""A parent's line to the leader. While that line is lost, the parent leads its own ranks."""
+"""A parent's connection to the leader. While it is lost, the parent leads its own ranks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .output import Output
     from .services import Services
 
-_LEADER = 0  # its number, to a parent that stands in for it
+_LEADER = 0  # the lost leader's key among the peers of a parent that has taken over
 
 
 class Uplink:
@@ -88,7 +88,7 @@ class Uplink:
             else:
                 self._obey(order)
             if order.kind == END and self._status.is_done:
-                self._hang_up()  # the leader leaves now, which is no loss
+                self._hang_up()  # the leader exits now, which must not count as a lost host
 
     def check(self, awaits_order: bool) -> None:
         """Called at intervals. `awaits_order`: a rank has failed, and no stop has come."""
@@ -106,7 +106,7 @@ class Uplink:
             self._output.say(f"{self._hello.host} is not lost after all: it answers again")
             self.send(self._status)  # the leader may not have heard from us yet
         elif awaits_order and time.monotonic() - self._unanswered_since > OUTAGE:
-            self._take_over(CLOSED)  # its host is up, so it is stopped or stuck
+            self._take_over(CLOSED)  # the leader's host is up, so its process is stopped or stuck
 
     def _take_over(self, link: str) -> None:
         if link == CLOSED:
@@ -132,7 +132,7 @@ class Uplink:
             self._connection = None
 
     def close(self) -> None:
-        """The other side takes it for a lost connection, unless the job is over."""
+        """Unless the job is over, the other parents will report this as a lost connection."""
         self._hang_up()
         if self._leader:
             self._leader.close()

@@ -1,7 +1,7 @@
 """A parent under --watch or --max-restarts: it reports on its ranks, and stops them when told.
 
-It keeps its exit back until the leader has spoken, since launchers kill the rest of a job at the
-first failure.
+It does not exit before the leader has given its verdict, since launchers kill the rest of a job
+when the first process fails.
 """
 
 from __future__ import annotations
@@ -56,16 +56,13 @@ _SAMPLING_POLL = 0.1
 _NOTICE_LASTS = 600.0
 
 
-Post = ParentInfo
-
-
 def watch(
     local_job: LocalJob,
     options: Options,
     info: ParentInfo,
     children: Callable[[int, int], Sequence[Child]],
 ) -> int:
-    """As `supervise`. `children` gives those of a later attempt, for its number and its port."""
+    """Like `supervise`. `children(attempt, port)` gives the ranks to start in a later attempt."""
     if options.requeue:
         from . import admission
 
@@ -148,7 +145,7 @@ class Watcher(Listener):
         return self._folder is not None and self._folder.has_inner_watcher
 
     def _give_up(self, error: Exception) -> None:
-        """A fault of ours must not cost the job: we go on as a plain parent."""
+        """A bug in the watcher must not end the job, so we go on as a plain parent."""
         say(f"warning: the job runs on unwatched, after an internal error: {error!r}")
         self._uplink.close()
         if self._attempt and self._attempt.status:
@@ -168,7 +165,7 @@ class Watcher(Listener):
                 from .saver import Saver
 
                 self._saver = Saver(self._loop, attempt, self._folder, self._options, self._report)
-                if self._is_saving:  # that order has overtaken the start
+                if self._is_saving:  # the order to save came before this attempt had started
                     self._saver.tell_in(0.0)
             self._report()
 
@@ -194,12 +191,12 @@ class Watcher(Listener):
     # Reporting to the leader.
 
     def _report(self, **news: object) -> None:
-        """Send our status if it has changed. An answer or a signal's age is news by itself."""
+        """Send our status, with the fields in `news`, if it differs from the last one sent."""
         parent, now = self._parent, time.monotonic()
         assert self._ranks and self._attempt
         notices = [n for n in NOTICES if now - parent.received.get(n, -1e9) < _NOTICE_LASTS]
         number = parent.ended_by or next(iter(notices), None)
-        # With no rank left to take a signal, the others' ranks must be stopped for it.
+        # If a signal has ended our ranks, we report a failure, so that the others stop theirs too.
         is_ended = bool(parent.ended_by and (self._attempt.status or not self._attempt.running))
         status = self._status._replace(
             ranks=self._ranks.numbers,
@@ -245,12 +242,13 @@ class Watcher(Listener):
         self._uplink.check(awaits_order=self._status.has_failed and not is_answered)
 
     def _wake_up(self, pipe: int) -> None:
+        """A rank's hook has written to the pipe, as it does when it starts and when it ends."""
         os.read(pipe, 4096)
         if self._ranks and self._attempt and self._attempt.running and not self._stop:
             self._ranks.note_processes()
             self._report()
 
-    # Obeying it.
+    # Carrying out the leader's orders.
 
     def _obey(self, order: Order) -> None:
         if self._attempt is None or self._ranks is None:
@@ -300,7 +298,7 @@ class Watcher(Listener):
             say(f"rank {rank.rank} on {rank.host} is left running while it is in a debugger")
 
     def _stop_blocked_exits(self, attempt: Attempt, order: Order) -> None:
-        """A rank that was left to end by itself may wait, as in MPI_Finalize, for the stopped."""
+        """Stop a rank that was left to exit, if it waits for stopped ranks, as in MPI_Finalize."""
         if not (order.ranks and attempt.is_stopping and self._ranks):
             return
         beats, now = self._ranks.collector.beats(), time.monotonic()
@@ -315,7 +313,7 @@ class Watcher(Listener):
         """START or END, or None if we must leave without one."""
         parent = self._parent
         if self._status.has_failed and self._settings.max_restarts:
-            # Its daemons must go before it is done.
+            # Processes that the ranks left behind must be gone before a restart.
             parent.loop.run_until(
                 lambda: self._stop or self._is_saving or parent.ended_by or self._loop.has_failed
             )
@@ -332,14 +330,14 @@ class Watcher(Listener):
                 return order
             self._status, self._stop = Status(parent.local_job.host, order.attempt), None
             self._was_thorough = False
-            if not parent.ended_by:  # else it came while the order was on its way
+            if not parent.ended_by:  # otherwise a signal came after the leader sent START
                 if self._folder:
                     self._folder.forget()
                 return order
         return None
 
     def _wait(self) -> None:
-        """For an order, or for a second Ctrl-C."""
+        """Wait for an order, or for a second Ctrl-C."""
         parent = self._parent
         parent.loop.run_until(
             lambda: self._order or self._loop.has_failed or signal.SIGINT in parent.received
@@ -351,7 +349,7 @@ class Watcher(Listener):
 
     def _report_done(self) -> None:
         assert self._ranks
-        # The leader may be about to judge by it.
+        # After a failure the leader bases its verdict on this evidence, so it must be thorough.
         is_needed = self._was_thorough or self._status.has_failed
         evidence = self._ranks.evidence(is_needed, with_devices=is_needed)
         has_port = self._info.has_first_rank and self._settings.max_restarts
@@ -359,7 +357,7 @@ class Watcher(Listener):
         self._report(is_done=True, is_stalled=False, evidence=evidence, port=port)
 
     def _reserve_port(self) -> int:
-        """For a next attempt. With 0 it keeps the port that it has."""
+        """Reserve a MASTER_PORT for the next attempt. 0 means that the old one is used again."""
         from ...meeting import ports
 
         try:

@@ -1,10 +1,11 @@
-"""The talk between the ranks' parents. One of them, the leader, decides for all.
+"""The protocol between the ranks' parents. Rank 0's parent, the leader, decides for all of them.
 
-It is a pure `step(state, event, now) -> state, actions`, through these phases:
+It is a pure `step(state, event, now) -> state, actions`, which goes through these phases:
 
     running ──▶ asking ──▶ stopping ──▶ over
        ▲  ◀───────┘           │
        └───── restarting ◀────┘
 
-Before the time limit of --requeue: running ──▶ saving ──▶ requeuing ──▶ over.
+In `asking` the leader collects every parent's evidence and judges it. `time_limit.py` has the
+further phases of --requeue.
 """

@@ -1,6 +1,6 @@
-"""What the leader makes of a round's evidence: what to say, and whether the attempt ends.
+"""Turns one round of evidence into what the leader reports, and whether the attempt ends.
 
-Only three facts end it: a rank's failure, a signal, and --hang-timeout.
+Only three facts end an attempt: a rank's failure, a signal, and --hang-timeout.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ from .state import (
     evidence_of,
 )
 
-_LONGEST_INQUIRY = 10.0
-_LOSS_TIMEOUT = 3.0  # for ranks to show whether they miss those behind a closed connection
+_EVIDENCE_TIMEOUT = 10.0  # how long after a failure we wait for evidence that is still to come
+_LOSS_TIMEOUT = 3.0  # after a parent's connection closes, for other ranks to show any effect
 _SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
 # Exceptions that a server or a file system causes, and that may go away after a pause.
 _TRANSIENT_ERRORS = frozenset({
@@ -56,7 +56,7 @@ def _job(state: State, now: float) -> Job:
 
 
 def decide(state: State, now: float) -> Step | None:
-    """None if it must ask again. The state then has an outcome if the attempt ends."""
+    """None if the leader must ask again. If the attempt ends, the new state has an outcome."""
     job, age = _job(state, now), now - state.since
     has_failed = any(peer.status.has_failed for peer in state.peers.values())
     outcome = _from_outside(state, job, now, has_failed)
@@ -141,7 +141,7 @@ def cut_files(state: State, now: float) -> list[Finding]:
 
 
 def _ending(state: State, outcome: Outcome, job: Job) -> State:
-    """With what the restart policy needs to know of this attempt."""
+    """Store the outcome, and record what the restart policy needs to know of this attempt."""
     error = failures.first_to_fail(job)[0].error if job.failed else None
     attempt = state.record.attempts[-1]._replace(
         failure=_failure_and_place(job, state.stall if outcome.end == records.HUNG else None),
@@ -157,7 +157,7 @@ def _ending(state: State, outcome: Outcome, job: Job) -> State:
 
 
 def _failure_and_place(job: Job, stall: Stall | None) -> str:
-    """Without an exception's message, in which a process id or a size may differ each time."""
+    """Such as "ValueError, at data.py:88". An exception's message may differ in each attempt."""
     if stall:
         found = stall.finding
         return f"{found.code}, at {os.path.basename(found.file)}:{found.line}" if found.file else ""
@@ -174,7 +174,7 @@ def _failure_and_place(job: Job, stall: Stall | None) -> str:
 
 
 def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outcome | None:
-    """The scheduler or the user ends the job."""
+    """The outcome if the scheduler or the user has ended the job with a signal."""
     told = [peer for peer in state.peers.values() if peer.status.signal]
     ending = [peer for peer in told if not peer.status.is_notice]
     faulty = [rank for rank in job.ranks if is_own_fault(rank)]
@@ -183,7 +183,7 @@ def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outco
     first = min(ending or told, key=lambda peer: peer.signalled_at)
     since = now - first.signalled_at
     earlier = {r.rank for r in faulty if (r.ago or 0) > since + (_SIGNAL_MARGIN if r.error else 0)}
-    # Then the launcher has only answered a crash, as it does MPI_Abort.
+    # If a rank failed before the signal, the launcher has only reacted to that, as at MPI_Abort.
     if earlier and job.failed and failures.first_to_fail(job)[0].rank in earlier:
         found = judge.verdict(job)
         assert found
@@ -206,9 +206,9 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
     grace = 0.5 if state.attempt < settings.max_restarts else 1.0
     found = judge.verdict(job) if job.failed or job.victims else None
     is_settled = not found or failures.is_settled(job, found, grace if settings.watches else 0.2)
-    timeout = _LONGEST_INQUIRY
+    timeout = _EVIDENCE_TIMEOUT
     if any(rank.state == SILENT for rank in job.ranks) and not any(map(is_own_fault, job.failed)):
-        is_settled, timeout = False, OUTAGE + _LONGEST_INQUIRY  # its host may turn out to be lost
+        is_settled, timeout = False, OUTAGE + _EVIDENCE_TIMEOUT  # its host may turn out to be lost
     if not is_settled and age < timeout:
         return None
     outcome = _ended_by(found or _command_failed(state), job, _status(state, job))
@@ -218,7 +218,7 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
         and found
         and ((said.code, said.ranks) == (found.code, found.ranks) or _is_vague(found))
     ):
-        # The ranks that waited have given up, which is nothing new.
+        # The waiting ranks have timed out on a stall that was reported, so it is not repeated.
         remark = f"error: the job has failed after that stall: {said.evidence}"
         if found.code == said.code and found.fix != said.fix:
             remark += f". Fix: {found.fix}."
@@ -238,7 +238,7 @@ def _status(state: State, job: Job) -> int:
 
 
 def _command_failed(state: State) -> Finding:
-    """An agent, or a command whose rank is not known."""
+    """The finding for a failed command that is no known rank, such as torchrun's agent."""
     failed = max((peer.status for peer in state.peers.values()), key=lambda s: bool(s.status))
     status = failed.status or 1
     how = f"exited with status {status}" if status > 0 else f"was killed by {signal_name(-status)}"

@@ -1,4 +1,4 @@
-"""What the parents say to each other."""
+"""The messages between the leader and the other parents."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from ...base.records import Record
 from ..evidence import Evidence
 
 # From the leader.
-HELLO = "hello"  # host, ranks: those on the leader's host; is_backup
-ASK = "ask"  # depth
-STOP = "stop"  # ranks: those that are ending by themselves
+HELLO = "hello"  # names the leader's `host` and the `ranks` that would be lost with it
+ASK = "ask"  # send evidence, in the given `depth`
+STOP = "stop"  # stop all but `ranks`, which are exiting by themselves
 SAVE = "save"  # signal each script that has a handler, after `seconds`
 WATCH_FILES = "watch-files"  # report what the ranks write; for `seconds`, ignore short gaps in it
 FINISH = "finish"  # end the scripts as soon as they write no file
 AFTER_SAVE = "after-save"  # run the command of --after-save
-START = "start"  # the next attempt; port
-END = "end"  # status, or None for each its own
+START = "start"  # start the next attempt, with `port` as its MASTER_PORT
+END = "end"  # exit with `status`, or with the parent's own if that is None
 
 # How much evidence is asked for. A thorough answer has the recent calls, and fetched stacks.
 BRIEF, THOROUGH = "brief", "thorough"
@@ -33,7 +33,7 @@ class Order(Record):
 
 
 class Status(Record):
-    """To the leader, whenever it changes and in answer to ASK. Each replaces the one before."""
+    """A parent's whole state. It is sent to the leader when it changes, and in answer to ASK."""
 
     host: str = ""
     attempt: int = 0
@@ -42,7 +42,7 @@ class Status(Record):
     is_stalled: bool = False  # a rank has waited, or been still, for --stall
     is_done: bool = False  # nothing of the attempt is left here
     status: int = 0  # of the first child to fail
-    signal: int | None = None  # that ends the job from outside
+    signal: int | None = None  # one that the parent has got from the scheduler or the user
     signal_ago: float = 0.0
     is_notice: bool = False  # the signal only warned of the end, as Slurm's --signal does
     has_killed: bool = False  # the parent has killed ranks that would not stop, and said so

@@ -16,30 +16,30 @@ _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
 SAVING, LAST_CALL, AFTER_SAVING, REQUEUING = "saving", "last-call", "after-saving", "requeuing"
-# A connection. One that is DOWN has carried nothing for OUTAGE seconds, and may come back.
+# The state of a connection. DOWN means silent for OUTAGE seconds; it may still come back.
 UP, DOWN, CLOSED = "up", "down", "closed"
 OUTAGE = 20.0
-OWN = -1  # the leader's own parent, among its peers
+OWN = -1  # the key in `peers` of the leader itself, which is a parent of ranks too
 NEVER = float("inf")
 HUNG_STATUS = 124
-PREEMPTED = "preempted"  # and in its grace time
+PREEMPTED = "preempted"  # the job has been preempted, and is in its grace time
 
 
 class Settings(Record):
     size: int = 0  # 0 if unknown
-    watches: bool = True  # else it only restarts
+    watches: bool = True  # False under --max-restarts alone, where the ranks have no hook
     stall: float = 60.0
     hang_timeout: float | None = None
     max_restarts: int = 0
     shutdown_timeout: float = 30.0
     epoch: float = 0.0  # what to add to `now` for the time of day
-    requeues: int = 0  # at most
+    requeues: int = 0  # the N of --requeue
     requeued: int = 0  # so far by --requeue, without those of Slurm or the user
     save_before: float | None = None
     save_signal: int | None = None
     has_after_save: bool = False
     trained_since: float | None = None  # the first step of an earlier run, in seconds since 1970
-    spares: int | None = None  # hosts that `launch` has left; None if it has never had any
+    spares: int | None = None  # spare hosts that `launch` still has; None without --spare-nodes
 
 
 class Limit(Record):
@@ -48,13 +48,13 @@ class Limit(Record):
     ends_at: float = NEVER
     length: float = NEVER
     fate: str = ""  # PREEMPTED, or one of the record's ends; empty while it simply runs
-    refusal: str = ""  # why it has not requeued the job
+    refusal: str = ""  # why the scheduler has refused to requeue the job
 
 
 class Peer(Record):
     status: Status
     link: str = UP
-    owes: str = ""  # the depth of the answer that it has yet to give
+    owes: str = ""  # BRIEF or THOROUGH, while we await its answer to ASK
     asked_at: float = 0.0
     heard_at: float = 0.0  # when its evidence came
     signalled_at: float = 0.0
@@ -64,7 +64,7 @@ class Peer(Record):
 
 class Stall(Record):
     finding: Finding
-    kind: object  # the same ranks in the same function
+    kind: object  # equal for two stalls of the same ranks in the same function
     began: float
     is_said: bool = False
 
@@ -74,8 +74,8 @@ class Outcome(Record):
 
     end: str
     status: int
-    finding: Finding | None = None  # unless it has been said
-    restated: Finding | None = None  # one that has been said, with what is known now
+    finding: Finding | None = None  # None if it has been reported already
+    restated: Finding | None = None  # a reported finding, updated with what is known now
     remark: str = ""
     summary: str = ""
     spared: frozenset[int] = frozenset()
@@ -88,20 +88,20 @@ class State(Record):
     peers: dict[int, Peer]
     record: JobRecord
     phase: str = RUNNING
-    since: float = 0.0  # in this phase
+    since: float = 0.0  # when this phase began
     attempt: int = 0
-    began: float = 0.0  # this attempt
+    began: float = 0.0  # when this attempt began
     wake_at: float = NEVER  # when a step is due even without an event
     limit: Limit = Limit()
 
     # Running and asking.
-    look_at: float = NEVER  # when to ask next, if nothing else calls for it
-    alarms: frozenset[object] = frozenset()  # those that the last look has dealt with
+    look_at: float = NEVER  # when to collect evidence next, if no alarm comes first
+    alarms: frozenset[object] = frozenset()  # as they were when evidence was last collected
     is_round_open: bool = False
     stall: Stall | None = None
-    pauses: tuple[tuple[object, float], ...] = ()  # the longest of each kind that was said
-    said: frozenset[object] = frozenset()  # what is said only once
-    suspected: object = None  # the slowdown that the last look found
+    pauses: tuple[tuple[object, float], ...] = ()  # the longest past stall of each `Stall.kind`
+    said: frozenset[object] = frozenset()  # keys of what has been reported or done once
+    suspected: object = None  # the slowdown in the last round, which the next must confirm
     trained_since: float | None = None  # the job's first step, in seconds since 1970
     should_resume: bool = False  # an earlier attempt has trained, and this one is yet to be checked
 
@@ -139,7 +139,7 @@ class Announce(Record):
 
 
 class Save(Record):
-    """The state's record has changed."""
+    """Write the job's record, which has changed."""
 
 
 class Requeue(Record):
@@ -166,7 +166,7 @@ Step = tuple[State, list[Action]]
 
 
 def evidence_of(state: State, now: float) -> list[Evidence]:
-    """With its times brought up to now. Of a parent that has not answered, only that is known."""
+    """All ranks' evidence, aged to `now`. An unanswering parent's ranks are SILENT or LOST."""
     found = []
     for peer in state.peers.values():
         status = peer.status
@@ -181,7 +181,7 @@ def evidence_of(state: State, now: float) -> list[Evidence]:
 
 
 def is_blind(state: State, rank: Evidence, now: float) -> bool:
-    """Whether we cannot see all of this rank, although it has had its time to start."""
+    """Whether part of this rank is hidden from us, although it has had enough time to start."""
     usual, limit = _START_UP.get(rank.blind, 0.0), state.settings.hang_timeout
     is_early = now - state.began < min(usual, max(limit or usual, 5))
     return bool(rank.blind) and not (is_early or rank.starting)

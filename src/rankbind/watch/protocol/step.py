@@ -1,4 +1,4 @@
-"""The leader's phases. `decisions.py` has what it makes of the evidence."""
+"""The leader's phases. `decisions.py` turns the evidence into findings and outcomes."""
 
 from __future__ import annotations
 
@@ -46,11 +46,11 @@ if TYPE_CHECKING:
 
 _FIRST_LOOK = 3.0
 _SLOW_ANSWER = 4.0  # a parent may take this long on a loaded host
-_LAST_WORDS = 0.6  # how long the verdict waits for the ranks' own output, so as to come last
+_VERDICT_DELAY = 0.6  # so that the verdict is printed after the ranks' own tracebacks
 _SIGNAL_SPREAD = 1.0  # a scheduler's signal may reach other hosts this much later
-_SILENT_EXIT = 25.0  # beyond --shutdown-timeout, for a parent that no longer answers
-_LAST_CHANCE = 30.0  # for a link that is down when all other parents are done
-_LONG_AGO = 15.0  # the ranks may have printed much since
+_SILENT_PARENT_TIMEOUT = 25.0  # how long past --shutdown-timeout we wait for a silent parent
+_LINK_TIMEOUT = 30.0  # how long we wait for a link that is down, once all other parents are done
+_REPEAT_AFTER = 15.0  # an older verdict is repeated at the end, as other output may have buried it
 
 
 def begin(
@@ -119,7 +119,7 @@ def _greet(state: State, before: State) -> Step:
 
 
 def _alarms(state: State) -> frozenset[object]:
-    """All that calls for a look at once, when it appears or goes away."""
+    """The conditions whose appearance or end makes the leader collect evidence at once."""
     found: set[object] = set()
     for number, peer in state.peers.items():
         status = peer.status
@@ -139,9 +139,9 @@ def _running(state: State, now: float) -> Step:
         return time_limit.begin_saving(state, now)
     if alarms == state.alarms and all(peer.link != UP for peer in busy):
         done_at = max(peer.heard_at for peer in state.peers.values())
-        is_waiting = any(peer.link == DOWN for peer in busy) and now < done_at + _LAST_CHANCE
+        is_waiting = any(peer.link == DOWN for peer in busy) and now < done_at + _LINK_TIMEOUT
         if is_waiting:
-            return state._replace(wake_at=done_at + _LAST_CHANCE), []
+            return state._replace(wake_at=done_at + _LINK_TIMEOUT), []
         return _all_are_done(state, now)
     if alarms == state.alarms and now < state.look_at:
         state, actions, due_at = time_limit.while_running(state, now)
@@ -150,7 +150,7 @@ def _running(state: State, now: float) -> Step:
 
 
 def _all_are_done(state: State, now: float) -> Step:
-    """And no rank has failed while another still needed it."""
+    """Every rank has ended, and none has failed while another still needed it."""
     ranks = evidence_of(state, now)
     state = state._replace(
         record=records.with_ranks(state.record, ranks, state.settings.epoch + now)
@@ -159,7 +159,7 @@ def _all_are_done(state: State, now: float) -> Step:
     actions: list[Action] = []
     has_status = any(peer.status.status for peer in state.peers.values())
     if has_status or any(r.world or r.pace or is_blind(state, r, now) for r in ranks):
-        from . import decisions  # the judge takes longer to import than a short job to run
+        from . import decisions  # only now: importing the judge would slow down a short job
 
         state, actions = decisions.review(state, now)
         outcome = decisions.late_failure(state, now) if has_status else outcome
@@ -179,7 +179,7 @@ def _asking(state: State, now: float) -> Step:
     deadline = max(owed, default=-NEVER) + _SLOW_ANSWER + len(state.peers) / 1000
     if now < deadline:
         return state._replace(wake_at=deadline), []
-    if alarms != state.alarms:  # the answers are older than the news
+    if alarms != state.alarms:  # something has changed since the parents answered
         return _ask(state, alarms, now)
     state = state._replace(is_round_open=False)
     decided = decisions.decide(state, now)
@@ -189,13 +189,14 @@ def _asking(state: State, now: float) -> Step:
     outcome = state.outcome
     if outcome is None:
         return state._replace(phase=RUNNING, since=now), actions
-    # Whoever sent a signal may kill us next, and stops the ranks too.
-    speak_at, stop_at = (now, NEVER) if outcome.is_from_outside else (now + _LAST_WORDS, now)
+    # After a signal from outside we report at once, since SIGKILL may follow. Its sender also
+    # stops the ranks, so we need not.
+    speak_at, stop_at = (now, NEVER) if outcome.is_from_outside else (now + _VERDICT_DELAY, now)
     return state._replace(phase=STOPPING, since=now, speak_at=speak_at, stop_at=stop_at), actions
 
 
 def _ask(state: State, alarms: frozenset[object], now: float) -> Step:
-    """A parent that owes an answer is not asked again, so that no buffer ever fills."""
+    """Ask for evidence. A parent that has yet to answer is skipped, so its socket cannot fill."""
     depth = THOROUGH if alarms else BRIEF
     asked = [n for n, peer in state.peers.items() if peer.link == UP and peer.owes != depth]
     peers = state.peers | {n: state.peers[n]._replace(owes=depth, asked_at=now) for n in asked}
@@ -215,9 +216,9 @@ def _stopping(state: State, now: float) -> Step:
             spared = tuple(outcome.spared.intersection(peer.status.ranks))
             actions.append(Send(number, Order(STOP, state.attempt, ranks=spared)))
         state = state._replace(stop_at=NEVER, said=state.said | {"stopped"})
-    gives_up_at = state.since + state.settings.shutdown_timeout + _SILENT_EXIT
+    gives_up_at = state.since + state.settings.shutdown_timeout + _SILENT_PARENT_TIMEOUT
     busy = [peer for peer in peers if peer.link == UP and not peer.status.is_done]
-    if now >= gives_up_at:  # but a rank in a debugger may take any time
+    if now >= gives_up_at:  # on silent parents only, as a rank in a debugger may take any time
         busy = [peer for peer in busy if not peer.owes]
     if state.spoke_at == NEVER and (now >= state.speak_at or not busy):
         state, spoken = _speak(state, outcome, now)
@@ -233,7 +234,7 @@ def _speak(state: State, outcome: Outcome, now: float) -> Step:
     state = state._replace(spoke_at=now, speak_at=NEVER)
     actions: list[Action] = []
     if not outcome.may_restart or state.attempt >= state.settings.max_restarts:
-        # Already now, since a launcher may kill us before the end.
+        # Record the job's end now, since a launcher may kill us before the ranks have stopped.
         state = _with_end(state, outcome, outcome.status, now)
     if outcome.finding:
         state, actions = announce(state, outcome.finding, now)
@@ -253,7 +254,7 @@ def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
     status = outcome.status
     if outcome.is_from_outside:
         status = next(filter(None, (shell_status(peer.status.status) for peer in peers)), 0)
-    for rank in ranks:  # a culprit that was still on its way out has chosen its status since
+    for rank in ranks:  # a failed rank that was still exiting has its real status by now
         if rank.rank in outcome.spared and rank.state == ENDED and (rank.status or 0) > 0:
             status = rank.status or 0
     ended = clock_time(state, now)
@@ -277,7 +278,9 @@ def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
             actions += more
         state, more = _announce_restart(state, now)
         return state, actions + more
-    is_buried = now - state.spoke_at > _LONG_AGO or any(peer.status.has_killed for peer in peers)
+    is_buried = now - state.spoke_at > _REPEAT_AFTER or any(
+        peer.status.has_killed for peer in peers
+    )
     if outcome.summary and is_buried and now > state.spoke_at:
         state, more = say(state, f"the job ended with status {status}: {outcome.summary}", now)
         actions += more
