@@ -19,7 +19,7 @@ from support.containers import apptainer_exec
 from support.platforms import PLATFORMS
 
 OUTCOMES = RIGHT, REFUSED, WARNED, WRONG = "All-reduce", "Error", "Warning", "Silent or stuck"
-PATIENCE = 90  # seconds; rankbind's own timeout is ten minutes
+TIMEOUT = 90  # seconds; rankbind's own timeout is ten minutes
 ONE_PER_NODE = "-N2 --ntasks-per-node=1 -c2"
 TWO_PER_NODE = "-N2 --ntasks-per-node=2"
 TORCHRUN = "torchrun --nproc-per-node 2"
@@ -242,7 +242,7 @@ def attempt(lab: Cluster, script: Script) -> tuple[str, str]:
 
 
 def _run(lab: Cluster, script: Script, folder: Path, env: dict[str, str]) -> int | None:
-    """The script's status; None if it is still running after `PATIENCE`."""
+    """The script's status; None if it is still running after `TIMEOUT`."""
     (folder / "job.sh").write_text(f"{PRELUDE}{script.text}\n")
     (folder / "output").touch()
     line = "bash job.sh >>output 2>&1; echo $? >status"
@@ -250,7 +250,7 @@ def _run(lab: Cluster, script: Script, folder: Path, env: dict[str, str]) -> int
         submit = shell("sbatch", "-o", "/dev/null", *script.sbatch.split(), "--wrap", line)
         line = f"{submit} 2>>output && until [ -s status ]; do sleep 0.1; done"
     try:
-        local.finish(lab.start("login", "bash", "-c", line, env=env, cwd=folder), timeout=PATIENCE)
+        local.finish(lab.start("login", "bash", "-c", line, env=env, cwd=folder), timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
         return None
     status = folder / "status"

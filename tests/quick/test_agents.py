@@ -165,7 +165,7 @@ def test_an_agent_for_one_node_is_refused_unless_the_copies_are_independent(told
 
 
 def test_torchrun_may_stand_alone_by_its_variable(told):
-    with pytest.raises(RankbindError, match="torchrun with PET_STANDALONE knows of one node"):
+    with pytest.raises(RankbindError, match="torchrun with PET_STANDALONE runs on one node"):
         told("torchrun x", environ={"PET_STANDALONE": "1"})
 
 

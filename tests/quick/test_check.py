@@ -48,7 +48,7 @@ def test_the_runtime_confirms_or_contradicts_the_plan(with_gpus, flags):
 def test_unconfirmed_devices_are_not_said_to_sit_well(with_gpus):
     text = local.succeeded(with_gpus([FIRST, SECOND], FAKE_INIT=100)).stdout
     assert "Devices: not confirmed by CUDA: cuInit returned error 100." in text
-    assert "and sits well" not in text
+    assert "and is well placed" not in text
 
 
 def test_run_initialises_no_runtime(with_gpus):
@@ -66,4 +66,4 @@ def test_a_skipped_all_reduce_is_not_a_pass(tmp_path, how):
     result = rankbind("check", "--collective", "--json", *flags, env=env)
     assert (result.returncode, codes(result)) == (1, ["not-checked"])
     assert json.loads(result.stdout)["collective"].startswith("skipped, as ")
-    assert "sits well" not in rankbind("check", "--collective", *flags, env=env).stdout
+    assert "well placed" not in rankbind("check", "--collective", *flags, env=env).stdout

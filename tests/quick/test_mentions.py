@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankbind.base.options import Options
+from rankbind.frameworks.programs import started
 from rankbind.frameworks.sources import need_local_rank
 from rankbind.startup import command_line, splits
 from support import local, machines
@@ -90,6 +91,30 @@ def test_a_mention_changes_no_command_count_or_identity(
     words = forms.get(command) or shlex.split(filled(command, name))
     assert outcome(words, nodes, per_node) == plain
     assert len(plain) == (per_node or 1)
+
+
+PIECES = (
+    *"'\"`\\$(){}[]<>;&|#=\n @", "<<E", "\nE\n", "$A", "$B", "A=", "bash -c ", "eval ", "if ", "fi",
+    "cd ", ". ", "export ", "env ", "torchrun ", "srun ", "python ", "-m ", "accelerate launch ",
+)  # fmt: skip
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_any_text_can_be_read_and_flags_would_go_at_the_ends_of_its_words(text):
+    sources = {2: text, "A": text, "B": "$A $B"}
+    for program in started(["bash", "-c", text], {"A": text, "B": "$A $B"})[1:]:
+        for source, offset in filter(None, program.ends):
+            assert not sources[source][offset : offset + 1].isalnum()
+
+
+@pytest.mark.parametrize("line", ["mpirun -n 2 python unpack.py", "torchrun --standalone x.py"])
+@pytest.mark.parametrize("flags", [[], ["--meet", "off"], ["--per-node", 2]])
+def test_a_script_is_not_refused_for_its_text(tmp_path, line, flags):
+    (tmp_path / "job.sh").write_text(f"exit 0\n{line}")
+    result = succeeded(rankbind("run", *flags, "bash", "job.sh", cwd=tmp_path))
+    suggests_split = "off" not in flags and ("mpirun" in line or bool(flags))
+    assert result.stderr.count("warning [split-job]") == suggests_split
 
 
 @pytest.mark.parametrize("before", ["mkdir -p logs/torchrun ckpt", "cp -r deepspeed t.py s$RANK"])

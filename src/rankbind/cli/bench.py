@@ -49,7 +49,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[], None]]:
-    """A bar, if somebody is looking and rich is there to draw it."""
+    """A bar, if stderr is a terminal and rich is installed."""
     if not os.isatty(2) or find_spec("rich") is None:
         yield lambda: None
         return
@@ -112,4 +112,4 @@ def _show(
         )
     screen.paragraph(f"Result: {verdict}.", "bold")
     if comparison and not comparison.measurable and comparison.is_rough:
-        screen.paragraph("The interval is wide enough to hide a real one. More --runs narrow it.")
+        screen.paragraph("The interval is wide enough to hide a real difference. Raise --runs.")

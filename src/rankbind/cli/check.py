@@ -82,11 +82,11 @@ def _verdict(report: Report) -> str:
     if _status(report) == 3:
         return "The job will fail."
     if any(finding.code == "not-checked" for finding, _ in report.findings):
-        return "The ranks meet, but not all that was asked for could be checked."
+        return "The ranks meet, but some of the requested checks could not be run."
     if report.findings and all(when == [LAUNCHED] for _, when in report.findings):
         return "The job will start, with warnings. With `rankbind run` there would be none."
     if report.findings:
         return "The job will start, with warnings."
     if any("not confirmed" in text for text in report.devices):
-        return "The job will start. It sits well if the devices are in the planned order."
-    return "The job will start, and sits well."
+        return "The job will start. It is well placed if the devices are in the planned order."
+    return "The job will start, and is well placed."

@@ -44,14 +44,14 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _fill_closed_streams() -> None:
-    """Or our next file would take the place. The filler closes at exec, as the user had it."""
+    """Keep our own files off descriptors 0 to 2. They are closed again at exec."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
 
 
 def _obey_signals() -> None:
-    """The kernel drops those that a container's first process has no handler for."""
+    """A container's first process gets only the signals that it has handlers for."""
     import signal
 
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):

@@ -68,7 +68,7 @@ def _notes(machine: Machine, view: View, options: Options) -> list[str]:
     notes = [view.doubt] if view.doubt else []
     if not view.devices and options.device != "cpu":
         if machine.devices and all(device.integrated for device in machine.devices):
-            notes.append("built-in graphics is planned for only with --device gpu")
+            notes.append("built-in graphics is used only with --device gpu")
         elif machine.devices:
             devices = count(len(machine.devices), "device")
             notes.append(f"none of the machine's {devices} is visible or usable")
@@ -77,7 +77,7 @@ def _notes(machine: Machine, view: View, options: Options) -> list[str]:
             for what, number in Counter(machine.driverless).items()
         ]
         if other_accelerators.unlocated(machine):
-            notes.append("--device-numa LIST places them, with the NUMA node of each")
+            notes.append("to place ranks next to them, list their NUMA nodes with --device-numa")
     others = {device.vendor for device in machine.devices if not device.integrated} - {view.vendor}
     if view.devices and others:
         notes.append(f"planned for {view.vendor}; --device chooses {' or '.join(sorted(others))}")

@@ -46,14 +46,14 @@ def _numa_binding(text: str) -> dict[str, str]:
 def _backend(text: str) -> dict[str, str]:
     if text not in ("static", "c10d"):
         raise RankbindError(
-            "rankbind's nodes meet by themselves, and take only static or c10d",
+            "rankbind has its own rendezvous, and accepts only static or c10d",
             f"use c10d with one of the job's nodes as the endpoint, or {_KEEP_TORCHRUN}",
         )
     return {"rdzv-backend": text}
 
 
 def _rendezvous_settings(text: str) -> dict[str, str]:
-    """As torchrun does, it passes over the keys that it has no use for."""
+    """Like torchrun, ignore the keys that are not needed."""
     pairs = [part.partition("=") for part in text.split(",") if text.strip()]
     settings = {key.strip(): value.strip() for key, _, value in pairs}
     if not all(settings) or not all(settings.values()):
@@ -69,7 +69,7 @@ def _without_effect(text: str) -> dict[str, str]:
 
 
 def _exit_barrier(text: str) -> dict[str, str]:
-    """torchrun's agents wait for each other, as one holds the store. Ours is in rank 0 itself."""
+    """torchrun's agents wait for the one that holds the store. Here rank 0 holds it."""
     values.seconds_or_zero(text)
     return {}
 
@@ -90,7 +90,9 @@ def _only(default: str, reason: str, fix: str = _KEEP_TORCHRUN) -> Callable[[str
     return translate
 
 
-_NO_FILTERS = _only("", "rankbind writes no filtered copies", "grep the files of --log-dir")
+_NO_FILTERS = _only(
+    "", "rankbind writes no filtered copies of the logs", "grep the files of --log-dir"
+)
 _TRANSLATED: dict[str, Callable[[str], dict[str, str]]] = {
     "nproc-per-node": _per_node,
     "numa-binding": _numa_binding,

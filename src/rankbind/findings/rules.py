@@ -29,7 +29,7 @@ def usable_cpus(rank: Observed) -> frozenset[int]:
 
 
 def cpu_shares(node: Node) -> list[float]:
-    """Each rank's CPUs, less what it shares with the others."""
+    """How many CPUs each rank has, counting a CPU that N ranks share as 1/N."""
     users: dict[int, int] = {}
     for rank in node.ranks:
         for cpu in usable_cpus(rank):
@@ -84,7 +84,7 @@ def _crowded(node: Node) -> list[Observed]:
 
 
 def _main_threads(node: Node) -> Node:
-    """Busy main threads take turns on their CPUs, wherever a runtime's helpers may run."""
+    """The node with only busy main threads' CPUs, since those share however helper threads run."""
     if is_on(node.variables, "OMP_PROC_BIND"):  # then they do not show the ranks' masks
         return node
     ranks = (
@@ -123,7 +123,7 @@ def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
         whose = "its allocation" if is_partial(node) else "the node"
         context = f", while the job leaves {count(idle, 'core')} of {whose} unused"
     elif is_partial(node):
-        context = ", and the job was granted no more"
+        context = ", and the job was granted no more CPUs"
     if crowded := _crowded(node):
         if not context and len(used) < len(node.ranks):
             fix = f"start at most {count(len(used), 'rank')} on a node"
@@ -173,7 +173,7 @@ def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
 
 
 def _near_cores_are_taken(node: Node, rank: Observed, topology: Topology) -> bool:
-    """More ranks want them than there are, and rankbind has dealt them out: nothing is to gain."""
+    """Whether more ranks want the cores next to this device than exist, so no fix would help."""
     home = _homes([rank])
     rivals = sum(_homes([other]) == home for other in node.ranks)
     near = topology.cores(node.machine.cpus_of(home))
@@ -206,7 +206,7 @@ def _shared_device(node: Node) -> Iterator[Finding]:
     idle = [device for device in node.visible_devices if (device.pci, device.part) not in users]
     for (pci, _), ranks in users.items():
         if len(ranks) > 1 and idle:
-            evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} idles"
+            evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} is unused"
             yield Finding("shared-device", evidence, fixes.OWN_DEVICE)
             return
 
@@ -250,12 +250,17 @@ def unknown_variables(variables: Mapping[str, str]) -> list[Finding]:
     findings = []
     for name, meant in flags.unknown_variables(variables).items():
         fix = f"use `{meant}`" if meant else "unset it"
-        findings.append(Finding("unknown-variable", f"{name} is not an option", fix))
+        findings.append(
+            Finding("unknown-variable", f"{name} is not one of rankbind's variables", fix)
+        )
     return findings
 
 
 def forgot_srun(variables: Mapping[str, str], is_no_task: bool = False) -> Finding | None:
-    """For a process that runs alone. `is_no_task`: it is known to be in no step of srun's."""
+    """For a process that runs alone.
+
+    `is_no_task` says that srun is known not to have started it.
+    """
     # The script of a job that a task has submitted inherits that task's step.
     is_resubmitted = is_no_task and variables.get("ENVIRONMENT") == "BATCH"
     if "SLURM_PROCID" not in variables or ("SLURM_STEP_ID" in variables and not is_resubmitted):

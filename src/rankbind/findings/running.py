@@ -116,12 +116,12 @@ def _one_thread(node: Node, running: _Running, topology: Topology) -> Iterator[F
     if lonely and not node.visible_devices:
         cores = min(cores for _, cores in lonely)
         cause = (
-            f"torch takes {shown(by_mpi, variables[by_mpi])} as a reason to"
+            f"{shown(by_mpi, variables[by_mpi])} makes torch"
             if by_mpi
-            else "OMP_NUM_THREADS=1 makes it"
+            else "OMP_NUM_THREADS=1 makes torch"
         )
         ranks = who(rank for rank, _ in lonely)
-        evidence = f"one thread is busy on {cores} cores in {ranks}: {cause} use no more"
+        evidence = f"one thread is busy on {cores} cores in {ranks}: {cause} use only one"
         yield Finding("one-thread", evidence, f"set `OMP_NUM_THREADS={cores}`")
 
 
@@ -142,7 +142,7 @@ def _displaced(node: Node, running: _Running, topology: Topology) -> Iterator[Fi
     if escaped := [(rank, activity) for rank, activity, _ in running if activity.stray_threads]:
         strays = count(sum(activity.stray_threads for _, activity in escaped), "thread")
         ranks = who(rank for rank, _ in escaped)
-        evidence = f"{ranks}: {strays} at work may leave the main thread's CPUs"
+        evidence = f"{ranks}: {strays} at work may run outside the main thread's CPUs"
         fix = _keep_threads(node, [rank for rank, _ in escaped])
         yield Finding("escaped-threads", evidence, fix)
     if moved := [

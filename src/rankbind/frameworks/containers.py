@@ -23,9 +23,10 @@ def is_named(words: Sequence[str]) -> bool:
 
 
 def cleans_environment(programs: Sequence[Program], environ: Mapping[str, str]) -> bool:
-    """Whether one of these is such a container, or runs in one.
+    """Whether one of these programs is a container that drops our variables, or runs in one.
 
-    Other containers get no prefixed variables, which would override what a script sets later.
+    Other containers get no prefixed variables, because those would override what a script sets
+    later.
     """
     settings = [f"{name}_{flag}".upper() for name in _PROGRAMS for flag in _CLEANING]
     if any(name in environ for name in settings):

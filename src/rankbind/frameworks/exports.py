@@ -24,7 +24,7 @@ def _as_text(values: Mapping[str, object]) -> Changes:
 
 
 def without_mpi_identity(environ: Mapping[str, str]) -> Changes:
-    """For the children of one MPI rank, which must not pose as that rank."""
+    """Remove an MPI rank's variables for its children, which must not pose as that rank."""
     prefixes = rows.of_all("identity")
     return {name: None for name in environ if name.startswith(prefixes)}
 
@@ -43,19 +43,20 @@ def identity(me: Rank) -> Changes:
     }
     if me.role == "alone":  # the script may start ranks of its own, which would inherit these
         del values["LOCAL_RANK"], values["LOCAL_WORLD_SIZE"]
-    if rows.find(me.launcher).self_started:  # it tells its own children by the absence of RANK
+    # Lightning recognises its own children by the absence of RANK.
+    if rows.find(me.launcher).self_started:
         del values["RANK"]
     return _as_text(values)
 
 
 def virtual_local_rank(present: Collection[str]) -> Changes:
-    """DeepSpeed insists that the two are equal."""
+    """Set LOCAL_RANK to 0, and Open MPI's local rank too: DeepSpeed requires them to be equal."""
     names = ["LOCAL_RANK", *{"OMPI_COMM_WORLD_LOCAL_RANK"}.intersection(present)]
     return dict.fromkeys(names, "0")
 
 
 def as_torchrun(me: Rank, attempt: int, max_restarts: int) -> Changes:
-    """What its workers get besides their identity."""
+    """The variables that torchrun's workers get besides their identity."""
     values = {"ROLE_RANK": me.rank, "ROLE_WORLD_SIZE": me.world_size}
     values |= {"TORCHELASTIC_RESTART_COUNT": attempt, "TORCHELASTIC_MAX_RESTARTS": max_restarts}
     return _as_text(values)
@@ -68,7 +69,7 @@ def devices(me: Rank) -> Changes:
 
 
 def on_cpu(placed: Placed, chose_cpu: bool) -> dict[str, str]:
-    """On CPUs, Accelerate trains alone in every process unless it is told that they are meant."""
+    """Select CPU mode. Without it, Accelerate on CPUs would train separately in every process."""
     values = dict(_FORCE_CPU) if chose_cpu else {}
     in_job = placed.me.role == "node" or _is_joined_rank(placed)
     if chose_cpu or (in_job and placed.vendor == "cpu"):
@@ -103,5 +104,5 @@ def one_ccl(
     workers = min(whole_number(environ.get("CCL_WORKER_COUNT", "")) or 1, 1024)
     cpus = [sorted(mask)[-1 - worker % len(mask)] for mask in masks for worker in range(workers)]
     values = {"CCL_LOCAL_RANK": str(me.local_rank), "CCL_LOCAL_SIZE": str(me.local_world_size)}
-    values["CCL_PROCESS_LAUNCHER"] = "none"  # or it would not read those two
+    values["CCL_PROCESS_LAUNCHER"] = "none"  # or oneCCL ignores the two above
     return {**values, "CCL_WORKER_AFFINITY": ",".join(map(str, cpus))} if cpus else values

@@ -56,8 +56,12 @@ def _moved(position: Position | None, offset: int) -> Position | None:
     return position and (position[0], position[1] + offset)
 
 
+def _without_quotes(part: re.Match[str]) -> str:
+    return part[0][1:] if part[0].startswith("\\") else part[0][1:-1]
+
+
 def _unquoted(written: str, start: Position | None) -> Word:
-    text = re.sub(_QUOTED, lambda part: part[0][1:-1] or part[0].strip(part[0][0]), written)
+    text = re.sub(_QUOTED, _without_quotes, written)
     end = _moved(start, len(written))
     if text in written:  # there are no quotes, or one pair around the whole word
         return Word(text, end, text, _moved(start, written.index(text)), text != written)

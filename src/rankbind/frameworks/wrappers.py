@@ -58,7 +58,10 @@ def is_assignment(word: str) -> bool:
 
 
 def program_position(words: Sequence[str]) -> int:
-    """Behind all wrappers. A wrapper whose arguments we cannot follow is itself the program."""
+    """The index of the program after all wrappers.
+
+    A wrapper with unknown flags counts as the program.
+    """
     position = 0
     while wrapper := _BY_NAME.get(os.path.basename(words[position])):
         if not (length := _own_words(wrapper, words[position:])):

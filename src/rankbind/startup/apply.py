@@ -1,4 +1,4 @@
-"""The last step: make this process what a spec says, and tell what really happened."""
+"""The last step: bind this process and export its variables, and report what really happened."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def apply(spec: Spec, options: Options) -> Applied:
             memory.set_policy(spec.memory.mode, spec.memory.numa, spec.memory.move_from)
         except RankbindError as error:
             denied = trouble(error.message, _MEMORY_FIX, host, options)
-            if not placed.me.local_rank:  # it is denied to all alike
+            # All ranks get the same error, so only the first reports it.
+            if not placed.me.local_rank:
                 troubles.append(denied)
     if not spec.argv and (threads := spec.variables.get("OMP_NUM_THREADS")):
         affinity.resize_pools(int(threads))
@@ -63,7 +64,7 @@ def export(
     for name in changes.keys() - values.keys():
         environ.pop(name, None)
     environ.update(values)
-    # The user's own prefixed variables stay, and so outrank ours in the container.
+    # If the user has set a prefixed variable, it stays, and the container gets that value.
     copies = {prefix + name: text for prefix in forward for name, text in values.items()}
     copies = {name: text for name, text in copies.items() if name not in environ}
     environ.update(copies)
@@ -78,14 +79,14 @@ def earlier_exports() -> dict[str, str]:
 
 
 def _with_attachment(spec: Spec) -> Spec:
-    """The file is in memory, so nothing is left to remove."""
+    """Write the spec's attachment to a file in memory, and put its path into the command."""
     from ..frameworks import containers
     from ..frameworks.agents.model import ATTACHMENT
 
     descriptor = os.memfd_create("rankbind", 0)
     os.write(descriptor, spec.attachment.encode())
-    # A wrapper such as `conda run` holds it open, but does not hand it on. A container does
-    # hand it on, and may hide this process.
+    # A wrapper such as `conda run` keeps the descriptor open but does not pass it on, so the path
+    # names our pid. A container passes it on but may hide our pid.
     owner = "self" if containers.is_named(spec.argv) else os.getpid()
     path = f"/proc/{owner}/fd/{descriptor}"
     return spec._replace(

@@ -1,4 +1,7 @@
-"""The launcher's own channel. It is opened only if it must be, since that keeps us as a parent."""
+"""The connection to the launcher's PMI or PMIx server.
+
+It is opened only when needed, because rankbind must then stay as the command's parent.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +53,8 @@ class LauncherChannel:
             descriptor = claim.environ.get("PMI_FD", "")
             return Pmi(descriptor, kind == "pmi-names", claim.row.needs_finalize).start(deadline)
         if "ds21" in os.environ.get("PMIX_GDS_MODULE", ""):
-            # Open MPI 4's shared-memory store takes one client per rank; this one takes two.
+            # Open MPI 4's shared-memory store allows one client per rank. The hash store also
+            # allows the program's own MPI.
             os.environ.setdefault("PMIX_MCA_gds", "hash")
         if self._in_program:
             from ..meeting.pmix_helper import PmixHelper
@@ -74,9 +78,9 @@ class LauncherChannel:
             return
         claim.fill("world_size", whole_number(self.job_fact("pmix.job.size") or "") or None, "PMIx")
         if claim.world_size is None:
-            reason = self._failure.message if self._failure else "it does not know"
+            reason = self._failure.message if self._failure else "it has no job size"
             raise RankbindError(
-                f"{claim.cite('rank')} has no world size beside it, nor from PMIx: {reason}",
+                f"{claim.cite('rank')} is set, but no world size is, and PMIx gave none: {reason}",
                 "export PMI_SIZE",
             )
         claim.check()
@@ -95,12 +99,12 @@ class LauncherChannel:
             self.opened.outlive()
 
     def abort_with(self, error: RankbindError, status: int) -> None:
-        """Hydra would let the other ranks wait on after our failure. Its abort ends us too."""
+        """Abort the job under Hydra, which would let the other ranks wait. This ends us too."""
         if self._claim.channel != "pmi-names":
             return
         try:
             channel = self.open()
         except RankbindError:
-            return  # they end at their deadline
+            return  # the other ranks will end at their timeout
         say(f"error: {error}")
         channel.abort(status)

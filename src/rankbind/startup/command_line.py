@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..base.options import Options
     from ..frameworks.agents.model import Agent
 
-# These spare other commands the loading of modules that would find nothing.
+# The modules for agents and containers are imported only if the command has one of these words.
 _AGENT_HINTS = ("torch", "accelerate", "deepspeed", " ds ")
 _CONTAINER_HINTS = ("apptainer", "singularity")
 
@@ -28,7 +28,7 @@ def interpreter(options: Options, environ: Mapping[str, str]) -> str:
 
 
 def read(words: Sequence[str], options: Options, environ: Mapping[str, str]) -> Command:
-    """Fails before the other ranks are kept waiting."""
+    """Examine the command. A missing program is reported here, before other ranks wait for us."""
     if options.module and options.no_python:
         raise UsageError("-m and --no-python exclude each other")
     if options.module:
@@ -67,7 +67,7 @@ def _with_agents(found: Command, options: Options, environ: Mapping[str, str]) -
 
 
 def _alone_if_local(agent: Agent) -> Agent:
-    """A script written for one node must not be made to wait for others at that address."""
+    """A script's agent at a loopback address is meant for one node, and must not wait for more."""
     from ..base.hostlist import is_loopback
 
     stated = agent.stated
@@ -77,7 +77,7 @@ def _alone_if_local(agent: Agent) -> Agent:
 
 
 def for_local_rank(words: Sequence[str], local_rank: int) -> tuple[str, ...]:
-    """As torchrun fills it in. In a shell's text the name may be the shell's own variable."""
+    """Fill in `${local_rank}` as torchrun does, except in shell text, which may define it."""
     shells = [n for n, word in enumerate(words) if os.path.basename(word) in procfs.SHELLS]
     operands = [(start, *programs.shell_operand(words[start:])) for start in shells]
     kept = [0, *(start + position for start, position, is_text in operands if is_text)]

@@ -42,7 +42,7 @@ def decide(
 def _replanning(
     seen: Observation, plan: Plan, seats: Sequence[Seat], options: Options
 ) -> Replanning | None:
-    """None where a rank could not move by itself, or would lose what an option gave it."""
+    """What a rank needs to move to another device later. None if it cannot plan that by itself."""
     if plan.deliberate:
         return Replanning("", 0, None)
     has_all_seats = seen.mode == NODE or len(seats) >= (seen.job.local_world_size or 0)
@@ -63,7 +63,8 @@ def _spec(
     child: int,
     attempt: int,
 ) -> Spec:
-    # The plan's devices may have come through the meeting, which leaves out how to select them.
+    # The plan's devices may have come through the roll call, which drops their selectors. Use our
+    # own records of them.
     by_number = {entry.number: entry for entry in seen.view.devices}
     own = [by_number[entry.number] for entry in row.devices] if row else []
     placed = _placed(seen, layout, options, child)
@@ -95,7 +96,7 @@ def _identity(seen: Observation, layout: Layout | None, child: int) -> Rank:
             master_addr=layout.master_addr,
             master_port=layout.master_port,
         )
-    elif stands_for_node:  # without a meeting, nobody knows how many the other nodes start
+    elif stands_for_node:  # without a roll call, the other nodes' rank counts are unknown
         me = me._replace(rank=None, world_size=None, local_rank=child, local_world_size=seen.ranks)
     if stands_for_node:
         launcher = "rankbind" if me.role == "alone" else me.launcher
@@ -106,7 +107,7 @@ def _identity(seen: Observation, layout: Layout | None, child: int) -> Rank:
 def _placed(seen: Observation, layout: Layout | None, options: Options, child: int) -> Placed:
     me = _identity(seen, layout, child)
     even = not me.num_nodes or (me.world_size or 0) == (me.local_world_size or 0) * me.num_nodes
-    # Under an agent, the variable stays as the agent has it.
+    # If the agent uses a virtual local rank, LOCAL_RANK stays 0.
     is_virtual = seen.under_agent and bool(me.local_rank) and seen.environ.get("LOCAL_RANK") == "0"
     return Placed(
         me._replace(cpus=tuple(sorted(seen.mask))),
@@ -154,5 +155,6 @@ def _memory_policy(seen: Observation, options: Options, row: Row | None) -> Memo
         return None
     numa = memory_numa(seen.machine, row)
     elsewhere = [other.id for other in seen.machine.numa if other.id not in numa]
-    # A policy stops the kernel's own balancing, so what a running program holds moves now.
+    # A memory policy turns off the kernel's NUMA balancing, so a running program's pages must be
+    # moved now.
     return MemoryPolicy(options.memory, numa, () if seen.command.words else elsewhere)

@@ -1,4 +1,4 @@
-"""From a launcher's claim to where the roll call is, and who we are there."""
+"""Where the roll call is held, and who this process is there, according to the launcher."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ def _own_name(claim: Claim, options: Options) -> str:
 
 
 def job_id(claim: Claim) -> str:
-    """The same on all members. Empty where nothing but their address and port join them."""
+    """An id that all members of the job share.
+
+    Empty if only their address and port connect them.
+    """
     if claim.job_id:
         return claim.job_id
     if claim.role == "alone":
@@ -84,16 +87,18 @@ def needs_contact(claim: Claim) -> bool:
         return False
     from ..meeting.pmi import is_usable
 
-    # Hydra may give nothing to tell two jobs apart, and stops a job only if it has spoken PMI.
+    # Hydra may set no variable that tells two jobs apart. It also ends a failed job only if its
+    # ranks have used PMI.
     launched = "RANKBIND_LAUNCHED" in claim.environ and claim.num_nodes != 1
     wanted = launched or not (claim.master_port or job_id(claim))
     return wanted and is_usable(claim.environ.get("PMI_FD", ""))
 
 
 def derived(claim: Claim, options: Options, names: list[str]) -> Endpoint:
-    """What every member can work out for itself."""
+    """The endpoint that every member can work out by itself, without talking to the others."""
     port, known_job = claim.master_port, job_id(claim)
-    # Where the job is known without its port, members that disagree on that can still meet.
+    # If the job has an id, the port is left out of the token. Members with different ports can then
+    # still meet, and be told so.
     apart = "" if known_job and not claim.row.by_hand else str(port or "")
     token = wire.digest(known_job, claim.secret, options.token + options.rdzv_id, apart)
     usual = ports.sequence(token, options.port_range)
@@ -156,7 +161,7 @@ def _spare_names(claim: Claim, options: Options, names: list[str]) -> list[str]:
 
 
 def contact(claim: Claim, options: Options, me: Member, port: int, token: str) -> str:
-    """Names may not resolve elsewhere, so it has addresses too."""
+    """The text that rank 0 publishes: its port, the token, and its names and addresses."""
     names = [me.name]
     if claim.num_nodes != 1 and not options.interface:
         names += addresses.interfaces()

@@ -1,4 +1,4 @@
-"""Who this process is, leaving aside what an earlier placement exported for another."""
+"""This process's rank and job, ignoring variables that rankbind exported for another process."""
 
 from __future__ import annotations
 

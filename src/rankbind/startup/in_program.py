@@ -21,7 +21,7 @@ from . import identity, messages, steps
 from .apply import apply, earlier_exports, export
 from .model import Command
 
-_held: list[steps.Prepared] = []  # their sockets keep the port and the launcher's connection
+_held: list[steps.Prepared] = []  # keeps the port and the launcher's connection open
 
 
 def read_options(arguments: dict[str, object]) -> Options:
@@ -61,7 +61,7 @@ def _with_identity(placed: Placed) -> Placed:
 
 
 def joined_placement() -> Placed:
-    """For a framework, which needs the whole identity."""
+    """The placement for a framework's adapter, which needs the rank, size and address."""
     placed = _with_identity(placement(read_options({})))
     me = placed.me
     if not placed.joined or None in (me.rank, me.world_size, me.master_addr, me.master_port):
@@ -112,7 +112,7 @@ def widened() -> Iterator[None]:
     try:
         affinity.bind(placed.node_cpus)
     except RankbindError:
-        pass  # a cpuset of the rank's own: it has what it can get
+        pass  # the rank has a cpuset of its own, and cannot get more
     if torch:
         torch.set_num_threads(len(procfs.affinity(0)))
     try:

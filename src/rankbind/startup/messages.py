@@ -1,4 +1,4 @@
-"""The job's one line, and which process says which warning."""
+"""The line that a job prints at its start, and which process prints which warning."""
 
 from __future__ import annotations
 
@@ -52,11 +52,11 @@ def _number(prepared: Prepared, spec: Spec) -> int:
 
 
 def job_findings(prepared: Prepared, spec: Spec, options: Options) -> list[Finding]:
-    """Those about the whole job that fall to this process."""
+    """The warnings about the whole job that this process must print."""
     seen, number = prepared.seen, _number(prepared, spec)
     is_first = spec.placed.me.local_rank == prepared.decision.specs[0].placed.me.local_rank
     findings = list(seen.own_doubts) if is_first else []
-    # A stale RANK=0 looks right to rank 0, so then the launcher's next process speaks.
+    # A left-over RANK=0 looks right to rank 0. In that case rank 1 prints the warning.
     is_masked = (
         seen.environ.get("RANK") == "0" and not seen.under_agent and seen.job.rank is not None
     )

@@ -18,19 +18,19 @@ if TYPE_CHECKING:
 
 # What this process is about to be.
 ALONE = "alone"
-RANK = "rank"  # one of a launcher's or an agent's
-NODE = "node"  # the maker of its node's ranks
-AGENT = "agent"  # a command that will make them
+RANK = "rank"  # a rank that a launcher or an agent has started
+NODE = "node"  # rankbind starts this node's ranks
+AGENT = "agent"  # the command, such as torchrun, starts them
 
 
 class Command(Record):
-    """The user's command, and what it shows. Empty inside a program that is already running."""
+    """The user's command, and what its text shows. Empty under `init()`."""
 
     path: str = ""
     words: tuple[str, ...] = ()
     programs: Sequence[Program] = ()
-    agent: Agent | None = None  # on the command line, or by the user's word
-    scripted: Sequence[Agent] = ()  # in a script that it runs, which may never get to them
+    agent: Agent | None = None  # found on the command line, or declared with --agent
+    scripted: Sequence[Agent] = ()  # agents in a shell script, which may never run them
     cleans_environment: bool = False  # it starts a container that would drop our variables
     needs_local_rank: bool = False  # its script reads LOCAL_RANK, even when it runs alone
 
@@ -41,30 +41,30 @@ class Observation(Record):
     mode: str
     job: Job
     host: str
-    environ: Mapping[str, str]  # without what is stale
+    environ: Mapping[str, str]  # without the variables in `stale`
     command: Command
-    stale: Sequence[str] = ()  # our own exports for another process
+    stale: Sequence[str] = ()  # variables that rankbind exported for another process
     under_agent: bool = False  # an agent has held a rendezvous of its own
-    mask_launcher: str = ""  # whose flags decide about CPUs and devices
+    mask_launcher: str = ""  # the launcher whose flags decide about CPUs and devices
     by_hand: bool = False  # no launcher has chosen the CPUs, so a narrow mask is the user's
-    tasks: int | None = None  # that launcher's processes on this node, where it started an agent
+    tasks: int | None = None  # that launcher's tasks on this node, if it started an agent
     per_node: int | str | None = None
-    ranks: int = 1  # that this process stands for
+    ranks: int = 1  # how many ranks this process is, or will start
     mask: frozenset[int] = frozenset()
     memory_policy: str = ""
     machine: Machine | None = None  # unknown off Linux
     view: View = View()
     may_spawn: bool = False  # it runs alone and sees several accelerators, so it gets no rank
     seat: Seat | None = None
-    assumed_seats: Sequence[Seat] = ()  # the node's, where the ranks will not meet
+    assumed_seats: Sequence[Seat] = ()  # the node's seats, inferred without a roll call
     assumed_position: int = 0
     user_set_threads: bool = False
-    modules: Sequence[str] = ()  # that a running program has imported
+    modules: Sequence[str] = ()  # libraries that the program has imported, under `init()`
     arguments: Sequence[str] = ()  # of the command, or of the running program
-    run_id: str = ""  # where no meeting will give one
+    run_id: str = ""  # used if there is no roll call to assign one
     gloo_interface: str | None = None
-    doubts: Sequence[Finding] = ()  # about the job, which other processes have too
-    own_doubts: Sequence[Finding] = ()  # which only this one has
+    doubts: Sequence[Finding] = ()  # warnings that all ranks have; one prints them
+    own_doubts: Sequence[Finding] = ()  # warnings that only this process has
     troubles: Sequence[Finding] = ()  # why binding cannot work
 
 
@@ -89,7 +89,7 @@ class Spec(Record):
 class Decision(Record):
     specs: Sequence[Spec]  # this process's own, or one for each rank that it starts
     plan: Plan | None
-    seats: Sequence[Seat]  # that the plan is for
+    seats: Sequence[Seat]  # the seats that the plan was made for
     troubles: Sequence[Finding]
 
 

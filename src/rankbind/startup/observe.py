@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _DOUBT_FIXES = {
     "stale-variable": "unset it",
-    "split-job": "drop --standalone and have `rankbind run` before the agent, or start it once",
+    "split-job": "drop --standalone and put `rankbind run` before the agent, or start it once",
     "hidden-launcher": "put `rankbind run` in front of the container's command, or pass "
     "--launcher none",
 }
@@ -38,7 +38,7 @@ def observe(
     ask_pmix: Callable[[str], str | None] | None = None,
     root: str = "",
 ) -> Observation:
-    """`root` is a folder that stands for /."""
+    """Tests pass as `root` a folder that stands for /."""
     mode = _mode(claim, command, options)
     binder = claim.binder
     seen = Observation(
@@ -148,7 +148,8 @@ def _with_machine(
 
 def _user_set_threads(environ: Mapping[str, str]) -> bool:
     if environ.get("OMP_NUM_THREADS") == "1" and "TORCHELASTIC_RUN_ID" in environ:
-        # torchrun writes 1 where the user wrote nothing; its own start-up variables tell which.
+        # torchrun sets 1 if the user has set nothing. Its own environment shows whether the user
+        # did.
         agent = seats.agent_pid(environ)
         words = procfs.command(agent)[:6]
         is_torchrun = any("torchrun" in word or "torch.distributed" in word for word in words)
@@ -157,7 +158,7 @@ def _user_set_threads(environ: Mapping[str, str]) -> bool:
 
 
 def _workers_run_id(claim: Claim) -> str:
-    """An agent's workers do not meet, so it must follow from what they all have."""
+    """A run id from what an agent's workers have in common, since they hold no roll call."""
     if known := inherited.run_id(os.environ):
         return known
     name = claim.job_id if claim.job_id not in ("", "none") else ""

@@ -23,7 +23,7 @@ from .model import Spec
 
 
 def place(claim: Claim, options: Options, chosen: Sequence[int]) -> Placed:
-    """For a rank that is not placed yet. `chosen` has a device for each of the node's ranks."""
+    """Place a rank that is not placed yet. `chosen` has a device for each of the node's ranks."""
     prepared = in_program.prepare(claim, options)
     seen = prepared.seen
     devices = _named(seen.view, chosen)
@@ -37,7 +37,7 @@ def place(claim: Claim, options: Options, chosen: Sequence[int]) -> Placed:
 
 
 def move(placed: Placed, chosen: Sequence[int]) -> Placed:
-    """For one that is. Each of the node's ranks does this alone, and arrives at the same plan."""
+    """Move a rank that is placed already. Each rank plans by itself, and all get the same plan."""
     again, me = placed.replanning, placed.me
     machine = sysfs.read()
     devices = _named(visible.view(machine, os.environ, None, live=True), chosen)

@@ -1,4 +1,7 @@
-"""From an observation to the planner's questions, and from its plan to one rank's share. Pure."""
+"""Prepares the planner's input from an observation, and reads a rank's share from its plan.
+
+Pure.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +21,11 @@ if TYPE_CHECKING:
     from ..placement.model import Plan, Row, Seat
     from .model import Observation
 
-DEVICES_OR_ONE = "devices"  # as a count of ranks: what platforms mean by "auto"
+DEVICES_OR_ONE = "devices"  # a platform's "auto": one rank per device, or one without devices
 
 
 def trouble(evidence: str, fix: str, host: str, options: Options) -> Finding:
-    """Why a binding cannot be as asked. With --strict that is an error."""
+    """The warning for a binding that cannot be made as asked. With --strict it is raised."""
     if options.strict:
         raise RankbindError(evidence, f"{fix}; or drop --strict")
     return Finding("bind-failed", evidence, fix, (host,))
@@ -76,7 +79,7 @@ def node_seats(seen: Observation, own: Seat, layout: Layout | None) -> tuple[Seq
 
 
 def payload_of(seat: Seat | None) -> str:
-    """A seat travels with its devices' localities: a cgroup may hide those from other ranks."""
+    """A seat as text, with its devices' NUMA nodes, which a cgroup may hide from other ranks."""
     from ..base import codec
 
     if seat is None:
@@ -102,7 +105,7 @@ def seats_in(layout: Layout) -> list[Seat]:
 def plan(
     seen: Observation, machine: Machine, seats: Sequence[Seat], options: Options
 ) -> tuple[Plan, list[Finding]]:
-    if seen.mode == AGENT:  # it gets all the node's CPUs, to hand on
+    if seen.mode == AGENT:  # the agent gets all of the node's CPUs, for its workers
         options = options._replace(policy="exclusive")
     elif seen.mode == ALONE:
         options = options._replace(bind="off")

@@ -33,7 +33,8 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
     if by_contact and not serves:
         endpoint = endpoints.read_contact(by_contact, deadline)
         return _attend(endpoint, me._replace(insists=True), deadline, options)
-    # Where the others could not find us either, the server fails as they do.
+    # If members were numbered by hand, the server looks up its own address too, so that a missing
+    # one fails on every member.
     needs_names = not serves or claim.row.by_hand
     names = endpoints.names_of_server(claim, options, channel) if needs_names else []
     endpoint = endpoints.derived(claim, options, names or [claim.master_addr or ""])
@@ -63,7 +64,10 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
 
 
 def beside_agent(claim: Claim, seen: Observation, options: Options) -> Meeting:
-    """An agent's workers need no roll call to start, but do to talk. Its own port is taken."""
+    """A roll call among an agent's workers, which need one only for --watch and the like.
+
+    It uses other ports than MASTER_PORT, which the agent holds.
+    """
     from ..meeting.meet import meet
 
     claim.need("RANK")
@@ -89,7 +93,7 @@ def _member(claim: Claim, seen: Observation, options: Options) -> Member:
 
 
 def _by_itself(claim: Claim, me: Member, options: Options) -> Meeting:
-    """With a port of the user's there is nothing to find, and the port may not be ours to take."""
+    """A job of one member with the user's port. We do not listen, as the port may be in use."""
     from ..meeting.link import Link
     from ..meeting.server import new_run_id
 
@@ -116,7 +120,7 @@ def _channel(claim: Claim, launcher: LauncherChannel) -> Channel | None:
         return launcher.open()
     except RankbindError:
         if claim.allocation and claim.job_id and claim.channel.startswith("pmix"):
-            return None  # as in an image without the library: rank 0 is on one of its hosts
+            return None  # as in an image without libpmix: search the allocation's hosts instead
         raise
 
 
@@ -127,10 +131,10 @@ def _open_server(endpoint: Endpoint, me: Member) -> Server:
 
 
 def _race(endpoint: Endpoint, me: Member) -> Server | None:
-    """Of nodes without numbers, one on the endpoint's host serves."""
+    """If nodes have no numbers, the first on the endpoint's host to get the port is the server."""
     if me.number is not None or not addresses.is_own(endpoint.names[0]):
         return None
-    try:  # without spares it fails if the port is taken, presumably by another of the job's nodes
+    try:  # fails if the port is taken, presumably by another of the job's nodes
         return _open_server(endpoint._replace(spare_ports=()), me)
     except RankbindError:
         return None
@@ -154,12 +158,12 @@ def _review(nodes: list[list[Member]], seen: Observation, options: Options) -> N
 def learn(
     claim: Claim, seen: Observation, meeting: Meeting, options: Options
 ) -> tuple[Observation, Meeting]:
-    """What the meeting has shown to be doubtful."""
+    """Add warnings about variables and options that the roll call has shown to be wrong."""
     layout, doubts = meeting.layout, []
     if claim.address_is_users and layout.master_addr != claim.master_addr:
         words = seen.command.words
         if seen.job.role == ALONE and seen.mode != NODE and words and "python" not in words[0]:
-            # A script may hand it to a launcher of its own.
+            # A shell script may pass the user's MASTER_ADDR to a launcher of its own, so it stays.
             meeting = meeting._replace(layout=layout._replace(master_addr=claim.master_addr or ""))
         elif layout.first_rank == 0 and not is_loopback(claim.master_addr or ""):
             evidence = (

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
     from .model import Observation
 
 _MAX_WORDS = 64
-_CERTAIN_AFTER = 10.0  # a launcher starts its ranks together, so by then one would have come
+_CERTAIN_AFTER = 10.0  # seconds; a launcher starts its ranks together, so one would have come
 
 
 class Note(Record):
-    """A member's command, in digests: its words may hold secrets."""
+    """A member's command. It is sent as digests, because its words may hold secrets."""
 
     words: str = ""
     unnumbered: str = ""  # the same, with the member's own numbers blanked, if that differs
-    agent: str = ""  # what its flags state
+    agent: str = ""  # the agent's `Stated`, encoded
     machine: str = ""
-    is_whole_task: bool = False  # the launcher's own child, so no second run stands beside it
+    is_whole_task: bool = False  # the launcher started it directly, so it is the task's only run
 
 
 def note_of(claim: Claim, words: Sequence[str], agent: str, machine: str) -> str:
@@ -80,9 +80,9 @@ def different_commands(members: Sequence[Member], noun: str) -> Finding | None:
 
 
 def _first_difference(one: Note, other: Note) -> int | None:
-    """Counted from 1. A word that only holds each member's own number makes none."""
+    """The first word that differs, counted from 1. Members' own ranks and hosts are ignored."""
     if one.is_whole_task and other.is_whole_task:
-        return None  # of one job for certain, as with a seed for each rank
+        return None  # they are certainly one job, and may differ in a seed or the like
     words = one.words.split(), other.words.split()
     blanked = (one.unnumbered or one.words).split(), (other.unnumbered or other.words).split()
     for position in range(max(map(len, words))):
@@ -113,7 +113,7 @@ def check_agents(nodes: list[list[Member]]) -> None:
 
 
 def agents_address(claim: Claim, seen: Observation, layout: Layout) -> Finding | None:
-    """Only a warning, since the address may be forwarded to node 0."""
+    """Warn if the agent's address is not node 0's. It is no error, as it may be forwarded there."""
     agent = seen.command.agent
     if not agent or claim.role != "rank" or claim.row.by_hand or layout.num_nodes == 1:
         return None
@@ -123,13 +123,13 @@ def agents_address(claim: Claim, seen: Observation, layout: Layout) -> Finding |
         return None
     evidence = (
         f"{stated.name} is given the address {stated.address}, which is not that of node 0, "
-        f"{seen.host}, so its nodes may wait there in vain"
+        f"{seen.host}, so the nodes may never find each other"
     )
-    return Finding("stale-variable", evidence, "drop the flag, since rankbind tells the agent")
+    return Finding("stale-variable", evidence, "drop the flag, since rankbind sets it")
 
 
 def suspicion(claim: Claim, endpoint: Endpoint) -> Suspicion | None:
-    """Why the others may never come, as far as that is known before they are missed."""
+    """A reason, known in advance, why the other members may never arrive."""
     forgotten = forgot_srun(claim.environ, is_no_task=not claim.outer)
     if claim.row.by_hand and claim.role == "rank" and forgotten:
         cause = f"{forgotten.evidence}, with {claim.cite('rank')} and {claim.cite('world_size')}"

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
     from ..base.options import Options
 
-__all__ = ["become", "run"]
-
 
 def run(words: Sequence[str], options: Options) -> int:
     """Returns only where it stayed as a parent, with the command's status."""
@@ -50,7 +48,10 @@ def run(words: Sequence[str], options: Options) -> int:
 
 
 def _is_placed(found: Command, options: Options) -> bool:
-    """A rank is placed once. But a node's only process may still start ranks."""
+    """Whether an outer `rankbind run` has placed this rank, so that we only exec the command.
+
+    A process that is the only rank on its node may still start ranks of its own.
+    """
     typed = {source.removeprefix("--") for _, source in options.sources}
     if found.agent or "per-node" in typed:
         placed = inherited.withdraw(os.environ)
@@ -63,5 +64,6 @@ def _is_placed(found: Command, options: Options) -> bool:
         return False
     if typed.isdisjoint(flags.SUPERVISING):
         return True
-    del os.environ[inherited.VARIABLE]  # so that we supervise, under the identity it exported
+    # Go on as a supervisor, under the rank that the outer run exported.
+    del os.environ[inherited.VARIABLE]
     return False

@@ -1,4 +1,4 @@
-"""This rank's seat as the launcher left it, and the others' where they cannot be asked."""
+"""The CPUs and devices that the launcher left to this rank, and what the other ranks have."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ def observe(
     claim: Claim, machine: Machine, view: View, ask_pmix: Callable[[str], str | None] | None
 ) -> Seat:
     mask = affinity.inherited() & machine.cpus or machine.allowed_cpus
-    # In a cgroup namespace the cpuset's files can be missing or another's; the mask cannot lie.
+    # In a cgroup namespace the cpuset's files can be missing or wrong, but the CPUs of our own mask
+    # are certainly allowed.
     seat = Seat(mask, machine.allowed_cpus | mask, view.devices, claim.intent)
     seat = seat._replace(granted_cpus=granted_cpus(claim), task_cpus=claim.task_cpus)
     if memory.current():
@@ -72,7 +73,7 @@ def agent_pid(environ: Mapping[str, str]) -> int:
 def assume(
     claim: Claim, machine: Machine, seat: Seat, per_rank: int | None
 ) -> tuple[list[Seat], int]:
-    """Where ranks do not meet: the node's seats as far as we can infer them, and our position."""
+    """Without a roll call: the node's seats as far as we can infer them, and the index of ours."""
     ranks, position = claim.local_world_size, claim.local_rank
     starter = agent_pid(claim.environ) if claim.under_agent else claim.daemon_pid
     if position is None:
@@ -90,12 +91,12 @@ def _all_have_mask(claim: Claim, seat: Seat, starter: int) -> bool:
     if claim.masks_alike is not None:
         return claim.masks_alike
     if claim.row.self_started:
-        return True  # its rank 0 is the agent, and narrows itself only after starting the others
+        return True  # Lightning's rank 0 binds itself only after it has started the others
     return seat.mask >= procfs.affinity(starter or os.getppid())
 
 
 def _has_private_devices(claim: Claim, machine: Machine, seat: Seat, starter: int) -> bool:
-    """Too few devices to go round, while others are hidden: each rank was given its own."""
+    """Whether each rank was given its own devices: we see too few for all, and more exist."""
     if not 0 < len(seat.devices) < min(claim.local_world_size or 1, len(machine.devices)):
         return False
     if claim.row.self_started:

@@ -99,8 +99,8 @@ def _check_tasks(sockets: dict[str, bool]) -> None:
         is_spread = (task.local_world_size or 0) in range(1, task.world_size or 0)
         if is_spread and environ.get("WORLD_SIZE") == "1":
             raise split_job(
-                f"rankbind stands before {task.launcher}, and one of its {task.world_size} tasks "
-                "has formed a process group with the inherited WORLD_SIZE=1",
+                f"`rankbind run` comes before {task.launcher}, and one of its {task.world_size} "
+                "tasks has formed a process group with the inherited WORLD_SIZE=1",
                 "put `rankbind run` after the launcher instead",
             )
 

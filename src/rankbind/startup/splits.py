@@ -100,7 +100,7 @@ def _wrong_order(program: Program, environ: Mapping[str, str]) -> tuple[str, str
     line = " ".join([*own, "rankbind run", *command[:2], *["..."] * bool(command[2:])])
     condition = "if those tasks train, " if program.in_shell else ""
     return (
-        f"rankbind stands before {name}, whose tasks would all inherit one rank",
+        f"`rankbind run` comes before {name}, whose tasks would all inherit one rank",
         f"{condition}put it after the launcher instead, as in `{line}`",
     )
 
@@ -137,25 +137,25 @@ def why_apart(agent: Agent, nodes: int, may_get_flags: bool) -> str:
     """Why the agent will not join a job of that many nodes; empty if it may."""
     stated = agent.stated
     if stated.stands_alone:
-        return f"{stated.name} {stated.stands_alone} knows of one node only"
+        return f"{stated.name} {stated.stands_alone} runs on one node only"
     if not stated.spans(nodes):
         return f"{stated.name} is given a node count of {stated.num_nodes}"
     if stated.is_unaware and not (may_get_flags and agent.position):
-        return f"{stated.name} stands where rankbind cannot tell it of the other nodes"
+        return f"rankbind cannot pass node flags to {stated.name} here"
     return ""
 
 
 def _agent_problem(seen: Observation, me: Rank, agents: Sequence[Agent]) -> tuple[str, str] | None:
     name, copies = agents[0].stated.name, _copies(seen)
     if seen.mode == NODE and seen.ranks > 1:
-        evidence = f"{name} is run, and --per-node starts it {seen.ranks} times"
+        evidence = f"{name} starts ranks itself, but --per-node starts it {seen.ranks} times"
         return evidence, "add --agent, so that it starts once on each node"
     started = f"{seen.job.launcher} started {copies} copies of it"
     reasons = [why_apart(agent, copies, seen.mode == AGENT) for agent in agents]
     if copies > 1 and all(reasons):
         return f"{reasons[0]}, but {started}", AGENT_FIX
     if copies > 1 and seen.mode != AGENT and me.num_nodes not in (None, copies):
-        evidence = f"{name} is run, and {started}, several on a node"
+        evidence = f"{name} starts ranks itself, but {started}, several on a node"
         return evidence, "launch one per node (srun --ntasks-per-node=1)"
     return None
 

@@ -29,7 +29,7 @@ class Prepared(Record):
 def prepare(
     claim: Claim, command: Command, options: Options, in_program: bool = False, talks: bool = False
 ) -> Prepared:
-    """`talks` makes even an agent's workers meet, as they do when they are watched."""
+    """With `talks`, an agent's workers hold a roll call too, as they do under --watch."""
     launcher = LauncherChannel(claim, options.timeout, in_program)
     try:
         if options.meet != "off" and not claim.under_agent:
@@ -51,7 +51,7 @@ def prepare(
             seen = seen._replace(doubts=[*seen.doubts, *warnings])
         return Prepared(seen, meeting, layout, decision, launcher)
     except RankbindError:
-        # In good order, so that the launcher lets every rank say why it failed.
+        # Close the launcher's connection properly, so that it lets every rank print its error.
         if in_program:
             launcher.outlive()
         else:
@@ -60,7 +60,7 @@ def prepare(
 
 
 def may_split(seen: Observation) -> bool:
-    """False for the plainest launches, which then load nothing more."""
+    """Whether `splits.py` has anything to check. For most launches it is never imported."""
     command, job = seen.command, seen.job
     is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1
     if (

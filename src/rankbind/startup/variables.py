@@ -1,4 +1,4 @@
-"""A spec's variables and arguments. Pure."""
+"""The environment variables and arguments that a command gets. Pure."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def isolates(options: Options) -> bool:
 def add(
     spec: Spec, seen: Observation, layout: Layout | None, options: Options, share: Share
 ) -> Spec:
-    """`changes` are made in any case; `defaults` yield to the user's own values."""
+    """Add the variables to a spec.
+
+    `changes` always apply; `defaults` yield to the user's values.
+    """
     placed, environ = spec.placed, seen.environ
     changes: Changes = dict.fromkeys(seen.stale)
     defaults = _network(seen, options, placed)
@@ -65,7 +68,8 @@ def add(
     if seen.command.cleans_environment:
         from ..frameworks.containers import PREFIXES
 
-        # The user's own values of these go along, since the rest rely on them.
+        # The user's own values of these go into the container too, since our other variables depend
+        # on them.
         theirs = {name: environ[name] for name in (*vendors.MASKS, *defaults) if name in environ}
         return spec._replace(variables=theirs | changes, forward=PREFIXES)
     return spec._replace(variables=changes)
@@ -173,7 +177,10 @@ def _for_agent(spec: Spec, seen: Observation, layout: Layout | None) -> Spec:
 
 
 def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, str]:
-    """A shell around the agent may fill in its flags from these. Ours count nodes."""
+    """Variables from which a shell can fill in the agent's flags.
+
+    RANK and WORLD_SIZE count nodes.
+    """
     if agent.stated.name and not agent.in_shell:
         return {}
     values = dict.fromkeys(("RANK", "NODE_RANK", "GROUP_RANK"), layout.node_rank)

@@ -1,4 +1,4 @@
-"""The findings that a start can already give. Pure."""
+"""The warnings that can be given before the command starts. Pure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def about_job(seen: Observation, spec: Spec, options: Options) -> list[Finding]:
-    """For rank 0 to say."""
+    """Warnings about the whole job, which rank 0 prints."""
     findings = rules.unknown_variables(seen.environ)
     more = []
     if seen.job.role == ALONE and not options.standalone:
@@ -30,7 +30,7 @@ def about_job(seen: Observation, spec: Spec, options: Options) -> list[Finding]:
 
 
 def about_node(seen: Observation, decision: Decision, options: Options) -> list[Finding]:
-    """About the node as `run` places it."""
+    """Warnings about this node's ranks as `run` places them."""
     node, plan = as_planned(seen, decision, options), decision.plan
     if node is None or plan is None or options.bind == "off":
         return []
@@ -51,7 +51,7 @@ def _locality_matters(plan: Plan) -> bool:
 def about_local_rank(
     seen: Observation, decision: Decision, spec: Spec, options: Options
 ) -> list[Finding]:
-    """For the first rank of the first node whose device is not its LOCAL_RANK to say."""
+    """Warn if a rank's device is not its LOCAL_RANK. Only the first such rank of node 0 does."""
     me, plan, vendor = spec.placed.me, decision.plan, vendors.find(seen.view.vendor)
     if not (plan and vendor and vendor.torch_takes_index) or spec.placed.virtual_local_rank:
         return []

@@ -1,1 +1,1 @@
-"""Staying behind as the parent of ranks: children, signals and logs."""
+"""The supervisor: the process that stays as the ranks' parent, and handles signals and logs."""

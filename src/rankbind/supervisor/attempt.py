@@ -1,4 +1,4 @@
-"""One start of this parent's children, until nothing of it is left."""
+"""One attempt: start this node's ranks, and wait until they and their children are gone."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .relay import Relay
 
 _LEFTOVER_POLL = 0.25
-_QUIET_WAIT = 2.0  # most helpers end by themselves, just after their rank
+_QUIET_WAIT = 2.0  # seconds before we mention leftovers; most end right after their rank
 
 
 class Attempt:
@@ -50,11 +50,11 @@ class Attempt:
 
     @property
     def running(self) -> dict[int, Child]:
-        """By process id."""
+        """The ranks that have not ended, by process id."""
         return self.family.running
 
     def say(self, message: str) -> None:
-        """After the ranks' own output so far, so that it is not lost among their lines."""
+        """Print a message after the ranks' output so far, so that it stands below their lines."""
         self.catch_up()
         say(message)
 
@@ -63,12 +63,12 @@ class Attempt:
             self._relay.catch_up(timeout=1.0)
 
     def stop(self, spare: Collection[int | None] = ()) -> None:
-        """SIGTERM now, but not to the ranks in `spare`; SIGKILL after the shutdown time."""
+        """SIGTERM to the ranks except those in `spare`, and SIGKILL to all after the timeout."""
         if self.is_stopping:
             return
         self.is_stopping = True
         if self.parent.ended_by in (signal.SIGTERM, signal.SIGINT):
-            return  # the ranks have got that signal, and `Parent` decides on the clock
+            return  # the ranks have that signal already, and `Parent` decides when to kill them
         self.shutdown.start_clock()
         leftovers = self._leftovers()
         ranks = [pid for pid, child in self.running.items() if child.rank not in spare]
@@ -97,7 +97,7 @@ class Attempt:
             self._relay = None
 
     def tidy(self) -> None:
-        """Wait for what the ranks have left. Call it again after a stop that came later."""
+        """Wait for the processes that the ranks left behind. Call it again after a later `stop`."""
         self._wait_for_leftovers()
         self.shutdown.cancel()
 
@@ -143,7 +143,8 @@ class Attempt:
             try:
                 if parent.own_sessions:
                     os.setsid()
-                parent.watchdog.guard(os.getpid())  # here, so that no moment is unguarded
+                # Done in the child, so that it is never unguarded.
+                parent.watchdog.guard(os.getpid())
                 parent.receiver.restore_in_child()
                 child.start(variables, before_exec)
             finally:
@@ -183,7 +184,10 @@ class Attempt:
         self.child_ended(pid, -signal.SIGKILL)
 
     def _leftovers(self) -> list[int]:
-        """After a clean end a daemon may stay, such as ssh's. After a stop nothing may."""
+        """The processes to wait for.
+
+        Daemons, such as ssh's, count only if the job is being stopped.
+        """
         if not self.parent.tidies:
             return []
         return self.family.leftovers(with_daemons=self.is_stopping or self.shutdown.has_killed)
@@ -236,7 +240,10 @@ class Attempt:
             parent.watchdog.forget(pid)
 
     def _wait_for_logs(self, relay: Relay) -> None:
-        """For as long as it takes, but briefly after a signal. The relay then ends by itself."""
+        """Wait until all output is written, or only briefly after a signal.
+
+        The relay exits later.
+        """
         parent = self.parent
         relay.ask_to_catch_up()
         parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)

@@ -11,7 +11,7 @@ VARIABLE = "TORCHELASTIC_ERROR_FILE"
 
 
 def make_private_folder(prefix: str) -> str | None:
-    """As `tempfile.mkdtemp`, which takes longer to import than the ranks take to start."""
+    """Like `tempfile.mkdtemp`, whose import takes longer than starting the ranks."""
     for base in filter(None, (os.environ.get("TMPDIR"), "/tmp")):
         path = os.path.join(os.path.abspath(base), prefix + os.urandom(6).hex())
         try:
@@ -33,4 +33,4 @@ def summary(path: str | None) -> str:
         message = message if isinstance(message, str) else message["message"]
         return clip(masked(message, is_ours=False).strip().partition("\n")[0], 200)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return ""  # the rank was killed while writing it, or it is another program's
+        return ""  # the rank was killed while writing the file, or another program wrote it

@@ -1,4 +1,4 @@
-"""The ranks of one attempt and all that they start: who is there, and whom a signal goes to."""
+"""The ranks of one attempt and their descendants, and which of them each signal goes to."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ if TYPE_CHECKING:
 
 class Family:
     def __init__(self, own_sessions: bool, outsiders: Callable[[], Collection[int | None]]) -> None:
-        """`outsiders` gives our children that no rank has started."""
+        """`outsiders` returns the supervisor's own helper processes, which no rank has started."""
         self.own_sessions = own_sessions
         self._outsiders = outsiders
         self.running: dict[int, Child] = {}
         self.ended: list[int] = []
-        self._postponed: set[tuple[int, str]] = set()  # with start times, as numbers are reused
+        self._postponed: set[tuple[int, str]] = set()  # with start times, as pids are reused
 
     def signal_ranks(self, ranks: Collection[int], number: int) -> None:
-        """With the processes that a terminal's signal would reach too."""
+        """Signal the ranks and their process groups, as a terminal would."""
         if self.own_sessions:
             for rank in ranks:
-                if not send(-rank, number):  # it has no group yet
+                if not send(-rank, number):  # it has not made its process group yet
                     send(rank, number)
         elif ranks:
             children = procfs.children_by_parent()
@@ -36,7 +36,11 @@ class Family:
                     send(pid, number)
 
     def terminate(self, ranks: Collection[int], only_if_caught: bool = False) -> None:
-        """SIGTERM, but a rank that handles it keeps its forks: its loader may be in use."""
+        """Send SIGTERM to the ranks and their process groups.
+
+        A process that handles SIGTERM may go on to save, and may need its DataLoader workers for
+        that. Its forks therefore get the signal only after the ranks have ended.
+        """
         children = procfs.children_by_parent()
         if not children:  # there is no /proc
             self.signal_ranks(ranks, signal.SIGTERM)
@@ -59,11 +63,11 @@ class Family:
         self.signal_ranks(ranks, signal.SIGCONT)  # a stopped rank could not act on it
 
     def postpone(self, pids: Collection[int]) -> None:
-        """These get their SIGTERM if they outlive the ranks."""
+        """Send SIGTERM to these processes later, if they outlive the ranks."""
         self._postponed |= {(pid, procfs.start_time(pid)) for pid in pids}
 
     def postpone_descendants(self) -> None:
-        """Those in process groups of their own, which a rank's SIGTERM does not reach."""
+        """Postpone the descendants in other process groups, which a rank's SIGTERM misses."""
         children = procfs.children_by_parent()
         for rank in self.running:
             self.postpone({*procfs.descendants([rank], children)} - {*_attached(rank, children)})
@@ -75,9 +79,10 @@ class Family:
         self._postponed.clear()
 
     def leftovers(self, with_daemons: bool) -> list[int]:
-        """What runs on without a rank above it. A daemon has made itself a session.
+        """The processes that still run although the rank that started them has ended.
 
-        Without /proc only whole groups are known, which stand as negative numbers.
+        A daemon is a process that has started a session of its own. Without /proc only whole
+        process groups are known, and those are returned as negative numbers.
         """
         children = procfs.children_by_parent()
         if not children:

@@ -1,4 +1,4 @@
-"""Passing the parent's signals on, so that each rank gets each of them once."""
+"""Forwarding the supervisor's signals, so that each rank gets each signal once."""
 
 from __future__ import annotations
 
@@ -12,14 +12,19 @@ from .signals import suspend_self
 if TYPE_CHECKING:
     from .family import Family
 
-# These reach a wrapper's program too. Any other would kill the rank's loader workers.
+# These go to a rank's whole process group, to reach the program behind a wrapper script. Other
+# signals go to the rank alone, because they would kill its DataLoader workers.
 _TO_GROUPS = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 def forward(family: Family, number: int, reached_ranks: bool, stands_in: bool) -> None:
-    """`stands_in`: we stand where a launcher's one task would, so only that process gets it."""
+    """Pass a signal on to the ranks that have not got it from its sender.
+
+    With `stands_in` a launcher started us as its task, so the signal goes to our one child only, as
+    it would without us.
+    """
     ranks = list(family.running)
-    if reached_ranks:  # but not one that has left our process group
+    if reached_ranks:  # only ranks that have left our process group still need it
         ranks = [pid for pid in ranks if not family.own_sessions and group_of(pid) != os.getpgrp()]
     if number == signal.SIGCONT:
         family.signal_ranks(list(family.running), number)
@@ -37,7 +42,7 @@ def forward(family: Family, number: int, reached_ranks: bool, stands_in: bool) -
 
 
 def _suspend(family: Family, unreached: list[int]) -> None:
-    """Ranks that handle SIGTSTP take it as a notice, and we go on with them."""
+    """Suspend the job. A rank that handles SIGTSTP keeps running, and if all do, so do we."""
     stopping = [pid for pid in family.running if not procfs.catches(pid, signal.SIGTSTP)]
     for pid in set(unreached).difference(stopping):
         send(pid, signal.SIGTSTP)
@@ -46,5 +51,6 @@ def _suspend(family: Family, unreached: list[int]) -> None:
         if stopping or has_terminal():
             suspend_self()
     elif stopping:
-        family.signal_ranks(stopping, signal.SIGSTOP)  # in a session of its own, SIGTSTP is void
+        # SIGTSTP does not stop a process that is in a session of its own.
+        family.signal_ranks(stopping, signal.SIGSTOP)
         os.kill(os.getpid(), signal.SIGSTOP)

@@ -6,14 +6,14 @@ import select
 
 from .pacing import Pacer, pacer_for
 
-LONGEST_LINE = 1 << 20  # of a longer one, pieces are passed on as they come
+LONGEST_LINE = 1 << 20  # a longer line is passed on in pieces
 
 
 class Console:
-    """One of our own streams, or both if they lead to the same place."""
+    """Our stdout or stderr, or both if they lead to the same file."""
 
     def __init__(self, is_shared: bool) -> None:
-        """`is_shared`: other parents write there too, so no line may be left open."""
+        """With `is_shared`, other supervisors write here too, so every line must be finished."""
         self.is_shared = is_shared
         self.open_line: Lines | None = None
 
@@ -24,7 +24,7 @@ class Console:
 
 
 class Lines:
-    """One stream of one rank. A carriage return starts a line too: progress bars redraw so."""
+    """One stream of one rank. A carriage return also starts a line, as progress bars use it."""
 
     def __init__(self, console: Console, descriptor: int, label: bytes) -> None:
         self._console = console
@@ -64,7 +64,7 @@ class Lines:
         self.write(text)
 
     def write(self, text: bytes) -> None:
-        """In pieces that end with a line, and that a pipe keeps whole where they are short."""
+        """Write whole lines, in blocks that are small enough for a pipe to keep together."""
         start = 0
         while start < len(text) and not self.is_broken:
             limit = start + self._pacer.block

@@ -1,4 +1,4 @@
-"""What a parent does when a rank ends. A watcher overrides it."""
+"""What the supervisor does when a rank ends. Under --watch a subclass takes over."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 class Listener:
     def variables(self, attempt: Attempt, child: Child) -> dict[str, str]:
-        """More for the child's environment."""
+        """Further environment variables for the child."""
         return {}
 
     def started(self, attempt: Attempt) -> None:
         """All children have been forked."""
 
     def signalled(self, attempt: Attempt, number: int) -> None:
-        """The parent has got this signal, and has passed it on. The attempt may be over."""
+        """The supervisor has received and forwarded this signal. The ranks may have ended."""
 
     def rank_ended(self, attempt: Attempt, ending: Ending) -> None:
         """The other ranks run on until `attempt.stop` is called."""
@@ -38,7 +38,7 @@ class Listener:
             attempt.say(
                 f"{message}; the other ranks of this node have {parent.timeout:g} s to stop"
             )
-        elif ending.status != -signal.SIGPIPE:  # as in a shell, `| head` is no news
+        elif ending.status != -signal.SIGPIPE:  # like a shell, stay silent after `| head`
             attempt.say(message)
 
 

@@ -1,4 +1,4 @@
-"""The parent's one event loop: descriptors and timers."""
+"""The supervisor's event loop, for file descriptors and timers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Loop:
         self._timers: list[Timer] = []
 
     def add_reader(self, descriptor: int, callback: Callable[[], object]) -> None:
-        """Also called at the end of the data, and on an error."""
+        """The callback also runs at the end of the data, and on an error."""
         self._readers[descriptor] = callback
         self._poll.register(descriptor, select.POLLIN)
 
@@ -60,7 +60,7 @@ class Loop:
         wake_at = min([deadline, *(timer.due for timer in self._timers)])
         seconds = max(0.0, min(wake_at - time.monotonic(), _LONGEST_POLL))
         for descriptor, _ in self._poll.poll(seconds * 1000):
-            if callback := self._readers.get(descriptor):  # an earlier one may have removed it
+            if callback := self._readers.get(descriptor):  # an earlier callback may have removed it
                 callback()
         now = time.monotonic()
         for timer in sorted(self._timers, key=lambda timer: timer.due):

@@ -1,4 +1,4 @@
-"""The children that a parent is to start, and how each of them ends."""
+"""The children that the supervisor starts, and how each of them ends."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 class Child(Record):
     rank: int | None  # None for an agent, and where the ranks have not met
     local_rank: int
-    # Runs in the forked child. It takes more variables, and what to call just before exec.
+    # Runs in the forked child, with further environment variables and a function to call just
+    # before exec.
     start: Callable[[Mapping[str, str], Callable[[], None]], NoReturn]
 
     @property
@@ -21,13 +22,13 @@ class Child(Record):
 
 
 class LocalJob(Record):
-    """The part of a job that runs below one parent."""
+    """The part of a job that runs below one supervisor."""
 
     children: Sequence[Child]
     host: str
     run_id: str
     world_size: int | None
-    starts_ranks: bool  # false under a launcher, where the one child is its rank or an agent
+    starts_ranks: bool  # false under a launcher, where the only child is a rank or an agent
 
 
 class Ending(Record):
@@ -35,4 +36,4 @@ class Ending(Record):
     pid: int
     status: int  # negative for a signal
     error_file: str | None  # where torch's @record leaves its exception
-    log_file: str | None  # of its stderr, if that does not reach the console
+    log_file: str | None  # the file that holds its stderr, if the console does not show that

@@ -1,7 +1,8 @@
-"""Keeping lines whole on their way through an mpirun.
+"""Keeping lines whole on their way through mpirun.
 
-It reads a rank's output in blocks and prints each as it comes, between other ranks' blocks. If more
-than a block is waiting, a line is cut. So we write no more until it has read what is there.
+mpirun reads each rank's output in blocks, and prints each block between other ranks' blocks. A line
+is cut if more than one block is waiting. We therefore write more only after mpirun has read what is
+waiting.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import time
 
 from .processes import is_launcher_busy
 
-_READ_TIMEOUT = 2.0  # a reader that takes longer is no launcher, or is stopped
+_READ_TIMEOUT = 2.0  # a reader that takes longer is stopped, or is not a launcher
 
 
 def unread(pipe: int) -> int:
@@ -26,7 +27,7 @@ def unread(pipe: int) -> int:
 class Pacer:
     """Writes at once, as suits a file. Its subclasses wait for a launcher to read."""
 
-    block = select.PIPE_BUF  # which the kernel keeps whole among several writers
+    block = select.PIPE_BUF  # the kernel never mixes a write of this size with another
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -48,7 +49,10 @@ class _PipePacer(Pacer):
 
 
 class _TerminalPacer(Pacer):
-    """Open MPI's stdout. It does not tell what is unread, but wakes its writers once emptied."""
+    """For Open MPI, which gives a rank a pseudo-terminal as its stdout.
+
+    A terminal does not tell how much is unread, but it wakes its writers when it has been emptied.
+    """
 
     block = 1500  # the kernel hands larger writes over in parts
     _WAIT = 0.03
@@ -66,7 +70,7 @@ class _TerminalPacer(Pacer):
             deadline = time.monotonic() + _READ_TIMEOUT
             while not self._emptied.poll(self._WAIT) and time.monotonic() < deadline:
                 if not is_launcher_busy():
-                    break  # it has read so soon that we took its wake-up for ours
+                    break  # mpirun read so quickly that we mistook that wake-up for our own
             self._unread = 0
         written = super().write(data)
         self._emptied.poll(0)  # our own write has woken us too

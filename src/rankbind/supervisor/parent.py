@@ -1,4 +1,4 @@
-"""Staying behind as the ranks' parent, for one attempt or several."""
+"""The supervisor, which stays as the ranks' parent for one attempt or several."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def supervise(local_job: LocalJob, options: Options) -> int:
-    """The first failure's status, negative for a signal."""
+    """Run the ranks once. Returns the first failure's status, which is negative for a signal."""
     with Parent(local_job, options) as parent:
         return parent.exit_status(parent.run(Listener()).status)
 
@@ -34,16 +34,18 @@ class Parent:
     def __init__(
         self, local_job: LocalJob, options: Options, hook_folder: str | None = None
     ) -> None:
-        """`hook_folder` is removed if we are killed."""
-        self.local_job = local_job  # each attempt has children of its own
+        """The watchdog removes `hook_folder` if this process is killed."""
+        self.local_job = local_job  # replaced for each attempt
         self._has_timeout = options.shutdown_timeout is not None
         self.timeout = (
             DEFAULT_TIMEOUT if options.shutdown_timeout is None else options.shutdown_timeout
         )
-        # A launcher's rank stays in our process group, where the launcher's signals find it. So do
-        # ranks on a terminal, for the shell's job control. Others are kept apart from each other.
+        # A launcher's task stays in our process group, where the launcher's signals reach it. Ranks
+        # on a terminal stay there too, for the shell's job control. Other ranks each get a session
+        # of their own.
         self.own_sessions = local_job.starts_ranks and not has_terminal()
-        # Whether we end the processes that ranks leave behind. Under a launcher that is its job.
+        # Whether we wait for the processes that ranks leave behind, and end them after a failure.
+        # Under a launcher, the launcher does that.
         self.tidies = local_job.starts_ranks or self._has_timeout or options.max_restarts > 0
         self.received: dict[int, float] = {}  # when each signal last came
         self.ended_by: int | None = None  # the signal by which the job was ended from outside
@@ -75,14 +77,14 @@ class Parent:
         self.receiver.close()
 
     def run(self, listener: Listener, number: int = 0) -> Attempt:
-        """Start the children, and return when nothing of them is left."""
+        """Start the children, and return once they have ended and we have cleaned up."""
         self._listener = listener
         self._attempt = Attempt(self, listener, number)
         self._attempt.run()
         return self._attempt
 
     def exit_status(self, status: int) -> int:
-        """After Ctrl-C we must die of it, or a shell would go on to its next command."""
+        """After Ctrl-C we must die of SIGINT, or a calling shell would run its next command."""
         has_killed = self._attempt is not None and self._attempt.shutdown.has_killed
         if self._is_interrupted and (has_killed or (status and self.local_job.starts_ranks)):
             return -signal.SIGINT
@@ -90,7 +92,7 @@ class Parent:
 
     @property
     def is_in_schedulers_grace(self) -> bool:
-        """Whoever has sent SIGTERM also decides when to kill."""
+        """After a SIGTERM from outside, its sender decides when to kill, unless the user has."""
         return self.ended_by == signal.SIGTERM and not self._has_timeout
 
     def outsiders(self) -> set[int | None]:
@@ -114,7 +116,7 @@ class Parent:
         self.received[number] = time.monotonic()
         forward(attempt.family, number, reached_ranks, stands_in=not self.local_job.starts_ranks)
         if number in self.receiver.ignored:
-            return  # as under nohup: only a rank that has set a handler of its own is concerned
+            return  # as under nohup: it matters only to a rank that has set a handler
         if number == signal.SIGINT:
             self._interrupt(attempt)
         elif number == signal.SIGTERM:
@@ -134,7 +136,7 @@ class Parent:
         attempt.shutdown.start_clock()
         if (
             self.local_job.starts_ranks or not self.local_job.children[0].rank
-        ):  # once, under a launcher
+        ):  # under a launcher, only rank 0's supervisor prints this
             attempt.say(
                 f"interrupted: the ranks have {self.timeout:g} s to stop (--shutdown-timeout). "
                 "Ctrl-C again kills them."
@@ -143,7 +145,7 @@ class Parent:
     def _reap(self, attempt: Attempt) -> None:
         while True:
             try:
-                pid, raw_status = os.waitpid(-1, os.WNOHANG)  # any: orphans become ours
+                pid, raw_status = os.waitpid(-1, os.WNOHANG)  # any child, as we adopt orphans
             except ChildProcessError:
                 return
             if pid == 0:
@@ -154,7 +156,7 @@ class Parent:
 
 
 def _children() -> set[int]:
-    """Those that we have already, as after a script's `helper & exec rankbind`."""
+    """The children that we start with, as after a script's `helper & exec rankbind`."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except (ChildProcessError, AttributeError):

@@ -1,4 +1,4 @@
-"""Small acts on processes, any of which may be gone."""
+"""Small operations on processes, any of which may be gone."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import signal
     from collections.abc import Callable, Collection
 else:
-    import _signal as signal  # the wrapper module would load enum
+    import _signal as signal  # `signal` itself would import enum, which is slow
 
 __all__ = ["catches", "is_running", "signal", "signal_set"]
 
@@ -20,7 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def send(pid: int, number: int) -> bool:
-    """To a process, or to a group if `pid` is negative. False if there is none."""
+    """Signal a process, or a process group if `pid` is negative. False if it does not exist."""
     try:
         os.kill(pid, number)
     except OSError:
@@ -43,24 +43,24 @@ def session_of(pid: int) -> int | None:
 
 
 def signal_trees(roots: Collection[int], number: int) -> None:
-    """These processes, the groups that they lead, and descendants that have left those."""
+    """Signal these processes, the process groups that they lead, and all their descendants."""
     below = procfs.descendants(roots, procfs.children_by_parent()) if roots else []
     for pid in (*roots, *(-root for root in roots), *below):
         send(pid, number)
 
 
 def adopt_orphans() -> None:
-    """Whatever a rank leaves behind becomes our child, and not init's. Only Linux can."""
+    """Make the ranks' orphans our children instead of init's. This works only on Linux."""
     try:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     except (ImportError, OSError, AttributeError):
-        pass  # the ranks' process groups still tell of most
+        pass  # most orphans are still found through the ranks' process groups
 
 
 def fork_helper(work: Callable[[], object], keep: Collection[int]) -> int:
-    """A copy of this process that only SIGKILL ends, with no open files but those to `keep`."""
+    """Run `work` in a fork that only SIGKILL can end. It closes all descriptors except `keep`."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         if pid := os.fork():
@@ -86,7 +86,7 @@ def has_terminal() -> bool:
 
 
 def is_launcher_busy() -> bool:
-    """Whether an ancestor is at work, or waits for a CPU."""
+    """Whether any of our ancestors is running or waiting for a CPU, and so may be about to act."""
     return any(
         procfs.state(f"{pid}/task/{thread}") in ("R", "D")
         for pid in procfs.ancestors(os.getpid())

@@ -1,7 +1,7 @@
 """The process that copies the ranks' output to files and the console.
 
-It is not the parent itself, so that a slow disk or console delays no signal, and so that it reads
-on to the end when the parent is killed, or a rank has left a daemon behind.
+It is separate from the supervisor, so that a slow disk or console delays no signal. It also keeps
+reading when the supervisor is killed, or when a rank has left a process behind.
 """
 
 from __future__ import annotations
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _CHUNK = 1 << 16
-_NAP = 0.001  # lets chatty ranks' lines gather, instead of waking us for each
-# How long an unfinished line waits for its end. Somebody may be waiting for a prompt or a bar.
+_NAP = 0.001  # seconds; lets many short writes collect, so that we do not wake for each
+# Seconds for which an unfinished line is held back. The time is shorter where someone may be
+# waiting for a prompt or a progress bar.
 _HOLD_INTERACTIVE = 0.1
 _HOLD = 2.0
 
@@ -40,7 +41,7 @@ class Route(Record):
 
 
 class Relay:
-    """The parent's end."""
+    """The supervisor's handle on the relay process."""
 
     def __init__(self, loop: Loop, routes: Sequence[Route], shares_console: bool) -> None:
         self._loop = loop
@@ -62,14 +63,14 @@ class Relay:
         return not self._unanswered
 
     def ask_to_catch_up(self) -> None:
-        """With all that the ranks have written until now."""
+        """Ask the relay to answer once it has written all of the ranks' output so far."""
         try:
             self._unanswered += self._control.send(b"?", socket.MSG_DONTWAIT)
         except OSError:
             pass  # it has copied everything, and ended
 
     def catch_up(self, timeout: float) -> None:
-        """Blocks, so that our next message stands below the ranks' last words."""
+        """Block until the relay has caught up, so that our message follows the ranks' output."""
         self.ask_to_catch_up()
         loop = Loop()
         loop.add_reader(self._control.fileno(), self._take_answers)
@@ -178,7 +179,7 @@ class _Copier:
             if size := unread(route.pipe):
                 self._copy(route, size)
             if route in self._open:
-                self._copy(route, _CHUNK)  # finds the end, if it has come
+                self._copy(route, _CHUNK)  # notices if the pipe has been closed
         self._close_lines()
 
     def _close_lines(self) -> None:
@@ -189,7 +190,7 @@ class _Copier:
 def warn_unsaved(path: str, error: OSError) -> None:
     say(
         f"warning: cannot write {path} on {os.uname().nodename}: {error.strerror}. The job goes "
-        "on; what the logs cannot take goes to the console, unless its rank is hidden."
+        "on. Output that cannot be saved goes to the console, except that of hidden ranks."
     )
 
 

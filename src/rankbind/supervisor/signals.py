@@ -1,4 +1,4 @@
-"""Receiving every signal that can be received, as events of the loop."""
+"""Turning every signal that can be caught into an event of the loop."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
     from .loop import Loop
 
-# Signals by which schedulers give notice. Ranks may be saving in their handlers.
+# Schedulers announce a time limit or a preemption with these. Ranks may be saving in their
+# handlers.
 NOTICES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
-# Left alone: these stop a background job that uses the terminal, and we stop with it.
+# The first two cannot be caught. The others stop a background job that uses the terminal, and we
+# must stop with it.
 _UNTOUCHED = {signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU}
-# We could cause these ourselves, and a handler that returns from a real fault is called for ever.
-# So they stay blocked, and are fetched from time to time together with their sender.
+# We could cause these ourselves, and a handler that returns from a real fault is called again for
+# ever. They therefore stay blocked, and we poll for them, which also tells who sent them.
 _FETCHED = {
     signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGPIPE, signal.SIGXFSZ,
 }  # fmt: skip
@@ -50,7 +52,7 @@ class Receiver:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._handled)
 
     def take(self) -> list[int]:
-        """What has arrived and has not been delivered yet."""
+        """The signals that have arrived and have not been delivered yet."""
         try:
             return list(os.read(self._reader, 4096))
         except BlockingIOError:
@@ -78,14 +80,14 @@ class Receiver:
 
 
 def suspend_self() -> None:
-    """As SIGTSTP would have done without our handler."""
+    """Stop this process, as SIGTSTP would have done without our handler."""
     handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     os.kill(os.getpid(), signal.SIGTSTP)
     signal.signal(signal.SIGTSTP, handler)
 
 
 def die_of(number: int) -> None:
-    """End as the command did, so that the launcher or the shell sees the right cause."""
+    """Die of the signal that killed the command, so that the launcher or shell sees that cause."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would overwrite the command's

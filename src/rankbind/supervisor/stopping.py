@@ -1,4 +1,4 @@
-"""The shutdown clock: how long ranks, and what they leave behind, have before they are killed."""
+"""The shutdown timer: how long ranks and their leftover processes have before they are killed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .loop import Loop, Timer
 
 DEFAULT_TIMEOUT = 30.0
-DYING_TIME = 10.0  # a process that is stuck in a driver outlives even SIGKILL
+DYING_TIME = 10.0  # seconds that we wait after SIGKILL, which a process stuck in a driver outlives
 
 
 class Shutdown:
@@ -39,7 +39,7 @@ class Shutdown:
         self.has_killed = False
 
     def start_clock(self) -> None:
-        """A clock that runs already is not put back."""
+        """Start the timer, unless it is running already."""
         if self._clock is None:
             reason = f"still running after the {self.timeout:g} s of --shutdown-timeout"
             self._clock = self._loop.call_later(self.timeout, lambda: self.kill(reason))

@@ -1,4 +1,8 @@
-"""A process that does to the ranks what SIGKILL and SIGSTOP do to their parent."""
+"""A helper process that kills the ranks if the supervisor is killed, and stops them if it is
+stopped.
+
+The supervisor cannot catch SIGKILL or SIGSTOP, so it cannot pass them on itself.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,10 @@ _STOP_POLL_MS = 500
 
 
 class Watchdog:
-    """Reads a pipe, which ends when the parent does."""
+    """The helper reads pids from a pipe, and takes the pipe's end as the supervisor's death."""
 
     def __init__(self, folders: list[str], own_sessions: bool) -> None:
-        """`own_sessions`: what is sent to the parent's process group misses the ranks."""
+        """With `own_sessions`, a signal to the supervisor's process group misses the ranks."""
         reader, self._writer = os.pipe()
         parent = os.getpid()
         self.pid = fork_helper(lambda: _watch(reader, parent, folders, own_sessions), [2, reader])
@@ -32,7 +36,7 @@ class Watchdog:
         try:
             os.write(self._writer, b"%11d\n" % number)
         except OSError:
-            pass  # somebody has killed it; the job can still run
+            pass  # the watchdog was killed, but the job can still run
 
     def dismiss(self) -> None:
         os.close(self._writer)
@@ -43,13 +47,13 @@ class Watchdog:
 
 
 def _watch(reader: int, parent: int, folders: list[str], own_sessions: bool) -> None:
-    guarded: dict[int, str] = {}  # with start times, as numbers are reused
+    guarded: dict[int, str] = {}  # with start times, as pids are reused
     are_stopped = False
     poll = select.poll()
     poll.register(reader, select.POLLIN)
     while True:
         if poll.poll(_STOP_POLL_MS if own_sessions else None):
-            if not (messages := os.read(reader, 12 * 1024)):  # a whole number of them
+            if not (messages := os.read(reader, 12 * 1024)):  # each message has 12 bytes
                 break
             for number in map(int, messages.split()):
                 if number > 0:
@@ -69,5 +73,5 @@ def _watch(reader: int, parent: int, folders: list[str], own_sessions: bool) -> 
 
 
 def _still_ours(guarded: dict[int, str]) -> list[int]:
-    """One that has ended may have left its process group behind."""
+    """Leave out reused pids. Keep an ended process, since its process group may live on."""
     return [pid for pid, started in guarded.items() if procfs.start_time(pid) in (started, "")]

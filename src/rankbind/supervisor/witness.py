@@ -1,9 +1,9 @@
-"""Telling a signal that was sent to the parent alone from one that the ranks got too.
+"""Finding out whether a signal was sent to the supervisor alone, or to the ranks too.
 
-A terminal and mpirun signal a process group, and Slurm may signal every process of a step. The
-receiver cannot see that. So an idle process stands where the ranks stand, with all signals blocked:
-what is pending there has reached the ranks. It is `cat` and no copy of us, so that a search by
-name, such as `pkill rankbind`, does not find it.
+A terminal and mpirun signal a whole process group, and Slurm may signal every process of a step.
+The receiver cannot see that. We therefore keep an idle process, the witness, beside the ranks, with
+all signals blocked. A signal that is pending there has reached the ranks too. The witness is `cat`,
+so that a search by name such as `pkill rankbind` does not find it.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ class Witness:
     def __init__(self, own_session: bool) -> None:
         self._own_session = own_session
         self._seen: set[int] = set()
-        self._reader, self._writer = os.pipe()  # its input, which ends when we do
+        self._reader, self._writer = os.pipe()  # its stdin, so it exits when we do
         self.pid: int | None = None
 
     def start(self) -> None:
-        """Start it after the ranks, or it would show signals that came too early for them."""
+        """Call this after the ranks have started, or it would record signals that they missed."""
         if self.pid is not None:
             _end(self.pid)
         self._seen.clear()
@@ -52,7 +52,7 @@ class Witness:
             return None  # then every signal is passed on
 
     def also_got(self, numbers: Set[int]) -> set[int]:
-        """Which of these signals, which we have just received, it has received as well."""
+        """Which of these signals, which we have just received, the witness has received too."""
         if self.pid is None or not numbers:
             return set()
         start = time.monotonic()
@@ -62,7 +62,8 @@ class Witness:
             if waited > _LONGEST_WAIT or (waited > _SHORTEST_WAIT and not is_launcher_busy()):
                 break
             time.sleep(0.005)
-        if procfs.signal_set(self.pid, "ShdPnd"):  # only a new process has none pending
+        # Pending signals cannot be cleared, so start a new witness.
+        if procfs.signal_set(self.pid, "ShdPnd"):
             old, self.pid = self.pid, self._spawn()
             self._seen |= procfs.signal_set(old, "ShdPnd")
             _end(old)

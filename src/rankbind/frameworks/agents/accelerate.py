@@ -1,4 +1,4 @@
-"""`accelerate launch` is told by flags, which beat its configuration file."""
+"""`accelerate launch` is configured by flags, which override its configuration file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 DEFAULTS = Stated("accelerate")
-_UNREAD = "unread"  # the only key of settings that we have no parser for
+_UNREAD = "unread"  # stands in the settings in place of a file that we have no parser for
 _CONFIG_FIX = "correct it, or run `accelerate config` again"
 _MODES = ("multi_gpu", "cpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm")
 SWITCHES = (
@@ -56,7 +56,10 @@ def _is_unaware(flags: Mapping[str, str], settings: Mapping[str, str] | None) ->
 
 
 def _settings(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str] | None:
-    """The values of its YAML or JSON file; None if it has none, and empty if we cannot find it."""
+    """The values in its YAML or JSON file.
+
+    None if it has none; empty if we cannot find the file.
+    """
     cache = environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.path.expanduser(environ.get("HF_HOME", f"{cache}/huggingface"))
     path = flags.get("config_file") or f"{home}/accelerate/default_config.yaml"
@@ -103,7 +106,7 @@ def additions(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions
 
 
 def _for_lone_process(agent: Agent, node: Node, has_mode: bool) -> dict[str, str]:
-    """In its CPU mode it starts one process, and leaves the numbering to an MPI launcher."""
+    """In CPU mode Accelerate starts one process, and expects a launcher to have given it a rank."""
     mode = "" if has_mode else (agent.settings or {}).get("distributed_type")
     if node.num_nodes == 1 or ("cpu" not in agent.flags and mode != "MULTI_CPU"):
         return {}
@@ -113,7 +116,7 @@ def _for_lone_process(agent: Agent, node: Node, has_mode: bool) -> dict[str, str
 
 
 def _processes(agent: Agent, node: Node) -> int | None:
-    """Over all nodes. A configuration keeps its number for each node."""
+    """The value for --num_processes. A configuration file's processes per node are kept."""
     if node.count_is_stated or (node.num_nodes > 1 and agent.settings is None):
         return node.ranks_in_all
     settings = agent.settings or {}

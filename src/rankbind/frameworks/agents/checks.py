@@ -1,4 +1,4 @@
-"""Agents' own flags, held against each other and against the nodes that have met. Pure."""
+"""Checks of the agents' own flags against each other and against the nodes that have met. Pure."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from ...base.records import Record
 from ...base.text import count
 from .model import Stated
 
-_LEAVE_IT = "drop the flag, since rankbind tells the agent"
+_DROP_FLAG = "drop the flag, since rankbind sets it"
 
 
 class AgentNode(Record):
     host: str
-    machine: str  # equal for nodes that share one, and so can share a loopback address
+    machine: str  # an id; nodes on one machine can use a loopback address
     ranks: int
     stated: Stated
 
 
 def check(nodes: list[AgentNode]) -> None:
-    """Raise if they could never form one job."""
+    """Raise if the agents could never form one job."""
     first = nodes[0].stated
     if len(nodes) == 1 or (first.num_nodes or len(nodes)) < len(nodes):
         return  # several jobs, perhaps on purpose: that gets a warning
@@ -41,7 +41,7 @@ def _check_count(nodes: list[AgentNode]) -> None:
             raise RankbindError(
                 f"{node.stated.name} on {node.host} would wait for {node.stated.num_nodes} nodes, "
                 f"but the job has {len(nodes)}",
-                f"{_LEAVE_IT}; or add --meet off if the others start in another job",
+                f"{_DROP_FLAG}; or add --meet off if the others start in another job",
             )
 
 
@@ -58,14 +58,14 @@ def _check_numbers(nodes: list[AgentNode]) -> None:
             hosts[number] = node.host
             continue
         raise RankbindError(
-            problem, f"{_LEAVE_IT} (a batch script fills in --node_rank once, for all nodes)"
+            problem, f"{_DROP_FLAG} (a batch script fills in --node_rank once, for all nodes)"
         )
     first = nodes[0]
     if first.stated.node_rank and first.stated.is_told and not first.stated.address:
         raise RankbindError(
             f"{first.stated.name} has the node rank 0 on {hosts[0]}, but the job's first node is "
             f"{first.host}",
-            _LEAVE_IT,
+            _DROP_FLAG,
         )
 
 
@@ -77,14 +77,14 @@ def _check_address(nodes: list[AgentNode]) -> None:
             raise RankbindError(
                 f"{node.stated.name} on {node.host} would look for the other nodes at {address}, "
                 "a loopback address",
-                f"{_LEAVE_IT}, or give the first node's name",
+                f"{_DROP_FLAG}, or give the first node's name",
             )
     own = [short_name(node.stated.address) == short_name(node.host) for node in nodes]
     if all(own) and len({node.machine for node in nodes}) > 1:
         raise RankbindError(
             f"{nodes[0].stated.name} has its own host as the job's address on every node "
             f"({nodes[0].stated.address}, {nodes[1].stated.address})",
-            f"{_LEAVE_IT}, or give all the first node's name",
+            f"{_DROP_FLAG}, or give all the first node's name",
         )
 
 
@@ -97,5 +97,5 @@ def _check_listener(nodes: list[AgentNode]) -> None:
     if named and all(node.machine != zero.machine for node in named):
         raise RankbindError(
             f"{stated.name} would look for node 0 at {stated.address}, but that is on {zero.host}",
-            f"{_LEAVE_IT}, or give the first node's name",
+            f"{_DROP_FLAG}, or give the first node's name",
         )

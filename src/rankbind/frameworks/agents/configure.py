@@ -1,4 +1,4 @@
-"""An agent's command, with what it must be told."""
+"""Telling an agent about the job, by flags in its command or by variables."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def by_flags(
     words: Sequence[str], agents: Sequence[Agent], node: Node, environ: Mapping[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str], str]:
-    """The words with our flags for the agents among them; their variables; their attachment."""
+    """Insert our flags after each agent. Returns the words, the variables, and the attachment."""
     variables: dict[str, str] = {}
     attachment = ""
     told = {
         agent.position: agent for agent in agents if agent.position and agent.stated.needs_flags
     }
-    # From the back, so that the positions of the rest stay true.
+    # Insert from the back, so that the earlier positions stay right.
     for source, offset in sorted(told, key=lambda at: (_number(at[0]), at[1]), reverse=True):
         agent = told[source, offset]
         if not agent.stated.spans(node.num_nodes):
@@ -56,13 +56,13 @@ def _inserted(text: str, offset: int, words: Sequence[str]) -> str:
 
 
 def by_variables(shown: Sequence[Agent], scripted: Sequence[Agent], node: Node) -> dict[str, str]:
-    """What torchrun reads, unless the command line shows only other agents."""
+    """torchrun's PET_* variables, unless the command line shows only other agents."""
     agents = [agent for agent in shown if not agent.stated.needs_flags]
     return torchrun.defaults(agents or scripted, node) if agents or not shown else {}
 
 
 def count_of_ranks(shown: Sequence[Agent], ranks: int) -> dict[str, str]:
-    """--per-node, for torchrun and for tools that hide it. It needs no meeting."""
+    """Pass --per-node to torchrun, and to tools that start it. This needs no roll call."""
     if not shown:
         return dict.fromkeys(("PET_NPROC_PER_NODE", "NPROC_PER_NODE"), str(ranks))
     if all(agent.stated.needs_flags for agent in shown):

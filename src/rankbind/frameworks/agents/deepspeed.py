@@ -1,7 +1,7 @@
-"""DeepSpeed's runner is told by flags and a host file.
+"""DeepSpeed's runner is configured by flags and a host file.
 
-Given a GPU count or a host file, it replaces the device mask by its slots' numbers. So the mask's
-own entries are named as its slots.
+Given a GPU count or a host file, it overwrites CUDA_VISIBLE_DEVICES with the numbers of its slots.
+We therefore give it the job's own GPU numbers as its slots.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def _across_nodes(agent: Agent, node: Node, environ: Mapping[str, str]) -> Addit
         elif chosen != list(range(slots)):
             raise RankbindError(
                 f"given --num_nodes, deepspeed would replace {shown(_MASK, environ[_MASK])}",
-                "drop that flag, since rankbind tells the agent",
+                "drop that flag, since rankbind gives deepspeed the node count",
             )
     return Additions({}, flags, "".join(f"{host} slots={slots}\n" for host in hosts))
 

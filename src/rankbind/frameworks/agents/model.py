@@ -1,4 +1,4 @@
-"""An agent as its command line shows it, and what it is told."""
+"""An agent as its command line shows it, and what rankbind adds to that."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ class Stated(Record):
     node_rank: int | None = None
     num_nodes: int | None = None
     address: str = ""
-    zero_listens: bool = True  # at the address, and we know which node that is
+    zero_listens: bool = True  # node 0 serves at `address`, and we know which node that is
     stands_alone: str = ""  # the flag by which it ignores all other nodes
-    finds_peers: bool = False  # whose number we cannot know, so that we must not wait for them
+    finds_peers: bool = False  # it is elastic, so we must not wait for its other nodes
     needs_even_nodes: bool = False
-    needs_flags: bool = True  # to be told; variables would also reach it inside a script
+    needs_flags: bool = True  # false if it reads variables, which reach it inside a script too
     is_told: bool = True  # whether it relies on us for the node count
-    is_unaware: bool = False  # of other nodes, unless it gets our flags
+    is_unaware: bool = False  # it knows of no other node unless it gets our flags
 
     def spans(self, num_nodes: int) -> bool:
-        """Whether it is meant for all the nodes. If not, our node rank could only make it hang."""
+        """Whether it is meant for all the nodes. If it is not, our node rank would make it hang."""
         return not self.stands_alone and (self.num_nodes or num_nodes) >= num_nodes
 
 
@@ -37,10 +37,10 @@ class Agent(Record):
     stated: Stated
     position: Position | None = None  # where our flags go; None in a script's file
     in_shell: bool = False
-    settings: Mapping[str, str] | None = None  # of its configuration file
+    settings: Mapping[str, str] | None = None  # the values in its configuration file
     is_conditional: bool = False
     is_optional: bool = False  # it is in a branch, and the command may run a rank instead
-    all_shown: Sequence[Agent] = ()  # by the command line, in order: a shell's text may run several
+    all_shown: Sequence[Agent] = ()  # all agents on the command line: `bash -c` may run several
 
 
 class Node(Record):

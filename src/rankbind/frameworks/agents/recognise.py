@@ -34,7 +34,7 @@ def module_of(name: str) -> Any:
 
 
 def in_command(words: Sequence[str], environ: Mapping[str, str]) -> Agent | None:
-    """The first that the command itself shows, and not a script that it names."""
+    """The first agent on the command line itself. Agents in script files are left out."""
     from ..programs import started
 
     agents = among(started(words, environ), environ)
@@ -98,7 +98,7 @@ def _named(words: Sequence[str], position: int) -> tuple[str, int]:
 
 
 def _flags(arguments: Sequence[str], switches: Sequence[str]) -> dict[str, str]:
-    """The agent's own, which end where the script's name stands."""
+    """The agent's own flags, which end at the script's name."""
     flags: dict[str, str] = {}
     awaiting = ""
     for word in arguments:

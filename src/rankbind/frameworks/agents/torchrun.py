@@ -1,4 +1,4 @@
-"""torchrun takes its defaults from PET_* variables, so it can be told wherever it hides."""
+"""torchrun reads its defaults from PET_* variables, which reach it behind any wrapper."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 DEFAULTS = Stated("torchrun", needs_flags=False)
 SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank")
-# Its parser takes any start of a flag that is unique, as in the common --nnode.
+# torchrun accepts any unique abbreviation of a flag, such as the common --nnode.
 _CHECKED = ("nnodes", "node_rank", "standalone", "master_addr", "rdzv_endpoint", "rdzv_backend")
 
 
@@ -48,11 +48,12 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
 
 
 def defaults(agents: Sequence[Agent], node: Node) -> dict[str, str]:
-    """For all of a command's agents at once. `agents` is empty if none can be seen."""
+    """The PET_* variables, which all of a command's agents share. `agents` are those we can see."""
     joining = [agent for agent in agents if _joins(agent, node)]
     if agents and not joining:
         return {}
-    # Given a range of nodes, a static rendezvous waits for the most and --standalone for one.
+    # With PET_NNODES=1:N, a static rendezvous waits for all N nodes, while --standalone waits for
+    # one only.
     may_stand_alone = node.num_nodes > 1 and (
         not agents or any(agent not in joining or "$" in agent.flags for agent in agents)
     )
