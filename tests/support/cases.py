@@ -20,9 +20,10 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import local
+from . import local, simgpu
 
 FOLDER = Path(__file__).resolve().parents[1] / "cases"
+ON_NCCL = Path(__file__).resolve().parent / "on_nccl/site-packages/on_nccl.py"
 RIGHT, PARTLY, WRONG, SILENT = GRADES = ("right", "partly", "wrong rank", "silent")
 # No library may call home or look for a cloud.
 OFFLINE = {
@@ -49,6 +50,7 @@ class Case:
     wrapper: tuple[str, ...] = ()  # between rankbind and Python
     start: str = "per-node"  # or "mpirun"; or "apart", with a parent for each rank as under srun
     hang_timeout: bool = True  # False where a rank rightly makes the others wait for long
+    on_nccl: str = ""  # the release of torch with which it runs on emulated GPUs instead of gloo
     slack: float = 0  # added to --stall and --hang-timeout
 
     @property
@@ -299,7 +301,7 @@ def run(case, *, watch=True, stall=10, hang_timeout=20, limit=180):
         top = Path(name)
         work, report = top / "work", top / "report.json"
         work.mkdir()
-        flags = ["--device", "cpu", *case.flags]
+        flags = [*([] if case.on_nccl else ["--device", "cpu"]), *case.flags]
         if watch:
             flags += ["--watch", "--report", report, "--stall", stall + case.slack]
             flags += ["--hang-timeout", hang_timeout + case.slack] if case.hang_timeout else []
@@ -336,6 +338,11 @@ def _commands(case, flags):
     """Each process to start, with its variables."""
     prefix = [local.RANKBIND, "run", *flags]
     program = [*case.wrapper, sys.executable, *case.program]
+    if case.on_nccl:
+        program.insert(len(case.wrapper) + 1, ON_NCCL)
+        emulator = simgpu.prefix(SIMGPU_DEVICES=case.ranks)
+        torch = {"PYTHONPATH": simgpu.torch_path(case.on_nccl)}
+        return [([*emulator, *prefix, "--per-node", case.ranks, *program], torch)]
     if case.start == "mpirun":
         shared_memory = {"OMPI_MCA_btl": "self,vader", "OMPI_MCA_mpi_yield_when_idle": 1}
         return [([*MPIRUN, "-n", case.ranks, *prefix, *program], shared_memory)]
