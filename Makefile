@@ -8,11 +8,12 @@ demo: $(VENV)/ready ## Train the example on two bound ranks
 	$(BIN)/rankbind run --per-node 2 --device cpu $(BIN)/python examples/ddp.py
 
 # Tests spend much of their time waiting, so these counts of workers suit even two cores.
+# tests/support/admission.py holds back a real job while the CPUs are busy.
 test: $(VENV)/quick ## The tests that need only Python
 	$(BIN)/pytest -q -n 5 $(or $(TESTS),tests/quick)
 
 test-jobs: $(VENV)/ready ## The rest. Those that lack root, a launcher or a framework skip, and say why
-	$(BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/quick $(TESTS)
+	$(BIN)/pytest -q -n 7 --dist loadgroup --ignore tests/quick $(TESTS)
 
 test-gpu: ## On real GPUs if PYTHON's torch can use any, else on the emulator. It installs nothing
 	$(PYTHON) tools/test_gpu.py $(TESTS)

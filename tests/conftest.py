@@ -9,6 +9,7 @@ from rankbind.cli.main import main
 from rankbind.machine.vendors import MASKS
 from support import machines
 
+pytest_plugins = ["support.admission"]
 pytest.register_assert_rewrite(
     "support.local", "support.cluster", "support.docs", "support.released"
 )

@@ -1,4 +1,4 @@
-"""The emulator does what its README says. The programs call it directly, without torch."""
+"""The emulator does what its README says. Most programs call it directly, without torch."""
 
 import json
 import sys
@@ -117,3 +117,14 @@ def test_a_dead_peer_is_noticed_only_as_over_a_network(two_ranks, notices, error
 
 def test_two_ranks_on_one_gpu_are_refused(two_ranks):
     assert two_ranks("print(joined)", DEVICE=0) == ["5", "5"]  # ncclInvalidUsage
+
+
+@pytest.mark.parametrize("version", simgpu.VERSIONS)
+def test_the_kernels_that_object_collectives_need_compute(version):
+    code = """
+    import torch
+    x = torch.tensor([5, 7, 11], device="cuda")
+    print(*[value.item() for value in (x.sum(), x[1] + 3, x[0] - x[2], max(x.split(1)))])
+    """
+    result = local.run(simgpu.python(version), "-c", textwrap.dedent(code), env=simgpu.variables())
+    assert local.succeeded(result).stdout.split() == ["23", "10", "-6", "11"]

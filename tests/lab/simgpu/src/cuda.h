@@ -12,6 +12,8 @@ bool spoils_capture(const char* call);
 #define UNSAFE_IN_CAPTURE \
   if (spoils_capture(__func__)) return fail(cudaErrorStreamCaptureUnsupported)
 
+// What a kernel of torch does to memory, or null if that is not emulated.
+Effect effect_of_kernel(const char* mangled_name, void** arguments);
 bool is_being_captured(const Graph* graph);
 int synchronize_stream(Lock& lock, Stream* stream);
 int synchronize_device(Lock& lock);

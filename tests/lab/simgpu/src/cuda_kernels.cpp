@@ -1,12 +1,9 @@
-// CUDA's runtime: launching kernels. Only two of torch's kernels do anything but take time.
-#include <string>
+// CUDA's runtime: launching kernels. Most of them only take time.
 #include <unordered_map>
 
 #include "cuda.h"
 
 namespace {
-
-constexpr int LARGEST_FILL = 4096;  // elements
 
 struct LaunchShape {
   dim3 grid, block;
@@ -17,36 +14,13 @@ struct LaunchShape {
 auto& kernel_names = *new std::unordered_map<const void*, const char*>;  // mangled
 thread_local LaunchShape pushed_shape;
 
-// If the kernel is `fill_` of a dense tensor, the bytes of an element. Otherwise 0.
-size_t fill_width(const char* name) {
-  const char* marker = "11FillFunctorI";
-  const char* functor = strstr(name, marker);
-  if (!functor || !strstr(name, "vectorized_elementwise_kernel")) return 0;
-  char type = functor[strlen(marker)];  // as the C++ ABI abbreviates it
-  if (strchr("ld", type)) return 8;
-  if (strchr("if", type)) return 4;
-  return strchr("abh", type) ? 1 : 0;
-}
-
-Effect fill_effect(void** arguments, size_t width) {
-  int count = *(int*)arguments[0];
-  if (count > LARGEST_FILL) return nullptr;
-  std::string value((char*)arguments[1], width);
-  char* data = *(char**)arguments[2];
-  return [=](double) {
-    for (int i = 0; i < count; i++) memcpy(data + i * width, value.data(), width);
-  };
-}
-
 int launch(Lock& lock, const void* function, void** arguments, void* stream) {
   auto found = kernel_names.find(function);
   const char* name = found == kernel_names.end() ? "" : found->second;
   if (strstr(name, "spin_kernel")) {  // torch.cuda._sleep(cycles)
     launch_kernel(lock, stream, *(int64_t*)arguments[0] * 1e-9);
-  } else if (size_t width = fill_width(name)) {
-    launch_kernel(lock, stream, 0, fill_effect(arguments, width));
   } else {
-    launch_kernel(lock, stream, 0);
+    launch_kernel(lock, stream, 0, effect_of_kernel(name, arguments));
   }
   return fail(sticky_error);
 }

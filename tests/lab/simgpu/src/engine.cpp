@@ -102,6 +102,13 @@ bool finish_first(Stream& stream, double time) {
   return true;
 }
 
+// A real process holds the device file of every GPU that it sees, and that of a GPU on which it has
+// a context many times over. The files exist only under `driver-files`.
+void open_device_file(int gpu, int times) {
+  std::string path = "/dev/nvidia" + std::to_string(gpu);
+  while (times--) open(path.c_str(), O_RDWR | O_CLOEXEC);
+}
+
 // Appends a line of JSON to the file that SIMGPU_CONTEXTS names. With it a test can see which
 // GPUs an unchanged script has opened, and on which CPUs it ran at the time.
 void log_context(int device) {
@@ -151,7 +158,11 @@ void need_context(int device) {
             device);
   }
   log_context(device);
-  if (streams().empty()) std::thread(device_thread).detach();
+  if (streams().empty()) {
+    std::thread(device_thread).detach();
+    for (int gpu : visible_gpus()) open_device_file(gpu, 1);
+  }
+  open_device_file(gpu_of(device), 4);
   default_streams[device] = new Stream{device};
   streams().push_back(default_streams[device]);
 }
