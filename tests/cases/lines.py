@@ -15,7 +15,7 @@ import torch
 seconds, part = float(sys.argv[1]), float(sys.argv[2]) / 1000
 model = torch.nn.Linear(8, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-history = [{"step": number} for number in range(round(part * 4e6))]
+history = [{"step": number} for number in range(round(part * 2e6))]
 spent = Counter()
 
 

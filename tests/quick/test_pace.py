@@ -114,7 +114,9 @@ REDUCE = CallTime(WORK, "all_reduce", 50.0, calls=8000, size=8000 * 25e6)
 def test_a_busy_gpu_hides_what_its_host_suffers():
     busy = window(fetching=0.5, idle=0.01)
     assert alike(busy, pace=GPU, queued=0.6, quota=2.0, throttled=0.8) is None
-    assert alike(window(idle=0.5), pace=GPU, queued=0.6).code == "cpu-starved"
+    for computing, code in (20.0, "cpu-starved"), (0.0, "host-bound"):
+        pace = GPU | {"totals": (LineTime(WORK, "own", 50.0, computing),)}
+        assert alike(window(idle=0.5), pace=pace, queued=0.6).code == code
 
 
 @pytest.mark.parametrize(

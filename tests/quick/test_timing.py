@@ -5,13 +5,13 @@ import types
 import pytest
 
 from rankbind.watch import time_split
-from rankbind.watch.hook import timing
+from rankbind.watch.hook import schedule, timers, timing
 from rankbind.watch.hook.facts_pace import LOADER, WAITED
 from rankbind.watch.hook.line_log import locate
 from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY
 from support.evidence import training
 
-TICK = 0.001
+TICK = 0.0005
 LIBRARY = "/venv/site-packages/transformers"
 
 
@@ -19,11 +19,12 @@ class Loop:
     """A training thread and, if `has_device`, one stream that runs what is queued in order."""
 
     def __init__(self, monkeypatch, has_device):
-        self.now = self.cpu = self.free_at = self.sampled_at = 0.0
-        self.timed_events = self.samples = 0
-        monkeypatch.setattr(timing, "perf_counter", lambda: self.now)
+        self.now = self.cpu = self.free_at = self.wakes_at = 0.0
+        self.timed_events = 0
+        for module in (timers, timing):
+            monkeypatch.setattr(module, "perf_counter", lambda: self.now)
         monkeypatch.setattr(timing, "clock_gettime", lambda _: self.cpu)
-        monkeypatch.setattr(timing, "thread_time", lambda: 0.0)
+        monkeypatch.setattr(schedule, "thread_time", lambda: 0.0)
         device = types.SimpleNamespace(
             is_idle=lambda: self.free_at <= self.now if has_device else None,
             is_usable=lambda: has_device,
@@ -39,14 +40,22 @@ class Loop:
         self.timed_events += timing
         return types.SimpleNamespace(at=max(self.free_at, self.now))
 
-    def at(self, line, seconds, computes=False):
+    def at(self, line, seconds, computes=False, gil=0.0):
+        """`gil` is for how long a sample has to wait."""
         for _ in range(round(seconds / TICK)):
             self.now += TICK
             self.cpu += TICK * computes
-            jitter = 0.5 + self.samples * 0.618034 % 1
-            if self.now - self.sampled_at >= self.timing.interval * jitter:
-                self.sampled_at, self.samples = self.now, self.samples + 1
-                self.timing.sample([("/job/train.py", line, "<module>")])
+            if self.now >= self.wakes_at + gil:
+                self._sample(line)
+
+    def hold_gil(self, line, seconds):
+        self.now, self.cpu = self.now + seconds, self.cpu + seconds
+        if self.now >= self.wakes_at:
+            self._sample(line)
+
+    def _sample(self, line):
+        self.timing.sample([("/job/train.py", line, "<module>")])
+        self.wakes_at = self.now + self.timing.interval
 
     def launch(self, seconds):
         self.free_at = max(self.free_at, self.now) + seconds
@@ -140,6 +149,18 @@ def test_each_line_has_its_share_and_says_whether_it_computes(cpu):
     assert cpu.window.pauses == 10 and cpu.split.since_last_step == pytest.approx(5.0)
 
 
+def test_lines_that_hold_the_gil_get_no_more_and_no_less_than_their_share(cpu):
+    for _ in range(400):
+        cpu.hold_gil(1, 0.04)  # as a long call into C does
+        cpu.at(2, 0.01)
+        cpu.at(3, 0.02, computes=True, gil=0.005)  # as Python code does
+        cpu.at(4, 0.03)
+        cpu.step()
+    found = {n.frame.line: (n.seconds / cpu.window.seconds, n.doing) for n in cpu.split.lines}
+    expected = {1: (0.4, "computes"), 2: (0.1, "io"), 3: (0.2, "computes"), 4: (0.3, "io")}
+    assert found == {n: (pytest.approx(s, abs=0.02), doing) for n, (s, doing) in expected.items()}
+
+
 def test_an_evaluation_is_no_pause(cpu):
     for step in range(100):
         for _ in range(30 if step % 20 == 10 else 1):
@@ -193,6 +214,17 @@ def test_rare_long_waits_count_in_whichever_step_they_come(gpu):
         gpu.synchronize()
     assert gpu.window.waited == pytest.approx(18.0, abs=0.5)
     assert gpu.window.steady_waited == 0
+
+
+def test_the_first_step_ends_when_the_device_has_ended_it(gpu):
+    gpu.launch(30.0)  # another rank evaluates first
+    for step in range(50):
+        gpu.launch(0.1)
+        gpu.step()
+        if step >= 2:
+            gpu.synchronize()
+    assert gpu.split.start.seconds == pytest.approx(30.1, abs=0.1)
+    assert gpu.window.seconds == pytest.approx(4.9, abs=0.2)
 
 
 def test_the_wait_that_empties_the_queue_is_known(gpu):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MAX_KEYS = 400
 _REMEMBERED_SECONDS = 10.0  # of each kind of time, for its commonest lines of late
 _KEPT_RECENT, _KEPT_TOTALS, _KEPT_GROWN = 3, 12, 2
-_ENOUGH_OBSERVATIONS = 8
+_ENOUGH_OBSERVATIONS = 16
 _NAMELESS = ("_call_impl", "call_impl", "inner", "_fn", "apply")
 
 
@@ -59,14 +59,17 @@ class LineLog:
         self._recent: dict[str, dict[Place, float]] = {}
         self._observed: dict[Where, list[int]] = {}  # times seen, and times seen on a CPU
         self._at_borders: dict[float, dict[tuple[str, Place], float]] = {0.0: {}}  # by step
+        # By the line that lets go of the GIL, the line before it, which has held the GIL.
+        self.before: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
 
     def add(self, kind: str, where: Where, seconds: float) -> None:
         _add(self._in_this_step, (kind, where), seconds)
 
     def observe(self, where: Where, is_computing: bool) -> None:
-        if len(self._observed) > 4 * _MAX_KEYS:
+        if len(self._observed) + len(self.before) > 4 * _MAX_KEYS:
             self._observed.clear()
+            self.before.clear()
         counts = self._observed.setdefault(where, [0, 0])
         counts[0] += 1
         counts[1] += is_computing

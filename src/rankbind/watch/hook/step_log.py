@@ -35,6 +35,14 @@ class StepLog:
         self._last_work = self._last_wait = self._last_batches = 0.0
         self._was_long = False
 
+    def begin_later(self, now: float) -> None:
+        self._marks = [{**self._marks[0], "seconds": now}]
+        self._borders = self._marks[:]
+
+    def has_steps(self) -> bool:
+        latest = self.latest
+        return latest["steps"] > 0 and latest["seconds"] >= self._marks[0]["seconds"]
+
     def close(self, now: float, has_device: bool, may_pause: bool) -> None:
         """End a step. Not `may_pause` where steps are parts of the real ones, and so unequal."""
         sums, before = self.sums, self.latest

@@ -7,26 +7,24 @@ is, and `device_clock.py` measures the waits. Samples also give the lines, in bo
 
 from __future__ import annotations
 
-import os
-from _thread import get_ident
-from time import clock_gettime, perf_counter, pthread_getcpuclockid, thread_time
+import sys
+from time import clock_gettime, perf_counter
 
 from . import frames
-from .device_clock import DeviceClock
-from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace, Start
+from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
-from .line_log import LineLog, as_frame, locate
-from .step_log import BATCH, COLLECTIVE, OPTIMIZER, StepLog
+from .line_log import as_frame, locate
+from .schedule import Schedule
+from .step_log import OPTIMIZER, StepLog
+from .timers import Timers
 from .waits import Waits
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
 
-    from .device_clock import Span
     from .frames import Place
     from .line_log import Where
 
@@ -35,207 +33,68 @@ _COMPILERS = (
     "/_inductor/compile_fx.py", "/_inductor/graph.py", "/jax/_src/compiler.py",
     "/triton/compiler/compiler.py",
 )  # fmt: skip
-_ALLOWED = 0.003  # the share of the time for the hook's thread
-_SHORTEST_INTERVAL, _USUAL_INTERVAL, _LONGEST_INTERVAL = 0.02, 0.1, 1 / 3
 _SECOND_LOOK = 0.003  # seconds after a sample, to see whether the thread computes at that line
+_NOTABLE_DELAY = 0.0007  # a sample that is later has waited for the GIL
+_SHORTEST_INTERVAL, _AFTER_ERROR = 0.0005, 1.0
 _NOTABLE_GC = 0.02
 _KEPT_CALLS = 4
-_SET_UP_CALLS = 3  # as many from one site, followed by another site's, were no steps
-_MAX_KEYS = 4096
 
 
-class Timing:
-    device: Any = None  # `device.py`, which `probe_steps` sets since importing it would be circular
+class Timing(Timers):
+    """Adds what the hook's own thread does: it takes the samples, and sums everything up."""
 
     def __init__(self, collector_seconds: Callable[[], float]) -> None:
-        self.interval = _USUAL_INTERVAL  # seconds until `sample` is to be called again
-        self.inside = ""  # LOADER or WAITED, while a timer runs
-        self.sees_calls = True  # False while collectives are too many to be reported here
-        self.has_device = self.has_captured_calls = False
-        self.sites: dict[int, tuple[str, list[Place]]] = {}  # the kind and stack of each call site
-        self._collector_seconds = collector_seconds
-        self._born = perf_counter()
-        self._main = get_ident()
-        self.thread, self._cpu_clock = self._main, pthread_getcpuclockid(self._main)
-        self._entered = (0.0, 0.0, 0.0)
-        self._site = 0  # of the latest collective
-        self._span: Span | None = None
-        self._source = COLLECTIVE
-        self.may_pause = True  # False where steps are parts of the real ones, and so unequal
-        self._leader: object = None  # of several optimizers, graphs or sites, that which counts
-        self._since_leader: set[object] = set()
-        self._setting_up = dict.fromkeys(Start._fields, 0.0)
-        self._start = Start()
-        self._log: StepLog | None = None
-        self._gc_at_last_step = 0.0
-        self._begin_again()
-        self._sampled = _Sample(self._born, 0.0, 0.0, None, 0.0)
+        super().__init__(collector_seconds)
+        self._sampled = _Sample(self._born, 0.0, None, -1.0, 0.0)
         self.waits = Waits(self)
         self.collective_begins, self.collective_ends = self.waits.begins, self.waits.ends
-        self._tick_cost = self._tick_began = self._busy_for = 0.0
+        self._schedule = Schedule(self._born)
+        self._wakes_at = self._born + 0.1
+        self._busy_for = self._booked_gc = 0.0
 
-    def _begin_again(self) -> None:
-        # Under this setting, events that keep time stop collectives from overlapping other work.
-        has_one_queue = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1"
-        self.clock = DeviceClock(self.device, 0.02 if has_one_queue else 0.5)
-        self._lines = LineLog()
-        self._calls: dict[int, list[float]] = {}  # by site: seconds waited, calls, bytes
-
-    def count(self, name: str) -> None:
-        """Add 1 to a field of `Window`."""
-        if self._log:
-            self._log.sums[name] += 1
-
-    # Timers, for the thread that trains.
-
-    def enter(self, kind: str) -> bool:
-        """False if a timer runs already, which then keeps the time."""
-        if self.inside:
-            return False
-        self.inside = kind
-        if kind == WAITED and self.has_device:
-            self._span = self.clock.begin_wait(self._site)
-        cpu = thread_time() if kind == LOADER else 0.0
-        self._entered = perf_counter(), self._collector_seconds(), cpu
-        return True
-
-    def leave(self) -> None:
-        kind, self.inside = self.inside, ""
-        began, collected, cpu = self._entered
-        collected = self._collector_seconds() - collected
-        seconds = perf_counter() - began - collected
-        span, self._span = self._span, None
-        if span:
-            self.clock.end_wait(span)
-        if kind == LOADER:
-            self._setting_up["fetching"] += seconds
-        if not kind or self._log is None:
-            return
-        sums = self._log.sums
-        if kind == LOADER:
-            sums["fetching"] += seconds
-            sums["loader_cpu"] += thread_time() - cpu - collected
-        if not self.has_device:
-            sums[kind] += seconds
-            if kind == WAITED:
-                self._call(self._site)[0] += seconds
-
-    def abandon(self) -> None:
-        """Stop the timer from the hook's thread, which must record no event."""
-        self._span = None
-        self.leave()
-
-    def begin_join(self) -> Span | None:
-        return None if self.inside else self.clock.begin_wait(self._site, is_join=True)
-
-    def note_collective(self, site: int, size: int) -> None:
-        self._site = site
-        call = self._call(site)
-        call[1] += 1
-        call[2] += size
-
-    def _call(self, site: int) -> list[float]:
-        return self._calls.get(site) or self._calls.setdefault(site, [0.0, 0.0, 0.0])
-
-    # Steps.
-
-    def step(self) -> None:
-        """A loader has given a batch."""
-        self._setting_up["batches"] += 1
-        self.count("batches")
-        self.may_end_step(BATCH, None)
-
-    def may_end_step(self, source: int, key: object) -> bool:
-        """`key` tells several optimizers, graphs or sites apart. A step ends with one of them.
-
-        That is the first to come, until another comes twice without it.
-        """
-        if source < self._source:
-            return False
-        if source > self._source:
-            self._source, self._leader, self.may_pause = source, key, True
-            self._first_step()
-        elif key == self._leader:
-            self._end_step()
-        elif key in self._since_leader:
-            self._leader, log = key, self._log
-            if source == COLLECTIVE and (log is None or log.sums["steps"] < _SET_UP_CALLS):
-                self._first_step()
-            else:
-                self._end_step()
-        else:
-            if len(self._since_leader) < _MAX_KEYS:
-                self._since_leader.add(key)
-            return False
-        self._since_leader.clear()
-        return True
-
-    def forget_optimizer(self) -> None:
-        """Its step has been captured in a graph, so Python will not see it again."""
-        self._source = min(self._source, COLLECTIVE)
-
-    def follow_this_thread(self) -> None:
-        if self.thread != get_ident():
-            self.thread, self._cpu_clock = get_ident(), pthread_getcpuclockid(get_ident())
-
-    def _first_step(self) -> None:
-        """What was taken for steps until now was part of the start."""
-        now, known = perf_counter(), self._setting_up
-        known["seconds"] = now - self._born
-        seconds = {name: round(known[name], 3) for name in Start._fields if name != "batches"}
-        self._start = Start(batches=int(known["batches"]), **seconds)
-        self._gc_at_last_step = self._collector_seconds()
-        self.has_device |= bool(self.device and self.device.is_usable())
-        self._begin_again()
-        self._log = StepLog(now)
-
-    def _end_step(self) -> None:
-        log, now = self._log, perf_counter()
-        if log is None:
-            return
-        if not self.has_device:
-            collected, self._gc_at_last_step = self._gc_at_last_step, self._collector_seconds()
-            log.sums["gc"] += self._gc_at_last_step - collected
-        log.close(now, self.has_device, self.may_pause)
-        if self.has_device:
-            steps = log.sums["steps"]
-            mean = (now - self._born - self._start.seconds) / steps
-            self.clock.end_step(steps, mean)
-
-    # The hook's thread.
+    @property
+    def interval(self) -> float:
+        """Seconds until `sample` is to be called again."""
+        return max(self._wakes_at - perf_counter(), _SHORTEST_INTERVAL)
 
     def sample(self, stack: Sequence[Place]) -> None:
-        """Book the time since the last sample to what the thread and the device are doing now.
-
-        A sample has to wait for the GIL. A call that holds the GIL for long is still measured
-        right, because the late sample finds the thread at its line, and weighs that much more.
-        """
+        """Book the time for which this sample stands to what the thread and the device do now."""
+        at = perf_counter()
+        delay, self._wakes_at = at - self._wakes_at, at + _AFTER_ERROR
         is_idle, inside = self.device and self.device.is_idle(), self.inside
         self.has_device |= is_idle is not None
+        log, last = self._log, self._sampled
+        seconds = self._schedule.take(at, at - self._born - self._start.seconds if log else None)
         if self.thread != self._main:
             stack = frames.of_thread(self.thread) or stack
         self.waits.sample(stack)
-        log, last, is_compiling = self._log, self._sampled, _is_compiling(stack)
-        where = locate(stack)
+        where, is_compiling = locate(stack), _is_compiling(stack)
         if is_compiling and last.where and len(stack) > 100 and not _is_users(where):
             where = last.where  # the compiler's stack is so deep that its callers are cut off
         steps = log.latest["steps"] if log else -1.0
-        now = _Sample(perf_counter(), self._cpu_seconds(), self._collector_seconds(), where, steps)
-        self._sampled, elapsed = now, now.at - last.at
+        now = self._sampled = _Sample(at, self._cpu_seconds(), where, steps, delay)
         if self._source < OPTIMIZER:
-            self._note_start(stack, is_compiling, elapsed)
+            self._note_start(stack, is_compiling, seconds)
+        in_gc = self._collector_seconds() - self._booked_gc if seconds else 0.0
+        self._booked_gc += in_gc
         wants_second_look = False
         if log and last.steps >= 0:
             self._catch_up(log, last.steps)
             if self.has_device:
-                self._read_device(log, elapsed)
-            is_lost = is_idle if self.has_device else inside != WAITED
-            if where and is_lost:
-                kind = COMPILING if is_compiling else inside or OWN
-                self._book(log, kind, where, elapsed, now.collected - last.collected)
-                wants_second_look = self._observe(where, last, now)
-            self._note_draining(is_idle, last, now)
-        self._choose_interval(wants_second_look and self.interval != _SECOND_LOOK)
+                self._read_device(log, seconds)
+                self._note_draining(is_idle, last, now)
+            kind = COMPILING if is_compiling else inside or OWN
+            if where:
+                wants_second_look = self._observe(where, kind, last, now)
+                # The thread has let go of the GIL here, but was elsewhere when the sample was due.
+                if delay > _NOTABLE_DELAY and not now.was_forced:
+                    kind, where = self._lines.before.get(where, (kind, where))
+                if seconds and (is_idle if self.has_device else kind != WAITED):
+                    self._book(log, kind, where, seconds, in_gc)
+                else:
+                    wants_second_look = False
+        second_look = at + _SECOND_LOOK if wants_second_look else float("inf")
+        self._wakes_at = min(self._schedule.due, second_look)
 
     def _cpu_seconds(self) -> float:
         try:
@@ -258,6 +117,12 @@ class Timing:
                 self._lines.end_period(borders)
 
     def _read_device(self, log: StepLog, elapsed: float) -> None:
+        # The start lasts until the device has ended the first step, which may take much longer.
+        if self._first_step_ended and self.device.has_reached(self._first_step_ended) is False:
+            log.begin_later(self._sampled.at)
+            self._start = self._start._replace(seconds=round(self._sampled.at - self._born, 3))
+        else:
+            self._first_step_ended = None
         for measured in self.clock.read(elapsed, log.usual, self._span):
             for site, seconds in measured.waits.items():
                 self._call(site)[0] += seconds * measured.scale
@@ -280,12 +145,21 @@ class Timing:
             elapsed -= in_gc
         self._lines.add(kind, where, elapsed)
 
-    def _observe(self, where: Where, last: _Sample, now: _Sample) -> bool:
-        """Whether the thread has computed, if it has stayed at one line since the last sample."""
-        elapsed = now.at - last.at
-        if where == last.where and (now.steps == last.steps or elapsed < 4 * _SECOND_LOOK):
-            self._lines.observe(where, is_computing=now.cpu - last.cpu > 0.25 * elapsed)
-        return self._lines.needs_observing(where)
+    def _observe(self, where: Where, kind: str, last: _Sample, now: _Sample) -> bool:
+        """Learn whether this line computes, and which line follows one that holds the GIL.
+
+        Returns whether a second look would tell more.
+        """
+        lines, elapsed, cpu = self._lines, now.at - last.at, now.cpu - last.cpu
+        now.kind, is_soon = kind, elapsed < 4 * _SECOND_LOOK
+        if now.was_forced:
+            if cpu > now.delay / 4:  # else another thread has held the GIL, or the CPU
+                lines.observe(where, is_computing=True)
+        elif where == last.where and (now.steps == last.steps or is_soon) and not last.was_forced:
+            lines.observe(where, is_computing=cpu > elapsed / 5)
+        elif last.where and where != last.where and last.was_forced and is_soon:
+            lines.before[where] = last.kind, last.where
+        return lines.needs_observing(where)
 
     def _note_draining(self, is_idle: bool | None, last: _Sample, now: _Sample) -> None:
         """A line that the host leaves just as the device runs out of work has waited for it."""
@@ -294,22 +168,9 @@ class Timing:
         stays = is_idle is False and now.where == last.where
         self._busy_for = self._busy_for + now.at - last.at if stays else 0.0
 
-    def _choose_interval(self, is_second_look: bool) -> None:
-        """Short at first, so that a short job has its lines too, and always within the budget."""
-        spent, self._tick_began = thread_time() - self._tick_began, thread_time()
-        self._tick_cost += (min(spent, 0.002) - self._tick_cost) / 32
-        age = self._sampled.at - self._born
-        if self._log:
-            stepped = age - self._start.seconds
-            wanted = min(max(stepped / 2000, _SHORTEST_INTERVAL), _USUAL_INTERVAL)
-        else:
-            wanted = _USUAL_INTERVAL if age < 60 else _LONGEST_INTERVAL
-        interval = min(max(wanted, self._tick_cost / _ALLOWED), _LONGEST_INTERVAL)
-        self.interval = _SECOND_LOOK if is_second_look else interval
-
     def pace(self) -> Pace | None:
         log = self._log
-        if log is None or not log.latest["steps"]:
+        if log is None or not log.has_steps():
             return None
         if self._sampled.steps >= 0:
             self._catch_up(log, self._sampled.steps)
@@ -343,14 +204,18 @@ class Timing:
 
 
 class _Sample:
-    __slots__ = ("at", "collected", "cpu", "steps", "where")
+    __slots__ = ("at", "cpu", "delay", "kind", "steps", "was_forced", "where")
 
-    def __init__(self, at: float, cpu: float, collected: float, where: Where | None, steps: float):
-        self.at, self.cpu, self.collected, self.where, self.steps = at, cpu, collected, where, steps
+    def __init__(self, at: float, cpu: float, where: Where | None, steps: float, delay: float):
+        self.at, self.cpu, self.where, self.steps, self.delay = at, cpu, where, steps, delay
+        self.kind = OWN
+        # After this long, Python makes the thread that holds the GIL give it up.
+        self.was_forced = delay >= sys.getswitchinterval()
 
 
 def _is_compiling(stack: Sequence[Place]) -> bool:
-    return len(stack) > 5 and any(place[0].endswith(_COMPILERS) for place in stack)
+    functions = [place[2] for place in stack if place[0].endswith(_COMPILERS)]
+    return bool(functions) and functions[-1] != "<module>"  # which only imports the compiler
 
 
 def _is_users(where: Where | None) -> bool:

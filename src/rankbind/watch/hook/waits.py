@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
     from .device_clock import Span
     from .frames import Place
-    from .timing import Timing
+    from .timers import Timers
 
 _NO_BACKWARD = -1
 
 
 class Waits:
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timers) -> None:
         self._timing = timing
         self._backward = self._reducing_backward = _NO_BACKWARD  # the last with such a call
         self._waits_in_backward = self._waits_in_call = self._sees_joins = False

@@ -13,8 +13,8 @@ from . import hardware, wording
 from .cpus import about_cpus, cpu_starved
 from .host import host_bound
 from .job import Job
-from .loader import about_loader, loader_bound
-from .settings import debug_setting
+from .loader import about_loader, crowded_workers, loader_bound
+from .settings import any_debug_setting, debug_setting
 from .slowing import duration, growing_steps, longer_steps
 from .timed import SHORTEST, Timed, about, above, activity, commonest_line, costliest_lines, windows
 from .transfers import transfer_bound, waiting_call
@@ -55,8 +55,16 @@ def late_rank(job: Job) -> Finding | None:
     if explains(lambda one: one.share("gc")):
         return _collector(job, late)
     since = _since(late[0], others[0], gap)
-    if explains(lambda one: one.working) and (since is None or since >= SHORTEST):
+    # If all ranks wait for data longer than for this one, the loader is the thing to mend first.
+    if (since is not None and since < SHORTEST) or fmean(t.share("loader") for t in late) > gap:
+        return None
+    if not late[0].pace.has_device:
+        return _slow_rank(late, others, gap, since) if explains(lambda one: one.working) else None
+    if explains(lambda one: one.on_host):
         return _slow_rank(late, others, gap, since)
+    # A device that idles much has time to spare, and the samples of its idling are less exact.
+    if late[0].share("idle") < gap and explains(lambda one: one.on_device):
+        return _slow_rank(late, others, gap, since, is_device=True)
     return None
 
 
@@ -86,10 +94,13 @@ def _since(late: Timed, other: Timed, gap: float) -> float | None:
 
 
 def _slow_rank(
-    late: Sequence[Timed], others: Sequence[Timed], gap: float, since: float | None
+    late: Sequence[Timed],
+    others: Sequence[Timed],
+    gap: float,
+    since: float | None,
+    is_device: bool = False,
 ) -> Finding:
     ranks, first, other = [one.rank for one in late], late[0], others[0]
-    is_device = first.pace.has_device and first.on_host - other.on_host < gap / 2
     theirs = dict(other.pace.lines.get(OWN, ()))
     # Where it spends more time than they do, which need not be where it spends most.
     excess = {
@@ -196,6 +207,7 @@ def uneven_steps(job: Job) -> Finding | None:
 # Why a job that gets on is slow. The first rule that finds something has the word.
 RULES = (
     debug_setting,
+    crowded_workers,
     growing_steps,
     recompiling,
     late_rank,
@@ -206,4 +218,5 @@ RULES = (
     uneven_steps,
     transfer_bound,
     longer_steps,
+    any_debug_setting,
 )

@@ -15,6 +15,7 @@ from .job import Job
 from .wording import finding, verb, who
 
 _FEWEST_STEPS = 10
+_MOST_QUEUED = 5  # seconds in the queue for each second on a CPU
 SHORTEST = 3.0  # seconds of steps
 
 
@@ -45,10 +46,19 @@ class Timed(Record):
         return max(lost - sum(map(self.share, ("loader", "gc", "paused", "compiling"))), 0.0)
 
     @property
+    def on_device(self) -> float:
+        """The share in which its device computes."""
+        return 1 - self.share("idle") - self.share("waited")
+
+    @property
     def queued(self) -> float:
         """The share that queueing for a CPU costs. A busy device hides it."""
         queued = self.rank.resources.queued
-        return min(queued, self.share("idle")) if self.pace.has_device else queued
+        if not self.pace.has_device:
+            return queued
+        # Nor is it the cause if the device idles at lines that sleep, and so want no CPU.
+        computing = sum(part.computing for part in self.pace.totals) / self.pace.windows[-1].seconds
+        return min(queued, self.share("idle"), _MOST_QUEUED * computing)
 
 
 def windows(job: Job, shortest: float = 0.0) -> list[list[Timed]]:

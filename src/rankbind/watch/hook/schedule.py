@@ -1,0 +1,43 @@
+"""When samples are due, and for how much time each one stands.
+
+Time is cut into cells, and one sample is due in each, at a point that no period of the script's
+can match. A sample has to wait for the GIL, but the cells do not move for that. So a sample that
+comes late, at the end of a call that has held the GIL, stands for all the cells that have passed.
+"""
+
+from __future__ import annotations
+
+from time import thread_time
+
+_ALLOWED = 0.0035  # the share of the time for samples
+_SHORTEST_CELL, _USUAL_CELL, _LONGEST_CELL = 0.02, 0.1, 0.25  # seconds
+_GOLDEN_RATIO = 0.6180339887
+
+
+class Schedule:
+    def __init__(self, now: float) -> None:
+        self.due = now
+        self._counted = self._cell_ends = now
+        self._phase = self._cpu = 0.0
+        self._cost = 100e-6  # of a sample
+
+    def take(self, now: float, stepped: float | None) -> float:
+        """The seconds for which a sample stands; 0 if none was due.
+
+        `stepped` is the time since the first step. Cells are short at first, for a short job.
+        """
+        spent, self._cpu = thread_time() - self._cpu, thread_time()
+        # This follows the median, so it leaves out the heartbeats, which have their own budget.
+        self._cost *= 1.05 if spent > self._cost else 1 / 1.05
+        if now < self.due:
+            return 0.0
+        wanted = _USUAL_CELL if stepped is None else min(stepped / 2000, _USUAL_CELL)
+        cell = min(max(wanted, self._cost / _ALLOWED, _SHORTEST_CELL), _LONGEST_CELL)
+        passed = max((now - self._cell_ends) // cell, 0)
+        begins, self._phase = self._cell_ends + passed * cell, self._phase + passed * _GOLDEN_RATIO
+        self._cell_ends = begins
+        while self.due <= now:
+            begins, self._phase = self._cell_ends, (self._phase + _GOLDEN_RATIO) % 1
+            self.due, self._cell_ends = begins + self._phase * cell, begins + cell
+        seconds, self._counted = begins - self._counted, begins
+        return seconds

@@ -1,0 +1,176 @@
+"""What the thread that trains does for the split of its time: it runs timers, and ends steps."""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+from time import perf_counter, pthread_getcpuclockid, thread_time
+
+from .device_clock import DeviceClock
+from .facts_pace import LOADER, WAITED, Start
+from .line_log import LineLog
+from .step_log import BATCH, COLLECTIVE, StepLog
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .device_clock import Span
+    from .frames import Place
+
+_SET_UP_CALLS = 3  # as many from one site, followed by another site's, were no steps
+_MAX_KEYS = 4096
+
+
+class Timers:
+    device: Any = None  # `device.py`, which `probe_steps` sets since importing it would be circular
+
+    def __init__(self, collector_seconds: Callable[[], float]) -> None:
+        self.inside = ""  # LOADER or WAITED, while a timer runs
+        self.sees_calls = True  # False while collectives are too many to be reported here
+        self.has_device = self.has_captured_calls = False
+        self.sites: dict[int, tuple[str, list[Place]]] = {}  # the kind and stack of each call site
+        self._collector_seconds = collector_seconds
+        self._born = perf_counter()
+        self._main = get_ident()
+        self.thread, self._cpu_clock = self._main, pthread_getcpuclockid(self._main)
+        self._entered = (0.0, 0.0, 0.0)
+        self._site = 0  # of the latest collective
+        self._span: Span | None = None
+        self._source = COLLECTIVE
+        self.may_pause = True  # False where steps are parts of the real ones, and so unequal
+        self._leader: object = None  # of several optimizers, graphs or sites, that which counts
+        self._since_leader: set[object] = set()
+        self._setting_up = dict.fromkeys(Start._fields, 0.0)
+        self._start = Start()
+        self._log: StepLog | None = None
+        self._gc_at_last_step = 0.0
+        self._first_step_ended: Any = None  # an event, until the device has reached it
+        self._begin_again()
+
+    def _begin_again(self) -> None:
+        # Under this setting, events that keep time stop collectives from overlapping other work.
+        has_one_queue = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1"
+        self.clock = DeviceClock(self.device, 0.02 if has_one_queue else 0.5)
+        self._lines = LineLog()
+        self._calls: dict[int, list[float]] = {}  # by site: seconds waited, calls, bytes
+
+    def count(self, name: str) -> None:
+        """Add 1 to a field of `Window`."""
+        if self._log:
+            self._log.sums[name] += 1
+
+    def enter(self, kind: str) -> bool:
+        """False if a timer runs already, which then keeps the time."""
+        if self.inside:
+            return False
+        self.inside = kind
+        if kind == WAITED and self.has_device:
+            self._span = self.clock.begin_wait(self._site)
+        cpu = thread_time() if kind == LOADER else 0.0
+        self._entered = perf_counter(), self._collector_seconds(), cpu
+        return True
+
+    def leave(self) -> None:
+        kind, self.inside = self.inside, ""
+        began, collected, cpu = self._entered
+        collected = self._collector_seconds() - collected
+        seconds = perf_counter() - began - collected
+        span, self._span = self._span, None
+        if span:
+            self.clock.end_wait(span)
+        if kind == LOADER:
+            self._setting_up["fetching"] += seconds
+        if not kind or self._log is None:
+            return
+        sums = self._log.sums
+        if kind == LOADER:
+            sums["fetching"] += seconds
+            sums["loader_cpu"] += thread_time() - cpu - collected
+        if not self.has_device:
+            sums[kind] += seconds
+            if kind == WAITED:
+                self._call(self._site)[0] += seconds
+
+    def abandon(self) -> None:
+        """Stop the timer from the hook's thread, which must record no event."""
+        self._span = None
+        self.leave()
+
+    def begin_join(self) -> Span | None:
+        return None if self.inside else self.clock.begin_wait(self._site, is_join=True)
+
+    def note_collective(self, site: int, size: int) -> None:
+        self._site = site
+        call = self._call(site)
+        call[1] += 1
+        call[2] += size
+
+    def _call(self, site: int) -> list[float]:
+        return self._calls.get(site) or self._calls.setdefault(site, [0.0, 0.0, 0.0])
+
+    def step(self) -> None:
+        """A loader has given a batch."""
+        self._setting_up["batches"] += 1
+        self.count("batches")
+        self.may_end_step(BATCH, None)
+
+    def may_end_step(self, source: int, key: object) -> bool:
+        """`key` tells several optimizers, graphs or sites apart. A step ends with one of them.
+
+        That is the first to come, until another comes twice without it.
+        """
+        if source < self._source:
+            return False
+        if source > self._source:
+            self._source, self._leader, self.may_pause = source, key, True
+            self._first_step()
+        elif key == self._leader:
+            self._end_step()
+        elif key in self._since_leader:
+            self._leader, log = key, self._log
+            if source == COLLECTIVE and (log is None or log.sums["steps"] < _SET_UP_CALLS):
+                self._first_step()
+            else:
+                self._end_step()
+        else:
+            if len(self._since_leader) < _MAX_KEYS:
+                self._since_leader.add(key)
+            return False
+        self._since_leader.clear()
+        return True
+
+    def forget_optimizer(self) -> None:
+        """Its step has been captured in a graph, so Python will not see it again."""
+        self._source = min(self._source, COLLECTIVE)
+
+    def follow_this_thread(self) -> None:
+        if self.thread != get_ident():
+            self.thread, self._cpu_clock = get_ident(), pthread_getcpuclockid(get_ident())
+
+    def _first_step(self) -> None:
+        """What was taken for steps until now was part of the start."""
+        now, known = perf_counter(), self._setting_up
+        known["seconds"] = now - self._born
+        seconds = {name: round(known[name], 3) for name in Start._fields if name != "batches"}
+        self._start = Start(batches=int(known["batches"]), **seconds)
+        self._gc_at_last_step = self._collector_seconds()
+        self.has_device |= bool(self.device and self.device.is_usable())
+        self._begin_again()
+        self._first_step_ended = self.device.mark() if self.has_device else None
+        self._log = StepLog(now)
+
+    def _end_step(self) -> None:
+        log, now = self._log, perf_counter()
+        if log is None:
+            return
+        if not self.has_device:
+            collected, self._gc_at_last_step = self._gc_at_last_step, self._collector_seconds()
+            log.sums["gc"] += self._gc_at_last_step - collected
+        log.close(now, self.has_device, self.may_pause)
+        if self.has_device:
+            steps = log.sums["steps"]
+            mean = max(now - self._born - self._start.seconds, 0.0) / steps
+            self.clock.end_step(steps, mean)
