@@ -1,6 +1,7 @@
 """The morning after a real Slurm job."""
 
 import json
+import sys
 
 from support import faults, local
 from support.cluster import shell
@@ -27,3 +28,16 @@ def test_a_job_that_failed_after_a_requeue(cluster, tmp_path):
     assert "rank 1 on node02 raised ValueError: corrupt sample, at faulty.py" in text
     with open(text.partition("Log of rank 1: ")[2].split()[0]) as log:
         assert "corrupt sample" in log.read()
+
+
+def test_an_array_in_which_one_task_crashes(cluster, tmp_path):
+    run = shell("srun", RANKBIND, "run", "--report", tmp_path / "%x/%A_%a.json", sys.executable)
+    script = f"""
+        {run} -c "assert $SLURM_ARRAY_TASK_ID != 2, 'no such model'" || true
+        {run} -c pass"""
+    array = cluster.sbatch(tmp_path, ["--array=1-3", "--job-name=sweep", "-n1"], script)
+    local.wait_until(lambda: not cluster.sh("login", f"squeue -h -j {array}").strip(), "the array")
+    paths = [tmp_path / f"sweep/{array}_{task}.json" for task in (1, 2, 3)]
+    first, *others = local.succeeded(local.rankbind("report", *paths)).stdout.splitlines()[-3:]
+    assert first.startswith(f"{array}_2  step failed") and "no such model" in first
+    assert [row.split()[:2] for row in others] == [[f"{array}_{n}", "finished"] for n in (1, 3)]

@@ -15,8 +15,10 @@ from rankbind.cli.report.found import Entry
 from rankbind.watch import record as records
 from rankbind.watch import record_file
 from rankbind.watch.driver.output import Output
+from rankbind.watch.hook.facts_files import Files, ReadFile
 from rankbind.watch.record import Allocation, runs, totals
 from rankbind.watch.resources import Resources
+from rankbind.watch.time_split import Split
 from support import docs
 from support.local import PROJECT, rankbind, succeeded
 from support.made_up_jobs import SETUP, START, MadeUpJob, line, overnight, step, store
@@ -72,6 +74,13 @@ def test_without_an_accelerator_or_steps_nothing_is_made_up():
     assert whole["spent"] == {"starting": 9, "stepping": 0, "stalled": 0, "ending": 0}
 
 
+def test_a_host_that_runs_ahead_does_not_lengthen_the_steps():
+    made = MadeUpJob(ranks=2).start(40)
+    splits = {rank: Split(0, 0, 0, own, steps=11) for rank, own in enumerate((10.0, 40.0))}
+    made.record = records.with_splits(made.record, made.ranks, splits, START + 50)
+    assert totals.of_job(made.end(after=15))[:4] == (40, 10, 0, 5)
+
+
 def test_a_backup_leader_counts_no_time_twice(tmp_path):
     made = MadeUpJob().start().train(100, step(0.3, 0.7, lines=[line(5, 0.7)]))
     output = Output([str(store(tmp_path, made.record))], lambda: None, lambda: False)
@@ -85,9 +94,9 @@ def test_a_backup_leader_counts_no_time_twice(tmp_path):
 def test_work_that_a_restart_repeated():
     made = MadeUpJob().start().train(100).end_attempt("failed").start().train(100)
     assert totals.repeated(made.record) is None
-    first, second = made.record.attempts
-    resumed = second._replace(training=second.training._replace(resumed_from=START + 60.0))
-    assert totals.repeated(made.record._replace(attempts=(first, resumed))) == 40
+    read = (ReadFile("/job/last.pt", START + 60.0), ReadFile("/job/loss.csv", START + 99.0))
+    made.ranks = [rank._replace(files=Files(read=read)) for rank in made.ranks]
+    assert totals.repeated(made.train(1).record) == 40
     assert "Restarts repeated 100 s" in " ".join(wording.accounts(made.find("not-resumed").end()))
 
 
@@ -100,7 +109,7 @@ def test_each_line_says_what_it_does(tmp_path):
     text = flat(
         report(store(tmp_path, MadeUpJob().start().train(9, step(lines=lines), saving).end()))
     )
-    assert "40% train.py:9 in main, through compute_loss waits for the GPU" in text
+    assert "40% train.py:9 in main waits for the GPU, in compute_loss" in text
     assert "20% train.py:3 in main compiles 10% train.py:4 in main computes" in text
     assert "train.py:20 in save sleeps or waits for I/O; 30% on rank 0" in text
 

@@ -103,7 +103,7 @@ def with_job_id(path: str | None, job: str, environ: Mapping[str, str] = os.envi
 
 
 def children(prepared: Prepared, options: Options, attempt: int = 0, port: int = 0) -> list[Child]:
-    """A later attempt is decided again, for its own port. Its ranks sit where they sat."""
+    """A later attempt gets its own port, and its ranks keep their CPUs and devices."""
     specs = prepared.decision.specs
     if attempt:
         seen, layout = prepared.seen, prepared.layout
@@ -127,7 +127,7 @@ def _child(prepared: Prepared, spec: Spec, options: Options, announces: bool) ->
         if prepared.meeting and prepared.meeting.link:
             prepared.meeting.link.restore_file_limits()
         more = dict(variables)
-        # Set apart: the rank's variables go into containers, where this would replace the image's.
+        # The rank's variables are passed into containers, where this would replace the image's own.
         if "PYTHONPATH" in more:
             os.environ["PYTHONPATH"] = more.pop("PYTHONPATH")
         whole = spec._replace(variables={**spec.variables, **more})

@@ -42,14 +42,14 @@ def _chosen(streams: Mapping[int | None, int] | None, child: Child) -> int:
 
 def _label(child: Child, host: str, options: Options) -> bytes:
     if child.rank is None:
-        return b""  # an agent's workers are not ours to number
+        return b""  # an agent such as torchrun numbers its workers itself
     text = options.log_line_prefix_template or os.environ.get(_TORCHRUNS_LABEL) or _LABEL
     macros = {"rank": child.rank, "local_rank": child.local_rank, "hostname": host}
     return os.fsencode(Template(text).safe_substitute(macros, role_name=options.role or "default"))
 
 
 class Logs:
-    """A parent's logs. `open` prepares each attempt."""
+    """The logs of the ranks that one supervisor starts. Call `open` for each attempt."""
 
     def __init__(self, local_job: LocalJob, options: Options) -> None:
         self._local_job = local_job
@@ -97,7 +97,7 @@ class Logs:
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
         except (ValueError, OSError):
-            pass  # a limit that is infinite
+            pass  # an infinite limit cannot be raised
 
     def _routes(self, child: Child, attempt: int) -> list[Route]:
         files = self._create_files(child, attempt)
@@ -144,7 +144,7 @@ class Logs:
         return files
 
     def connect(self, child: Child) -> None:
-        """In the forked child."""
+        """Give the forked child its stdout and stderr, and the job's own limit on open files."""
         for stream in _STREAMS:
             os.dup2(self._writers[child.local_rank, stream], stream)
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
@@ -155,7 +155,7 @@ class Logs:
 
 
 def _make_new_folder(path: str) -> str:
-    """A requeued job, or one with the same id, finds its place taken: then `3.1`, `3.2`..."""
+    """Create `path`, or `path.1`, `path.2` and so on if an earlier run with this id has it."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     candidate, copies = path, 0
     while True:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .record import JobRecord
 
 _MAX_BYTES = 256 << 20
+_MANY_RANKS = 1000  # with more, the file is written without spaces
 _TELLING_KEYS = {"findings", "attempts", "events"}
 _HUNG_STATUS, _BY_SIGNAL = 124, (129, 130, 143)
 _WHAT_TO_GIVE = "give the --report file or the --log-dir of a job that ran with --watch"
@@ -27,11 +28,13 @@ _COPY_AGAIN = "copy it again from where the job wrote it"
 
 def render(record: JobRecord) -> str:
     """A line for each key, and for each item of a list."""
-    lines = []
+    lines, separators = [], (",", ":") if len(record.ranks) > _MANY_RANKS else None
     for key, value in record_json.as_json(record).items():
-        text = json.dumps(value)
         if isinstance(value, list) and value:
-            text = "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
+            items = (json.dumps(item, separators=separators) for item in value)
+            text = "[\n    " + ",\n    ".join(items) + "\n  ]"
+        else:
+            text = json.dumps(value)
         lines.append(f"  {json.dumps(key)}: {text}")
     return "{\n" + ",\n".join(lines) + "\n}\n"
 

@@ -30,7 +30,8 @@ class Period(Record):
     @property
     def seconds(self) -> float:
         """Of steps. Two merged periods may have had a restart between them, which is left out."""
-        return max(map(sum, self.bands), default=0.0)
+        sums = sorted(sum(band) for band in self.bands if band)
+        return sums[(len(sums) - 1) // 2] if sums else 0.0
 
 
 def band_size(ranks: int) -> int:

@@ -169,7 +169,7 @@ def _cell(stretch: Stretch, band: int, lead: float, waited_less: float) -> dict[
         idle = min(period.idle[band], seconds - waited)
         loader = min(loader, idle)
         idle -= loader
-    elif stretch.usual_step and period.steps:
+    elif stretch.usual_step and period.steps and period.seconds:
         expected = period.steps * stretch.usual_step * seconds / period.seconds
         pause = seconds - expected - loader - waited
         pause = pause if pause >= _PAUSE_SHARE * seconds else 0.0

@@ -221,8 +221,7 @@ def step_parts(record: JobRecord) -> list[tuple[str, float | None]]:
 
 
 def place(line: LineShare) -> str:
-    where = f"{clip(os.path.basename(line.file), 40)}:{line.line} in {clip(line.function, 40)}"
-    return f"{where}, through {clip(line.through, 60)}" if line.through else where
+    return f"{clip(os.path.basename(line.file), 40)}:{line.line} in {clip(line.function, 40)}"
 
 
 def is_one_ranks(line: LineShare) -> bool:
@@ -232,6 +231,7 @@ def is_one_ranks(line: LineShare) -> bool:
 
 def doing(line: LineShare) -> str:
     what = DOING.get(line.doing, line.doing)
+    what += f", in {clip(line.through, 80)}" if line.through else ""
     return f"{what}; {line.rank_share:.0%} on rank {line.rank}" if is_one_ranks(line) else what
 
 

@@ -59,10 +59,10 @@ class Output:
     def __init__(
         self, paths: Sequence[str], catch_up: Callable[[], None], is_muted: Callable[[], bool]
     ) -> None:
-        """`catch_up` lets the ranks' captured output go first."""
+        """`catch_up` prints what the ranks have written so far, so that our lines follow it."""
         self._paths, self._catch_up, self._is_muted = list(paths), catch_up, is_muted
-        self._is_bystander = False
-        self._yields_since: float | None = None
+        self._is_silent = False  # the leader is lost, and another supervisor is the backup leader
+        self._leader_lost_at: float | None = None
         self._written: dict[str, int] = {}  # each file's inode when we last replaced it
         self._warned: set[str] = set()
         self._writing = allocate_lock()
@@ -75,8 +75,8 @@ class Output:
         Only the backup leader speaks for the job. If the leader turns out to be still writing the
         record, that file is left to it.
         """
-        self._is_bystander = not is_backup
-        self._yields_since = time.time() - lost_ago / 2
+        self._is_silent = not is_backup
+        self._leader_lost_at = time.time() - lost_ago / 2
         from .. import record_file
         from ..record import runs
 
@@ -90,18 +90,18 @@ class Output:
 
     @property
     def speaks_for_job(self) -> bool:
-        return not self._is_muted() and not self._is_bystander
+        return not self._is_muted() and not self._is_silent
 
     def say(self, line: str) -> None:
-        if not self._is_muted() and not self._is_bystander:
+        if not self._is_muted() and not self._is_silent:
             self._catch_up()
             say(line)
 
     def announce(self, found: Finding) -> None:
         is_own = found.ranks and found.code in ("rank-failed", "rank-killed") and found.file
-        if self._is_muted() or (self._is_bystander and not is_own):
+        if self._is_muted() or (self._is_silent and not is_own):
             return
-        self._is_bystander = False
+        self._is_silent = False
         self._catch_up()
         text = "\n  ".join(map(printable, found.lines()))
         try:
@@ -127,7 +127,7 @@ class Output:
         return record._replace(updated=records.clock_time(time.time()))
 
     def save(self, record: JobRecord, is_last: bool) -> None:
-        if not self._paths or self._is_muted() or self._is_bystander:
+        if not self._paths or self._is_muted() or self._is_silent:
             return
         from .. import record_file
 
@@ -165,7 +165,7 @@ class Output:
             if record_file.is_stream(path):
                 is_due = is_last
             else:
-                is_due = not self._is_anothers(path)
+                is_due = not self._leader_still_writes(path)
                 path = self._paths[position] = self._beside_other_step(path, record)
             if is_due:
                 self._write_one(path, lambda path: record_file.write(path, text))
@@ -174,7 +174,7 @@ class Output:
         """`path`, or a file beside it if a job step that runs at the same time writes there."""
         from .. import record_file
 
-        if not record.job or self._yields_since is not None:
+        if not record.job or self._leader_lost_at is not None:
             return path
         known = [record.run, *([self._earlier.run] if self._earlier else [])]
         if self._earlier and path in self._written:  # the earlier step must not write again
@@ -187,7 +187,7 @@ class Output:
         return own
 
     def _write_one(self, path: str, write: Callable[[str], None]) -> None:
-        """A full disk may have room again next time."""
+        """Warn only once, and try again next time, since a full disk may have room by then."""
         try:
             write(path)
             self._written[path] = os.stat(path).st_ino
@@ -196,10 +196,10 @@ class Output:
                 self._warned.add(path)
                 say(f"warning: cannot write the report {path}: {error.strerror}")
 
-    def _is_anothers(self, path: str) -> bool:
+    def _leader_still_writes(self, path: str) -> bool:
         try:
             facts = os.stat(path)
         except OSError:
             return False
-        is_new = self._yields_since is not None and facts.st_mtime > self._yields_since
+        is_new = self._leader_lost_at is not None and facts.st_mtime > self._leader_lost_at
         return is_new and facts.st_ino != self._written.get(path)

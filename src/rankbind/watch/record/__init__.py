@@ -256,7 +256,7 @@ def with_splits(
     last = last._replace(
         nodes=len({rank.host for rank in ranks}) or last.nodes,
         gpus=record.setup.gpus_held if record.setup else 0,
-        training=updated_training(known, [*splits.values()], now) if splits else known,
+        training=updated_training(known, ranks, [*splits.values()], now) if splits else known,
     )
     record = record._replace(attempts=(*record.attempts[:-1], last))
     if not news or not last.training:

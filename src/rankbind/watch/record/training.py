@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ...base.records import TYPE_CHECKING, Record
+from ..hook.facts_files import WEIGHTS
 from ..time_split import Start
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
+    from ..evidence import Evidence
     from ..time_split import Split
 
 
@@ -51,9 +53,25 @@ def stepped(split: Split) -> float:
     return split.loader + split.other_ranks + split.gc + split.own
 
 
-def updated_training(known: Training | None, splits: Sequence[Split], now: float) -> Training:
+def _resumed_from(ranks: Sequence[Evidence]) -> float | None:
+    """When the newest checkpoint that any rank has read was written."""
+    known = [rank.files for rank in ranks if rank.files and rank.files.read]
+    read = [file for files in known for file in files.read or ()]
+    weights = [file for file in read if file.path.endswith(WEIGHTS)]
+    # A checkpoint may have any name, but without a loaded state a file may be a log or a cache.
+    checkpoints = weights or (read if any(files.loaded for files in known) else [])
+    return max((file.modified for file in checkpoints), default=None)
+
+
+def updated_training(
+    known: Training | None, ranks: Sequence[Evidence], splits: Sequence[Split], now: float
+) -> Training:
     """With the ranks' newest figures. `now` is in seconds since 1970."""
-    seconds = max(map(stepped, splits))
+    # A rank with far fewer steps has left the loop, or has another role.
+    most = max(split.steps for split in splits)
+    splits = [split for split in splits if split.steps >= 0.9 * most - 2]
+    # A host may run ahead of its GPU, so of two ranks the one with the later first step counts.
+    seconds = -median(-stepped(split) for split in splits)
     # Evidence is some time old when it arrives, which can only make the first step seem later.
     first = median(now - split.since_last_step - stepped(split) for split in splits)
     if known:
@@ -66,7 +84,8 @@ def updated_training(known: Training | None, splits: Sequence[Split], now: float
     return (known or Training(first, first))._replace(
         first_step=round(first, 3),
         last_step=round(first + seconds, 3),
-        steps=max([(known and known.steps) or 0, *(split.steps for split in splits)]),
+        steps=max((known and known.steps) or 0, most),
+        resumed_from=(known and known.resumed_from) or _resumed_from(ranks),
         step_seconds=round(typical, 6) or None,
         start=Start._make([*(round(part, 2) for part in times), round(batches)]),
     )
