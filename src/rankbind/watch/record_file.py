@@ -66,8 +66,11 @@ def write(path: str, text: str) -> None:
             os.unlink(new)
 
 
-def read(path: str, with_timeline: bool = True) -> JobRecord:
-    """Raises RankbindError, which names the cause. The timeline takes most of the time to read."""
+def read(path: str, is_brief: bool = False) -> JobRecord:
+    """Raises RankbindError, which names the cause.
+
+    A brief record is much quicker to read. It has no timeline, and only each rank's host.
+    """
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES)
@@ -84,8 +87,14 @@ def read(path: str, with_timeline: bool = True) -> JobRecord:
         why = "it is cut short" if is_cut else f"its JSON is broken ({error})"
         raise RankbindError(f"{path} is damaged: {why}", _COPY_AGAIN) from None
     stored = _migrated(path, stored)
-    if not with_timeline and "spent" in stored:  # older records have their steps only there
+    if is_brief and "spent" in stored:  # older records have their steps only in the timeline
         stored.pop("timeline", None)
+        try:
+            stored["ranks"] = [
+                {"rank": row["rank"], "host": row["host"]} for row in stored["ranks"]
+            ]
+        except (LookupError, TypeError):
+            raise _damaged(path, "ranks") from None
     try:
         return record_json.from_json(stored)
     except record_json.WrongKeyError as error:
@@ -185,7 +194,7 @@ def has_other_writer(path: str, record: JobRecord, known_runs: Sequence[str | No
     try:
         if any(_has(path, "run", run) for run in known_runs) or not _has(path, "job", record.job):
             return False
-        left = read(path, with_timeline=False)
+        left = read(path, is_brief=True)
     except (OSError, RankbindError):
         return False
     return bool(left.run) and left.requeues == record.requeues and not _is_older_job(left, record)

@@ -67,7 +67,7 @@ def _compare(options: Options, operands: Sequence[str], shows_text: bool) -> Non
 
 
 def _many(options: Options, operands: Sequence[str]) -> None:
-    entries = found.every(operands, with_timeline=options.json)
+    entries = found.every(operands, is_brief=not options.json)
     if options.json:
         print(json.dumps(jobs.as_json(entries, time.time())))
     else:

@@ -22,17 +22,17 @@ def newest(operand: str) -> tuple[str, JobRecord, list[Entry]]:
     """The newest record there with its path, and the other runs. Raises RankbindError."""
     path, *rest = _paths(operand)
     record = record_file.read(path)
-    entries = _without_continued([Entry(path, record), *(_entry(p, False) for p in rest)])
+    entries = _without_continued([Entry(path, record), *(_entry(p, True) for p in rest)])
     return path, record, [entry for entry in entries if entry.path != path]
 
 
-def every(operands: Iterable[str], with_timeline: bool) -> list[Entry]:
+def every(operands: Iterable[str], is_brief: bool) -> list[Entry]:
     """Each file once. Raises RankbindError only if no record at all can be read."""
     entries: dict[str, Entry] = {}
     for operand in operands:
         try:
             for path in _paths(operand):
-                entries.setdefault(os.path.realpath(path), _entry(path, with_timeline))
+                entries.setdefault(os.path.realpath(path), _entry(path, is_brief))
         except RankbindError as error:
             entries[operand] = Entry(operand, None, error)
     listed = list(entries.values())
@@ -41,9 +41,9 @@ def every(operands: Iterable[str], with_timeline: bool) -> list[Entry]:
     return _without_continued(listed)
 
 
-def _entry(path: str, with_timeline: bool) -> Entry:
+def _entry(path: str, is_brief: bool) -> Entry:
     try:
-        return Entry(path, record_file.read(path, with_timeline))
+        return Entry(path, record_file.read(path, is_brief))
     except RankbindError as error:
         return Entry(path, None, error)
 

@@ -128,7 +128,8 @@ def _with_gpus(setup: Setup, torch: Any) -> Setup:
     for index in range(count):
         if index not in _contexts and torch._C._cuda_hasPrimaryContext(index):
             about = torch.cuda.get_device_properties(index)
-            _contexts[index] = str(getattr(about, "uuid", index))[-12:], about.name
+            uuid = str(getattr(about, "uuid", index))  # the index may be 0 in every rank
+            _contexts[index] = uuid[:8] + uuid[-4:], about.name
     if not setup.nccl and hasattr(torch._C, "_nccl_version"):
         setup = setup._replace(nccl=".".join(map(str, torch.cuda.nccl.version())))
     model = next((model for _, model in _contexts.values()), "")
