@@ -12,7 +12,7 @@ from support.requeued import Job
 
 @pytest.mark.parametrize(
     ("recipe", "module"),
-    [("loop", "torch"), ("lightning", "lightning"), ("hf_trainer", "transformers")],
+    [("loop", "torch"), ("lightning_callback", "lightning"), ("hf_trainer", "transformers")],
 )
 def test_a_recipe(recipe, module, cluster, tmp_path):
     need_modules(module)

@@ -60,6 +60,7 @@ class Run:
     may_exit: bool = True  # as against Lightning, which saves and trains on
     finishes: float = NEVER  # from the start of the attempt, as is the next
     crashes: float = NEVER
+    error: object = CORRUPT
     writes: tuple = (NEVER, NEVER)  # when rank 0 begins and ends writing a file
     signal_at: float = NEVER  # SIGTERM from outside
     fate: str = "cancelled"  # as Slurm explains that signal
@@ -107,7 +108,7 @@ class Run:
         if now >= LIMIT or (now > self.when(FINISH, parent) and not is_writing):
             self.endings.setdefault(parent, ended(number, -15, 0.0))
         elif age >= self.crashes and number == 1:
-            self.endings.setdefault(parent, ended(number, error=CORRUPT, ago=0.0))
+            self.endings.setdefault(parent, ended(number, error=self.error, ago=0.0))
         elif age >= self.finishes or (self.may_exit and now >= told + self.saves_in[number]):
             self.endings.setdefault(parent, ended(number, 0))
         is_saving = now > told and self.may_exit
@@ -182,6 +183,12 @@ def test_a_save_that_hangs_is_named_and_the_job_requeued():
 def test_a_rank_that_raises_while_saving_gets_its_verdict():
     run = Run(crashes=61).play()
     assert (run.findings, run.end) == ([("rank-failed", (1,)), ("cannot-save", (1,))], "failed")
+
+
+def test_a_script_whose_own_requeue_was_forbidden_has_saved():
+    error = CORRUPT._replace(kind="CalledProcessError", message="Command 'scontrol ...' failed")
+    run = Run(crashes=61, error=error).play(has_after_save=True)
+    assert (run.findings, run.end) == ([], "requeued")
 
 
 def test_status_0_means_finished_if_the_handler_never_ends_the_script():

@@ -51,7 +51,7 @@ def early_signal_window(save_before: float, time_limit: float) -> float:
 
     Slurm does not show that setting, and may send its signal a minute early.
     """
-    return max(save_before, min(time_limit / 2, _EARLIEST_SIGNAL)) + 60.0
+    return max(save_before, _SAVE_BEFORE, min(time_limit / 2, _EARLIEST_SIGNAL)) + 60.0
 
 
 def last_verdict(record: JobRecord) -> Finding | None:

@@ -104,11 +104,12 @@ def review_save(state: State, now: float) -> Step:
     job, peers = _job(state, now), state.peers.values()
     state, actions = save_notices.with_training(state, job, now)
     was_told = any(peer.status.was_told for peer in peers)
-    faulty = [rank for rank in job.failed if is_own_fault(rank)]
+    refused = [rank for rank in job.failed if was_told and _could_not_requeue(rank)]
+    faulty = [rank for rank in job.failed if is_own_fault(rank) and rank not in refused]
     found: list[Finding | None] = []
     if faulty:
         # An exit with a bare status is only an answer to the signal, even if it came first.
-        answers = {rank.rank for rank in job.failed if not is_own_fault(rank)}
+        answers = {rank.rank for rank in job.failed} - {rank.rank for rank in faulty}
         job = Job((r for r in job.ranks if r.rank not in answers), job.size, job.stall, job.option)
         cause = judge.verdict(job) or _command_failed(state)
         found = [cause, saving.failed_save(cause) if was_told else None]
@@ -118,9 +119,9 @@ def review_save(state: State, now: float) -> Step:
             remark = "the job has failed, so it is not requeued"
             outcome = Outcome(records.FAILED, _status(state, job), remark=remark)
             state = state._replace(outcome=outcome)
-    elif was_told and state.phase == LAST_CALL and not any(p.status.writes for p in peers):
-        seconds = now - state.told_at
-        if hung := saving.hung_save(job, seconds):
+    elif was_told and state.phase == LAST_CALL and not refused:
+        seconds, is_writing = now - state.told_at, any(peer.status.writes for peer in peers)
+        if not is_writing and (hung := saving.hung_save(job, seconds)):
             usual = judge.verdict(Job(job.ranks, job.size, seconds / 2))
             found = [usual if job.waiters else None, hung]
     for finding in filter(None, found):
@@ -128,6 +129,12 @@ def review_save(state: State, now: float) -> Step:
         actions += more
     record = records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
     return state._replace(record=record), actions
+
+
+def _could_not_requeue(rank: Evidence) -> bool:
+    """submitit saves, runs `scontrol requeue`, and raises if we have forbidden that for now."""
+    error = rank.error
+    return bool(error and error.kind.endswith("CalledProcessError") and "scontrol" in error.message)
 
 
 def cut_files(state: State, now: float) -> list[Finding]:
