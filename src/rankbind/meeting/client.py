@@ -10,7 +10,8 @@ from .. import __version__
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from . import ports, wire
-from .model import Endpoint, Meeting, Member
+from .model import Endpoint, Member
+from .outcome import Meeting
 from .search import Call, Search
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .deadline import Deadline
-    from .model import Endpoint, Meeting, Member
+    from .model import Endpoint, Member
+    from .outcome import Meeting
 
 
 def meet(endpoint: Endpoint, me: Member, deadline: Deadline, keep_open: bool = False) -> Meeting:

@@ -7,9 +7,6 @@ from ..base.records import TYPE_CHECKING, Record
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from .link import Link
-    from .ports import Reservation
-
 
 class Endpoint(Record):
     """Where a roll call is held. One member serves it, and the others call in."""
@@ -73,12 +70,3 @@ class Suspicion(Record):
     fix: str
     is_urgent: bool = True  # likely enough to be said after a few seconds
     is_certain: Callable[[float], bool] | None = None  # after so many seconds with nobody there
-
-
-class Meeting(Record):
-    me: Member
-    layout: Layout
-    token: str
-    members: Sequence[Member] = ()  # known to the server only
-    reservation: Reservation | None = None  # of the framework's port, on rank 0
-    link: Link | None = None

@@ -10,7 +10,8 @@ from ..base.records import TYPE_CHECKING
 from . import addresses, layout, ports, wire
 from .acceptor import Acceptor, Caller
 from .deadline import Deadline
-from .model import Endpoint, Layout, Meeting, Member, Suspicion
+from .model import Endpoint, Layout, Member, Suspicion
+from .outcome import Meeting
 from .roll import Roll
 
 if TYPE_CHECKING:

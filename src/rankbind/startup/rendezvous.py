@@ -9,7 +9,8 @@ from ..base.records import TYPE_CHECKING
 from ..findings.catalogue import Finding
 from ..meeting import addresses, ports, wire
 from ..meeting.deadline import Deadline
-from ..meeting.model import Endpoint, Layout, Meeting, Member
+from ..meeting.model import Endpoint, Layout, Member
+from ..meeting.outcome import Meeting
 from . import endpoints, planning, review
 from .model import AGENT, ALONE, NODE, Observation
 

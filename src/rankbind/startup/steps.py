@@ -13,7 +13,8 @@ from .observe import observe
 if TYPE_CHECKING:
     from ..base.options import Options
     from ..launchers.claim import Claim
-    from ..meeting.model import Layout, Meeting
+    from ..meeting.model import Layout
+    from ..meeting.outcome import Meeting
 
 
 class Prepared(Record):

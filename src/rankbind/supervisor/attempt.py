@@ -17,19 +17,26 @@ from .stopping import DYING_TIME, Shutdown, describe_leftovers
 
 if TYPE_CHECKING:
     from collections.abc import Collection
-    from typing import NoReturn
+    from typing import NoReturn, Protocol
 
-    from .listener import Listener
     from .model import Child
-    from .parent import Parent
     from .relay import Relay
+    from .shared import Shared
+
+    class Hooks(Protocol):
+        """What an attempt calls. `listener.py` has the usual implementation."""
+
+        def variables(self, attempt: Attempt, child: Child) -> dict[str, str]: ...
+        def started(self, attempt: Attempt) -> None: ...
+        def rank_ended(self, attempt: Attempt, ending: Ending) -> None: ...
+
 
 _LEFTOVER_POLL = 0.25
 _QUIET_WAIT = 2.0  # seconds before we mention leftovers; most end right after their rank
 
 
 class Attempt:
-    def __init__(self, parent: Parent, listener: Listener, number: int) -> None:
+    def __init__(self, parent: Shared, listener: Hooks, number: int) -> None:
         self.parent = parent
         self.number = number
         self.endings: list[Ending] = []

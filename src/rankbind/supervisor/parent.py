@@ -5,22 +5,16 @@ from __future__ import annotations
 import os
 import time
 
-from ..base import files, procfs
+from ..base import files
 from ..base.records import TYPE_CHECKING
-from . import error_files
 from .attempt import Attempt
 from .forwarding import forward
 from .listener import Listener
-from .loop import Loop
-from .processes import adopt_orphans, has_terminal, signal
-from .signals import Receiver
-from .stopping import DEFAULT_TIMEOUT
-from .watchdog import Watchdog
-from .witness import Witness
+from .processes import signal
+from .shared import Shared
 
 if TYPE_CHECKING:
     from ..base.options import Options
-    from .logs import Logs
     from .model import LocalJob
 
 
@@ -30,38 +24,11 @@ def supervise(local_job: LocalJob, options: Options) -> int:
         return parent.exit_status(parent.run(Listener()).status)
 
 
-class Parent:
+class Parent(Shared):
     def __init__(
         self, local_job: LocalJob, options: Options, hook_folder: str | None = None
     ) -> None:
-        """The watchdog removes `hook_folder` if this process is killed."""
-        self.local_job = local_job  # replaced for each attempt
-        self._has_timeout = options.shutdown_timeout is not None
-        self.timeout = (
-            DEFAULT_TIMEOUT if options.shutdown_timeout is None else options.shutdown_timeout
-        )
-        # A launcher's task stays in our process group, where the launcher's signals reach it. Ranks
-        # on a terminal stay there too, for the shell's job control. Other ranks each get a session
-        # of their own.
-        self.own_sessions = local_job.starts_ranks and not has_terminal()
-        # Whether we wait for the processes that ranks leave behind, and end them after a failure.
-        # Under a launcher, the launcher does that.
-        self.tidies = local_job.starts_ranks or self._has_timeout or options.max_restarts > 0
-        self.received: dict[int, float] = {}  # when each signal last came
-        self.ended_by: int | None = None  # the signal by which the job was ended from outside
-        self.helpers = _children() if self.tidies else set()  # children that are not the ranks'
-        self.logs: Logs | None = None
-        if options.handles_output:
-            from . import logs
-
-            self.logs = logs.Logs(local_job, options)
-        if self.tidies:
-            adopt_orphans()
-        self.loop = Loop()
-        self.receiver = Receiver(self.loop, self._take_signals)
-        self.folder = error_files.make_private_folder("rankbind-")  # node-local; gone at the end
-        self.watchdog = Watchdog([*filter(None, (self.folder, hook_folder))], self.own_sessions)
-        self.witness = Witness(self.own_sessions)
+        super().__init__(local_job, options, hook_folder, self._take_signals)
         self._attempt: Attempt | None = None
         self._listener = Listener()
         self._is_interrupted = False
@@ -89,14 +56,6 @@ class Parent:
         if self._is_interrupted and (has_killed or (status and self.local_job.starts_ranks)):
             return -signal.SIGINT
         return status
-
-    @property
-    def is_in_schedulers_grace(self) -> bool:
-        """After a SIGTERM from outside, its sender decides when to kill, unless the user has."""
-        return self.ended_by == signal.SIGTERM and not self._has_timeout
-
-    def outsiders(self) -> set[int | None]:
-        return {*self.helpers, self.watchdog.pid, self.witness.pid}
 
     def _take_signals(self, numbers: list[int]) -> None:
         attempt = self._attempt
@@ -153,12 +112,3 @@ class Parent:
             self.helpers.discard(pid)
             if pid in attempt.running:
                 attempt.child_ended(pid, os.waitstatus_to_exitcode(raw_status))
-
-
-def _children() -> set[int]:
-    """The children that we start with, as after a script's `helper & exec rankbind`."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):
-        return set()
-    return set(procfs.children_by_parent().get(os.getpid(), ()))

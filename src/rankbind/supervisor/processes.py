@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.procfs import catches, is_running, signal_set
+from ..base.procfs import catches
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` itself would import enum, which is slow
 
-__all__ = ["catches", "is_running", "signal", "signal_set"]
+__all__ = ["catches", "signal"]
 
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -11,7 +11,8 @@ from ...findings.catalogue import Finding
 from ...launchers.resolve import seems_first
 from ...meeting.deadline import Deadline
 from ...meeting.meet import meet
-from ...meeting.model import Endpoint, Meeting, Member
+from ...meeting.model import Endpoint, Member
+from ...meeting.outcome import Meeting
 from ...startup import identity, messages, steps, warnings
 from ...startup.model import Command
 from ...startup.steps import Prepared
