@@ -87,11 +87,6 @@ class Workers:
         reports = sorted((report for _, report in self._slots.values()), key=lambda r: r.at)
         return {f"{report.pid}-{report.start}": report for report in reports}
 
-    def find(self, tidies: bool = False) -> dict[str, int]:
-        if not tidies:
-            self.living()
-        return self.pids
-
     def living(self) -> dict[int, WorkerReport]:
         """By their pids in our own namespace."""
         reports, known = self._reports(), self.pids
