@@ -58,7 +58,7 @@ def test_all_the_time_is_accounted_for_across_restarts_and_requeues():
     ]
     text = " ".join(wording.accounts(requeued()))
     assert "It ran for 6 min (0.2 node-hours). 178 steps of 1.00 s took 57% of that" in text
-    assert "fetching 152 batches before the first step 25 s, imports 20 s, the rest 39 s" in text
+    assert "fetching 152 batches without a step 25 s, imports 20 s, the rest 39 s" in text
     assert "queued for 17 min" in text
 
 

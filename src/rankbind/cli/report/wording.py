@@ -186,12 +186,15 @@ def _start(record: JobRecord) -> str:
     starts = [attempt.training.start for attempt in record.attempts if attempt.training]
     _, imports, rendezvous, compiling, fetching, batches = map(sum, zip(*starts, strict=True))
     seconds = totals.of_job(record).starting
-    fetched = f"{batches:,} batches" if batches > len(starts) else "data"
+    # A loader fetches a few batches ahead, and a step may take several.
+    fetched = (
+        f"{batches:,} batches without a step" if batches > 10 * len(starts) else "the first batches"
+    )
     parts = {
         "imports": imports,
         "the rendezvous": rendezvous,
         "compiling": compiling,
-        f"fetching {fetched} before the first step": fetching,
+        f"fetching {fetched}": fetching,
     }
     parts = {name: part for name, part in parts.items() if part >= max(0.02 * seconds, 0.5)}
     if not parts:
@@ -207,14 +210,18 @@ def step_parts(record: JobRecord) -> list[tuple[str, float | None]]:
     mean, idle = totals.mean_time(record), totals.device_idle(record)
     if mean is None:
         return []
+
+    def waits(share: float) -> list[tuple[str, float]]:
+        return [("wait for other ranks", share)] if len(record.ranks) > 1 or share else []
+
     if idle is not None:
         waiting = min(mean.other_ranks, 1 - idle)
         busy = max(1 - waiting - idle, 0.0)
-        return [("GPUs compute", busy), ("wait for other ranks", waiting), ("idle", idle)]
+        return [("GPUs compute", busy), *waits(waiting), ("idle", idle)]
     has_loader = mean.loader >= _NOTABLE or any(row.has_loader for row in record.ranks)
     return [
         ("wait for the loader", mean.loader if has_loader else None),
-        ("wait for other ranks", mean.other_ranks),
+        *waits(mean.other_ranks),
         *([("collect garbage", mean.gc)] if mean.gc >= _NOTABLE else []),
         ("run other code", mean.own),
     ]
