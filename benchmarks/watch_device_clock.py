@@ -45,6 +45,7 @@ JOBS = {
     ),
     "item-then-host": ("train.py", "STEPS=70 ITEM_EVERY=1 HOST_MS=80", "host-bound"),
     "checkpoint": ("pace.py checkpoint", f"STEPS=120 {SHORT}", "long-pauses 0"),
+    "checkpoint-full-queue": ("pace.py checkpoint", "STEPS=120 GPU_MS=100", "long-pauses 0"),
     "evaluation": ("pace.py evaluate", f"STEPS=120 {SHORT}", ""),
     "accumulation": (
         "pace.py accumulate",

@@ -151,7 +151,7 @@ def test_host_bound_names_the_line_and_the_wait_before_it():
 
 
 def test_host_bound_by_small_kernels_promises_no_gain():
-    totals = (LineTime(WORK, "own", 80.0, 80.0, "backward"),)
+    totals = (LineTime(WORK, "own", 80.0, 80.0, in_model=True),)
     slow = alike(window(idle=0.8), pace=GPU | {"totals": totals})
     assert "CUDA graphs" in slow.fix and "times as fast" not in slow.fix
 

@@ -81,12 +81,25 @@ def _split(rank: Evidence, pace: Pace, total: Window) -> Split:
         gc,
         own=total.seconds - sum(parts) * scale,
         device_idle=min(total.idle, total.seconds) if pace.has_device else None,
-        lines=lines_of(pace.totals),
+        lines=lines_of(line_times(rank)),
         steps=int(total.steps) + 1,
         step_seconds=pace.median_step or total.seconds / max(total.steps, 1),
         since_last_step=max(pace.since_last_step, rank.idle),
         start=pace.start,
     )
+
+
+def line_times(rank: Evidence) -> list[LineTime]:
+    """A thread that queues for a CPU, or waits for torch's own threads, counts as computing."""
+    running = max(1 - rank.resources.queued, 0.05)
+    return [
+        part._replace(
+            computing=part.seconds
+            if part.in_model and part.through
+            else min(part.computing / running, part.seconds)
+        )
+        for part in (rank.pace.totals if rank.pace else ())
+    ]
 
 
 def lines_of(totals: Iterable[LineTime]) -> tuple[Line, ...]:

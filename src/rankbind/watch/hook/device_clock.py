@@ -122,12 +122,16 @@ class DeviceClock:
         elif self._step:
             self._step.start = None
 
-    def read(self, elapsed: float, usual: float, waiting: Span | None) -> Iterator[Measured]:
+    def read(
+        self, elapsed: float, usual: float, waiting: Span | None, is_busy: bool
+    ) -> Iterator[Measured]:
         """For the hook's thread, `elapsed` seconds after its last call.
 
         `waiting` is the span that the host is in now, which has no end yet.
         """
         spans, long = self._spans, max(2 * usual, _SHORTEST_LONG_WAIT)
+        # A host that waits for room in the launch queue may hold the GIL, and keep samples away.
+        unseen = elapsed if is_busy and elapsed > long else 0.0
         while spans and (spans[0].end is None or self._device.has_reached(spans[0].end)):
             span = spans.popleft()
             if span.kind == STEP:
@@ -139,8 +143,10 @@ class DeviceClock:
                     (span, self._device.seconds_between(span.start, span.end) or 0.0)
                 )
                 del self._finished[: -8 * _MAX_SPANS]
-            elif span.seen > long:
-                yield Measured(0.0, 0.0, {span.site: span.seen}, 1.0)
+                unseen -= self._finished[-1][1]
+            elif (seen := span.seen + unseen * (unseen > long)) > long:
+                yield Measured(0.0, 0.0, {span.site: seen}, 1.0)
+                elapsed, unseen = 0.0, 0.0
         oldest = spans[0] if spans else waiting
         if oldest and not oldest.weight and self._device.has_reached(oldest.start):
             oldest.seen += elapsed

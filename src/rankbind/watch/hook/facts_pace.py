@@ -50,6 +50,7 @@ class LineTime(Record):
     computing: float = 0.0  # the part of it in which the thread used a CPU
     through: str = ""  # the library's functions in which most of it was spent
     growth: float = 0.0  # what a step spends there in the run's last quarter, less its first
+    in_model: bool = False  # it is part of a forward or backward pass
 
 
 class CallTime(Record):

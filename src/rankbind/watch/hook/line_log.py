@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _MAX_KEYS = 400
 _REMEMBERED_SECONDS = 10.0  # of each kind of time, for its commonest lines of late
 _KEPT_RECENT, _KEPT_TOTALS, _KEPT_GROWN = 3, 12, 2
-_ENOUGH_OBSERVATIONS = 16
+_SECOND_LOOKS = range(3, 28)  # the samples at a line after which one is taken
+_MODEL = ("_call_impl", "backward")  # torch's functions that run a model
 _NAMELESS = ("_call_impl", "call_impl", "inner", "_fn", "apply")
 
 
@@ -59,6 +60,8 @@ class LineLog:
         self._recent: dict[str, dict[Place, float]] = {}
         self._observed: dict[Where, list[int]] = {}  # times seen, and times seen on a CPU
         self._at_borders: dict[float, dict[tuple[str, Place], float]] = {0.0: {}}  # by step
+        self._visits: dict[Where, int] = {}
+        self._in_model: set[Where] = set()
         # By the line that lets go of the GIL, the line before it, which has held the GIL.
         self.before: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
@@ -67,15 +70,18 @@ class LineLog:
         _add(self._in_this_step, (kind, where), seconds)
 
     def observe(self, where: Where, is_computing: bool) -> None:
-        if len(self._observed) + len(self.before) > 4 * _MAX_KEYS:
-            self._observed.clear()
-            self.before.clear()
         counts = self._observed.setdefault(where, [0, 0])
         counts[0] += 1
         counts[1] += is_computing
 
-    def needs_observing(self, where: Where) -> bool:
-        return self._observed.get(where, [0])[0] < _ENOUGH_OBSERVATIONS
+    def note_visit(self, where: Where, stack: Sequence[Place]) -> bool:
+        """Returns whether a second look at this line is worth its cost."""
+        if len(self._visits) + len(self._observed) + len(self.before) > 8 * _MAX_KEYS:
+            self._visits, self._observed, self.before, self._in_model = {}, {}, {}, set()
+        visits = self._visits[where] = self._visits.get(where, 0) + 1
+        if visits == 1 and any(name in _MODEL and "/torch/" in file for file, _, name in stack):
+            self._in_model.add(where)
+        return visits in _SECOND_LOOKS
 
     def end_step(self, had_pause: bool) -> None:
         """Samples count only once their step has ended, so that the job's ending is left out."""
@@ -133,7 +139,13 @@ class LineLog:
         growth = round(self._growth.get((kind, place), 0.0), 6)
         through = most if parts[most] > total / 4 else ""
         return LineTime(
-            as_frame(place), kind, round(total, 3), round(computing, 3), through, growth
+            as_frame(place),
+            kind,
+            round(total, 3),
+            round(computing, 3),
+            through,
+            growth,
+            (place, most) in self._in_model,
         )
 
 

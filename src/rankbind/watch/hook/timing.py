@@ -81,18 +81,17 @@ class Timing(Timers):
         if log and last.steps >= 0:
             self._catch_up(log, last.steps)
             if self.has_device:
-                self._read_device(log, seconds)
+                self._read_device(log, seconds, is_idle)
                 self._note_draining(is_idle, last, now)
             kind = COMPILING if is_compiling else inside or OWN
             if where:
-                wants_second_look = self._observe(where, kind, last, now)
+                self._observe(where, kind, last, now)
                 # The thread has let go of the GIL here, but was elsewhere when the sample was due.
                 if delay > _NOTABLE_DELAY and not now.was_forced:
                     kind, where = self._lines.before.get(where, (kind, where))
                 if seconds and (is_idle if self.has_device else kind != WAITED):
                     self._book(log, kind, where, seconds, in_gc)
-                else:
-                    wants_second_look = False
+                    wants_second_look = where is now.where and self._lines.note_visit(where, stack)
         second_look = at + _SECOND_LOOK if wants_second_look else float("inf")
         self._wakes_at = min(self._schedule.due, second_look)
 
@@ -116,14 +115,14 @@ class Timing(Timers):
             if borders := log.end_period():
                 self._lines.end_period(borders)
 
-    def _read_device(self, log: StepLog, elapsed: float) -> None:
+    def _read_device(self, log: StepLog, elapsed: float, is_idle: bool | None) -> None:
         # The start lasts until the device has ended the first step, which may take much longer.
         if self._first_step_ended and self.device.has_reached(self._first_step_ended) is False:
             log.begin_later(self._sampled.at)
             self._start = self._start._replace(seconds=round(self._sampled.at - self._born, 3))
         else:
             self._first_step_ended = None
-        for measured in self.clock.read(elapsed, log.usual, self._span):
+        for measured in self.clock.read(elapsed, log.usual, self._span, is_idle is False):
             for site, seconds in measured.waits.items():
                 self._call(site)[0] += seconds * measured.scale
             waited = sum(measured.waits.values())
@@ -145,11 +144,8 @@ class Timing(Timers):
             elapsed -= in_gc
         self._lines.add(kind, where, elapsed)
 
-    def _observe(self, where: Where, kind: str, last: _Sample, now: _Sample) -> bool:
-        """Learn whether this line computes, and which line follows one that holds the GIL.
-
-        Returns whether a second look would tell more.
-        """
+    def _observe(self, where: Where, kind: str, last: _Sample, now: _Sample) -> None:
+        """Learn whether this line computes, and which line follows one that holds the GIL."""
         lines, elapsed, cpu = self._lines, now.at - last.at, now.cpu - last.cpu
         now.kind, is_soon = kind, elapsed < 4 * _SECOND_LOOK
         if now.was_forced:
@@ -159,7 +155,6 @@ class Timing(Timers):
             lines.observe(where, is_computing=cpu > elapsed / 5)
         elif last.where and where != last.where and last.was_forced and is_soon:
             lines.before[where] = last.kind, last.where
-        return lines.needs_observing(where)
 
     def _note_draining(self, is_idle: bool | None, last: _Sample, now: _Sample) -> None:
         """A line that the host leaves just as the device runs out of work has waited for it."""

@@ -8,7 +8,7 @@ from statistics import fmean
 from ...findings.catalogue import Finding
 from .. import stacks
 from ..hook.facts_pace import DRAINING, OWN, PAUSED
-from ..time_split import COMPUTES, Line
+from ..time_split import line_times
 from . import wording
 from .job import Job
 from .timed import Timed, above, activity, commonest_line, costliest_lines, windows
@@ -16,7 +16,6 @@ from .wording import at, finding, verb, who
 
 _IDLE = 0.15  # the share of the time from which that is worth a finding
 _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
-_MODEL = ("forward", "backward")  # parts of the names of functions that launch kernels
 
 
 def host_bound(job: Job) -> Finding | None:
@@ -44,17 +43,18 @@ def _about_host(job: Job, timed: Sequence[Timed]) -> Finding:
         if is_all
         else f"the {verb(ranks, 'GPU', 'GPUs')} of {who(ranks)} {verb(ranks, 'idles', 'idle')}"
     )
-    evidence = f"{subject} {share:.0%} of the time for want of work from the host{at(stack)}"
+    waits = verb(ranks, "waits", "wait")
+    evidence = f"{subject} {share:.0%} of the time and {waits} for the host{at(stack)}"
     details = [
         f"{line.seconds:.0%} of the time: {stacks.place([line.frame])} {activity(line)}."
         for line in lines[:_SHOWN_LINES]
         if line.seconds >= _LEAST_SHOWN
     ]
     sites = wording.location(ranks, stack) if is_all else []
-    if sum(line.seconds for line in lines if _launches(line)) > sum(n.seconds for n in lines) / 2:
+    if _is_in_model(timed):
         fix = (
-            "the kernels are over sooner than the host can launch them, so use larger batches, "
-            "torch.compile or CUDA graphs"
+            "the host takes longer to run the model than the GPU does, so use larger batches, "
+            "torch.compile or CUDA graphs, and keep Python loops and .item() out of the model"
         )
     else:
         fix = "make that line cheaper, or run it less often or in the background"
@@ -71,6 +71,8 @@ def _about_host(job: Job, timed: Sequence[Timed]) -> Finding:
     return finding("host-bound", evidence, fix, () if is_all else ranks, stack, details, sites)
 
 
-def _launches(line: Line) -> bool:
-    names = f"{line.frame.function} {line.through}"
-    return line.doing == COMPUTES and any(name in names for name in _MODEL)
+def _is_in_model(timed: Sequence[Timed]) -> bool:
+    """As with many small kernels. No gain is promised then, since samples overrate such idling."""
+    own = [part for one in timed for part in line_times(one.rank) if part.kind == OWN]
+    running = [p for p in own if p.in_model and p.computing > p.seconds / 4]
+    return sum(part.seconds for part in running) > sum(part.seconds for part in own) / 2

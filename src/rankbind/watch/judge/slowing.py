@@ -27,7 +27,7 @@ def growing_steps(job: Job) -> Finding | None:
         steps = _quarters([_step(period) for period in periods])
         least = _LEAST_PART * (steps[-1] - steps[0])
         if steps[-1] >= _GROWN * steps[0] and all(b - a >= least for a, b in pairwise(steps)):
-            return _about(timed, periods, steps[0], steps[-1], "They have grown steadily")
+            return _about(timed, periods, steps[0], steps[-1], "Steps have grown steadily")
     return None
 
 
@@ -37,7 +37,7 @@ def longer_steps(job: Job) -> Finding | None:
         steps, quarter = [period.usual_step for period in periods], len(periods) // 4
         early, late = median(steps[:quarter]), steps[-quarter:]
         if timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
-            return _about(timed, periods, early, median(late), "They have been longer")
+            return _about(timed, periods, early, median(late), "Steps have been longer")
     return None
 
 

@@ -9,13 +9,20 @@ from ...base.records import Record
 from ...findings.catalogue import Finding
 from ..evidence import Evidence, Frame
 from ..hook.facts_pace import LineTime, Pace, Window
-from ..time_split import COMPILES, COMPUTES, WAITS_FOR_DEVICE, Line, lines_of, windows_of
+from ..time_split import (
+    COMPILES,
+    COMPUTES,
+    WAITS_FOR_DEVICE,
+    Line,
+    line_times,
+    lines_of,
+    windows_of,
+)
 from . import wording
 from .job import Job
 from .wording import finding, verb, who
 
 _FEWEST_STEPS = 10
-_MOST_QUEUED = 5  # seconds in the queue for each second on a CPU
 SHORTEST = 3.0  # seconds of steps
 
 
@@ -57,8 +64,10 @@ class Timed(Record):
         if not self.pace.has_device:
             return queued
         # Nor is it the cause if the device idles at lines that sleep, and so want no CPU.
-        computing = sum(part.computing for part in self.pace.totals) / self.pace.windows[-1].seconds
-        return min(queued, self.share("idle"), _MOST_QUEUED * computing)
+        computing = (
+            sum(part.computing for part in line_times(self.rank)) / self.pace.windows[-1].seconds
+        )
+        return min(queued, self.share("idle"), 2 * computing)
 
 
 def windows(job: Job, shortest: float = 0.0) -> list[list[Timed]]:
@@ -93,7 +102,7 @@ def costliest_lines(timed: Sequence[Timed], *kinds: str) -> tuple[Line, ...]:
     parts: dict[tuple[Frame, str], LineTime] = {}
     for one in timed:
         whole = len(timed) * one.pace.windows[-1].seconds
-        for part in one.pace.totals:
+        for part in line_times(one.rank):
             if part.kind in kinds:
                 key = part.frame, part.kind
                 sums = parts.get(key) or part._replace(seconds=0.0, computing=0.0)
