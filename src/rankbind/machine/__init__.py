@@ -1,1 +1,1 @@
-"""sysfs, hwloc XML or a snapshot to `Machine`. One file per accelerator vendor."""
+"""Reads a `Machine` from sysfs, hwloc's XML or a snapshot. Each vendor has its own file."""

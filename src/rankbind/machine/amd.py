@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ROCR_MASK = "ROCR_VISIBLE_DEVICES"
 HIP_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # HIP reads the first that is set
 _TOPOLOGIES = ("/sys/devices/virtual/kfd/kfd/topology/nodes", "/sys/class/kfd/kfd/topology/nodes")
-# `gfx_target_version` of the graphics in Ryzen and older processors. An MI300A is none of them.
+# `gfx_target_version` of the graphics in Ryzen and older processors. The MI300A is not listed.
 _INTEGRATED = (70000, 80001, 90002, 90012, 100303, 100305, 100306, 100307, 110003)
 _INTEGRATED_FAMILY = 1105  # RDNA 3.5
 
@@ -78,13 +78,13 @@ def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> V
     if mask is not None:
         indexes = [indexes[index] for index in _hip([devices[i] for i in indexes], mask)]
     seen = [Seen(i, devices[n], str(n)) for i, n in enumerate(indexes)]
-    # HIP numbers built-in graphics too, but beside a real GPU no rank is meant for it.
+    # HIP numbers built-in graphics too, but where there is a real GPU no rank should get it.
     discrete = [entry for entry in seen if entry.device and not entry.device.integrated]
     return View("amd", tuple(discrete or seen))
 
 
 def _rocr(devices: Sequence[Device], mask: str) -> list[int]:
-    """Indexes and unique UUID prefixes, trimmed. An invalid or repeated entry ends the list."""
+    """ROCr takes indexes and unique UUID prefixes. An invalid or repeated entry ends the list."""
     indexes: list[int] = []
     for entry in mask.upper().split(","):
         index = whole_number(entry)
@@ -100,7 +100,7 @@ def _rocr(devices: Sequence[Device], mask: str) -> list[int]:
 
 
 def _hip(devices: Sequence[Device], mask: str) -> list[int]:
-    """Canonical integers, and UUID prefixes, of which the first match counts.
+    """HIP takes plain integers, and UUID prefixes, for which the first matching GPU counts.
 
     An invalid entry ends the list; a repeat is skipped.
     """
@@ -117,7 +117,7 @@ def _hip(devices: Sequence[Device], mask: str) -> list[int]:
 
 
 def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
-    """HIP's mask indexes what ROCr's leaves, so it must be renumbered too."""
+    """HIP's mask counts only the GPUs that ROCr's mask leaves, so it is renumbered too."""
     renumbered = ",".join(map(str, range(len(chosen))))
     masks = {name: renumbered for name in HIP_MASKS if name in environ}
     return {ROCR_MASK: ",".join(seen.selector for seen in chosen), **masks}

@@ -55,6 +55,6 @@ class Cgroups:
 
 
 def throttling(cgroup: str) -> tuple[int, int]:
-    """The quota's periods so far, and those in which it ran out."""
+    """How many periods of the CPU quota have passed, and in how many the quota ran out."""
     table = files.table(files.read(f"{cgroup}/cpu.stat"), " ")
     return int(table.get("nr_periods", 0)), int(table.get("nr_throttled", 0))

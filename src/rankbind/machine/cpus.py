@@ -11,7 +11,7 @@ from .model import Core, Numa
 
 
 def read_set(folder: str, list_name: str, mask_name: str = "") -> frozenset[int] | None:
-    """Older kernels have only the mask."""
+    """A set of CPUs, from a file with a list or, on older kernels, one with a hex mask."""
     path, parse = f"{folder}/{list_name}", cpulist.parse_list
     text = files.read(path)
     if text is None and mask_name:
@@ -24,7 +24,7 @@ def read_set(folder: str, list_name: str, mask_name: str = "") -> frozenset[int]
 
 
 def read_numa(root: str) -> tuple[tuple[Numa, ...], dict[int, int]]:
-    """The NUMA nodes, and the one of each CPU. A kernel without NUMA has no such folder."""
+    """The NUMA nodes, and the NUMA node of each CPU. A kernel without NUMA lists none."""
     folder = f"{root}/sys/devices/system/node"
     ids = files.numbered(folder, "node")
     with_memory = read_set(folder, "has_memory")
@@ -41,7 +41,7 @@ def read_numa(root: str) -> tuple[tuple[Numa, ...], dict[int, int]]:
 
 
 def _online(folder: str, numa_of: dict[int, int], cpuset: frozenset[int]) -> frozenset[int]:
-    """In a container, LXCFS makes `online` count the quota, so it is held against other facts."""
+    """The online CPUs. LXCFS fakes `online` in a container, so other sources are checked too."""
     listed = frozenset(files.numbered(folder, "cpu"))
     stated = read_set(folder, "online") or frozenset()
     online = set(stated & listed if listed else stated)
@@ -52,7 +52,7 @@ def _online(folder: str, numa_of: dict[int, int], cpuset: frozenset[int]) -> fro
             and files.read(f"{folder}/cpu{cpu}/online") != "0"
         ):
             online.add(cpu)
-    if online and max(online) == len(online) - 1:  # it counts from 0, and may hide folders too
+    if online and max(online) == len(online) - 1:  # LXCFS counts from 0, and may hide folders
         online |= cpuset.intersection(numa_of) - listed
     return frozenset(online)
 

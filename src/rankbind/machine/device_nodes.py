@@ -8,7 +8,10 @@ from ..base import files
 
 
 def reachable(root: str, path: str, family: str) -> bool:
-    """`access` honours the device cgroup. A copy that lacks the whole family hides nothing."""
+    """On this machine `access` answers, since it honours the device cgroup.
+
+    In a copied tree, a missing file means a hidden device only if others of its family were copied.
+    """
     if not root:
         return os.access(path, os.R_OK | os.W_OK)
     copied = any(name.startswith(family) for name in files.names(root + os.path.dirname(path)))

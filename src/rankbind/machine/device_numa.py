@@ -1,4 +1,4 @@
-"""`--device-numa`: the user's word on where each device sits replaces the firmware's."""
+"""`--device-numa`: the user's list of the devices' NUMA nodes replaces the firmware's."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def apply(
         )
     if not view.devices:
         if any(not device.integrated for device in machine.devices):
-            return machine, view  # they are hidden from this process
+            return machine, view  # the devices are hidden from this process
         return _unnumbered(machine, numa, environ)
     own = [d for d in machine.devices if d.vendor == view.vendor]
     discrete = [device for device in own if not device.integrated]

@@ -23,7 +23,9 @@ def read(bus: pci.Bus) -> list[Device]:
             address = pci.canonical(_fact(entry, "pci_addr")) or bus.address_behind(
                 f"{entry}/device"
             )
-            if address and bus.attribute(address, "vendor") == "1da3":  # others share the class
+            if (
+                address and bus.attribute(address, "vendor") == "1da3"
+            ):  # other vendors use `accel` too
                 reachable = device_nodes.reachable(bus.root, f"{path}{number}", prefix)
                 module = whole_number(_fact(entry, "module_id"))
                 device = bus.device("gaudi", address)._replace(number=module, reachable=reachable)

@@ -1,4 +1,4 @@
-"""The child of `health.Monitor`. It takes a baseline, and compares with it on request."""
+"""The child of `health.Monitor`. It reads the devices' state, and reports changes on request."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _ports(root: str, adapters: list[str]) -> Iterator[_Port]:
 
 
 def _exit_with_the_parent() -> None:
-    """In a thread of its own, since the main one may be stuck in a driver."""
+    """Runs in a thread of its own, because the main thread may be stuck in a driver."""
     poll = select.poll()
     poll.register(0, select.POLLHUP)
     poll.poll()

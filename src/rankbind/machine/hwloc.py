@@ -15,7 +15,7 @@ from .model import Core, Device, Locality, Machine, Nic, Numa, check_size, in_or
 
 Element = ElementTree.Element
 _NEWEST_FORMAT = 3
-_FIRST_AFTER_SORTING = (2, 11)  # the first hwloc that is younger than the tools that sort
+_FIRST_AFTER_SORTING = (2, 11)  # from this hwloc on, vendors' tools may sort by PCI address
 
 
 class _Accelerator(NamedTuple):
@@ -56,7 +56,7 @@ def parse(text: str, origin: str) -> Machine:
 
 
 def _set(element: Element, name: str = "cpuset") -> frozenset[int]:
-    """Words of 32 bits, the highest first. Most are empty, and cost nothing here."""
+    """Parses hwloc's bitmap: words of 32 bits, the highest first. Empty words are skipped."""
     before, *words = element.get(name, "").removeprefix("0xf...f").split("x")
     if before.strip(",0"):
         raise RankbindError(f"a {name} is not a list of words such as 0x0000000f")
@@ -119,7 +119,7 @@ def _hwloc_version(root: Element) -> tuple[int, ...]:
 
 
 def _cores(top: Element, by_type: dict[str | None, list[Element]]) -> tuple[Core, ...]:
-    """From CPU sets rather than from nesting, which differs between the formats."""
+    """Finds the cores by their CPU sets, because the XML's nesting differs between formats."""
     cpus = frozenset(map(_number, by_type["PU"])) or _set(top)
     if not cpus:
         raise RankbindError("it describes no CPU")
@@ -246,7 +246,7 @@ def _described(device: Device, names: dict[str, Element]) -> Device:
 def _in_runtime_order(
     vendor: vendors.Vendor, accelerators: list[_Accelerator], version: tuple[int, ...]
 ) -> tuple[list[_Accelerator], str]:
-    """Sorts what comes in PCI order, and says if that order is "known", "assumed" or "unknown"."""
+    """Sorts into the runtime's order, and says if that is "known", "assumed" or "unknown"."""
     for pattern in (*vendor.hwloc_names, vendor.hwloc_sorted_name):
         if all(entry.numbers(pattern) for entry in accelerators):
             ordered = sorted(accelerators, key=lambda entry: min(entry.numbers(pattern)))

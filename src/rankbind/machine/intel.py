@@ -49,7 +49,7 @@ def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> V
     indexes = _selected(environ.get(_SELECTOR, ""), len(chosen))
     if indexes is not None:
         chosen = [chosen[index] for index in indexes]
-    # PyTorch counts an integrated GPU only where there is no other.
+    # PyTorch counts an integrated GPU only if the host has no other GPU.
     chosen = [entry for entry in chosen if not entry[0].integrated] or chosen
     seen = [Seen(i, None if indexes is None else d, name) for i, (d, name) in enumerate(chosen)]
     doubt = (
@@ -74,7 +74,7 @@ def _composite(tiles: Sequence[Device], entries: set[str]) -> list[tuple[Device,
 
 
 def _selected(selector: str, count: int) -> list[int] | None:
-    """What the selector keeps of Level Zero's devices; None for sub-devices and discards."""
+    """The devices that SYCL's selector keeps. None if it uses sub-devices or `!` filters."""
     terms = [term.strip().lower().partition(":") for term in selector.split(";") if term.strip()]
     ours = [
         (backend, which)

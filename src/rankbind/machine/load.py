@@ -13,7 +13,7 @@ MAX_MEGABYTES = 64  # the largest real file known to us has 0.3
 
 
 def load(path: str | None, details: bool = False) -> Machine:
-    """Without a path: this machine, as far as this process may use it."""
+    """Without a path, reads the part of this machine that this process may use."""
     if path is None or os.path.realpath(path) == "/":
         machine = sysfs.read(details=details)
         return machine._replace(

@@ -33,7 +33,7 @@ class Device(Record):
     vendor: str
     pci: str  # empty if unknown
     numa: tuple[int, ...]  # empty if unknown
-    order: int = 0  # rises in the runtime's order, and is the same whatever a process may see
+    order: int = 0  # its place in the runtime's order, whatever mask a process has
     part: int = 0  # which tile or partition of the PCI function
     bridges: tuple[str, ...] = ()  # from the root down
     model: str = ""
@@ -58,13 +58,13 @@ class Machine(Record):
     numa: tuple[Numa, ...]
     allowed_cpus: frozenset[int]  # by the cpuset
     allowed_memory: frozenset[int]
-    devices: tuple[Device, ...] = ()  # each vendor's in its runtime's order, before any mask
+    devices: tuple[Device, ...] = ()  # in each vendor's runtime's order, before any mask
     nics: tuple[Nic, ...] = ()
     cpu_quota: float | None = None
-    unordered_vendors: tuple[str, ...] = ()  # whose runtime's order the source does not tell
-    driverless: tuple[str, ...] = ()  # accelerators that we cannot number, described
+    unordered_vendors: tuple[str, ...] = ()  # vendors whose devices' order is unknown
+    driverless: tuple[str, ...] = ()  # descriptions of accelerators that we cannot number
     cpu_only: bool = False  # proven to have no accelerator of any kind
-    assumed_orders: tuple[str, ...] = ()  # vendors whose order the source only suggests
+    assumed_orders: tuple[str, ...] = ()  # vendors whose devices' order is only a guess
 
     @property
     def cpus(self) -> frozenset[int]:
@@ -96,8 +96,8 @@ class View(Record):
 
     vendor: str = ""
     devices: tuple[Seen, ...] = ()
-    doubt: str = ""  # why some cannot be identified
-    one_at_a_time: bool = False  # a process gets only the first, unless ranks are isolated
+    doubt: str = ""  # why some of the devices cannot be identified
+    one_at_a_time: bool = False  # the runtime gives a process only the first device in its mask
 
 
 class Locality:
@@ -108,7 +108,7 @@ class Locality:
         self.with_cpus = frozenset(self._numa_of.values())
 
     def of(self, near_cpus: Iterable[int], stated: int | None = None) -> tuple[int, ...]:
-        """Firmware says "unknown" by calling every CPU near."""
+        """Empty if unknown. Firmware that does not know lists every CPU as near."""
         if stated is not None and stated in self.with_cpus:
             return (stated,)
         near = {self._numa_of[cpu] for cpu in near_cpus if cpu in self._numa_of}
@@ -116,7 +116,7 @@ class Locality:
         if near and (only_one or len(near) < len(self.with_cpus)):
             return tuple(sorted(near))
         if stated is not None:
-            return (stated,)  # it has no CPUs; distances lead on from there
+            return (stated,)  # that NUMA node has no CPUs; the plan then goes by distance
         return tuple(self.with_cpus) if only_one else ()
 
 

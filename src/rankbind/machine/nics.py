@@ -19,7 +19,7 @@ def kind_of(vendor: str, rdma: bool, infiniband: bool) -> str:
 
 
 def read(bus: Bus) -> list[Nic]:
-    """One for each PCI function that is up, under the name that its users know."""
+    """One adapter for each PCI function that is up, under the name that users know it by."""
     classes = f"{bus.root}/sys/class"
     found: dict[str, tuple[str, str] | None] = {}
     for name in files.names(f"{classes}/infiniband"):

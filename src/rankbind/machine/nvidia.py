@@ -49,7 +49,11 @@ def _doubt_about_order(devices: Sequence[Device], environ: Mapping[str, str]) ->
 
 
 def _indexes(entries: list[str], count: int) -> list[int]:
-    """A leading integer is enough, an invalid entry ends the list, and a repeat empties it."""
+    """Reads the mask's indexes as CUDA does.
+
+    An entry need only begin with an integer. An invalid entry ends the list, and a repeated one
+    hides all GPUs.
+    """
     indexes: list[int] = []
     for entry in entries:
         entry = entry.removeprefix("+")
@@ -73,7 +77,7 @@ class _Uuids:
         self._from_nvml: dict[str, str] | None = None
 
     def matches(self, entry: str) -> list[Device] | None:
-        """None if it cannot be known."""
+        """The GPUs that a UUID or its prefix names. None if that cannot be found out."""
         if not entry.startswith("MIG-") or entry.startswith("MIG-GPU-"):
             prefix = entry.removeprefix("MIG-").partition("/")[0].lower()
             matches = []

@@ -18,10 +18,10 @@ def read(bus: pci.Bus) -> list[Device]:
     instances = _mig_instances(bus.root)
     all_bound = _bound_to_driver(bus) if len(minors) > len(listed) else listed
     if all_bound != listed or (minors and not listed):
-        # A privileged container opens more than its procfs lists; gVisor's lists nothing.
+        # A privileged container can open more GPUs than procfs lists. Under gVisor it lists none.
         devices = _from_nvml(bus) or _from_pci(bus, all_bound, len(minors))
     elif not existing and not bus.root and (devices := _from_nvml(bus)):
-        # WSL has no such device nodes, and a headless host none until NVML or CUDA makes them.
+        # WSL has no /dev/nvidiaN. A headless host has none until NVML or CUDA first runs.
         others = set(listed).difference(device.pci for device in devices)
         devices += [bus.device("nvidia", address)._replace(reachable=False) for address in others]
     else:
@@ -34,7 +34,7 @@ def read(bus: pci.Bus) -> list[Device]:
 
 
 def information(root: str, address: str) -> dict[str, str]:
-    """Reading this wakes the GPU and can wait for the driver's lock, so ranks do without it."""
+    """Reading this file wakes the GPU and can block on the driver's lock, so we avoid it."""
     return files.table(files.read(f"{root}{_DRIVER}/gpus/{address}/information"))
 
 
@@ -49,7 +49,7 @@ def _from_procfs(bus: pci.Bus, listed: list[str], minors: set[int], read_all: bo
         return [device for address in listed if (device := _described(bus, address))]
     if len(minors) == len(listed):
         return [bus.device("nvidia", address) for address in listed]
-    # Some are hidden. Minors mostly rise with the address, so the likely ones are asked first.
+    # Some GPUs are hidden. Minor numbers mostly follow PCI order, so try the likely GPUs first.
     unplaced = set(minors)
     devices = []
     for _, address in sorted(enumerate(listed), key=lambda entry: entry[0] not in minors):
@@ -61,7 +61,7 @@ def _from_procfs(bus: pci.Bus, listed: list[str], minors: set[int], read_all: bo
 
 
 def _described(bus: pci.Bus, address: str) -> Device | None:
-    """None if the driver is told to leave it alone."""
+    """The GPU as its `information` file describes it. None if the driver excludes it."""
     facts = information(bus.root, address)
     if facts.get("GPU Excluded", "No") != "No":
         return None
@@ -86,7 +86,7 @@ def _from_nvml(bus: pci.Bus) -> list[Device]:
 
 
 def _from_pci(bus: pci.Bus, addresses: list[str], count: int) -> list[Device]:
-    """If not all of them can be opened, only their number is known."""
+    """If only `count` of these GPUs can be opened, we cannot tell which, so none has an address."""
     if len(addresses) != count:
         return [Device("nvidia", "", ())] * count
     return [
@@ -118,7 +118,7 @@ def _major_version(root: str) -> int:
 
 
 def _mig_instances(root: str) -> dict[int | None, int]:
-    """By minor: its GPU instances that hold a compute instance, and so are CUDA devices."""
+    """Counts each GPU's MIG devices, by its minor number: GPU instances with a compute instance."""
     folder = f"{root}{_DRIVER}/capabilities"
     counts: dict[int | None, int] = {}
     for minor in files.numbered(folder, "gpu"):

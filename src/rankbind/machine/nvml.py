@@ -75,7 +75,7 @@ class Session:
         return hasattr(self._library, f"nvml{name}")
 
     def status(self, name: str, *arguments: object) -> int:
-        """0 is success."""
+        """Calls `nvml<name>`, and returns its status, which is 0 on success."""
         function = getattr(self._library, f"nvml{name}", None)
         return _FUNCTION_NOT_FOUND if function is None else int(function(*arguments))
 
@@ -139,7 +139,7 @@ class Session:
 
 
 def gpus() -> list[Gpu]:
-    """Those that this process may use, whatever CUDA_VISIBLE_DEVICES says."""
+    """The GPUs that this process may use, whatever CUDA_VISIBLE_DEVICES says."""
     found = []
     with Session() as nvml:
         for index in range(nvml.number("DeviceGetCount_v2") or 0):

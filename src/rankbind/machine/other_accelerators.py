@@ -16,7 +16,7 @@ _DEVICE_NODES = (
     "dxg", "accel", "neuron", "davinci", "nvidia", "nvhost", "nvgpu", "nvmap", "kfd", "cambricon",
     "mtgpu", "apex_", "hl0", "tenstorrent", "ipu0",
 )  # fmt: skip
-# Those of them that are worth placing, by what `describe` or /dev calls them.
+# The accelerators that are worth placing, by their name in `describe` or in /dev.
 _UNLOCATED = {
     "Ascend NPU": "/dev/davinci",
     "AWS Neuron device": "/dev/neuron",
@@ -63,7 +63,7 @@ def read(bus: pci.Bus) -> list[str]:
 
 
 def unlocated(machine: Machine) -> str:
-    """The accelerator that a job here is likely to use, though we cannot tell where each sits."""
+    """Names an accelerator that jobs here probably use, but whose NUMA nodes we cannot find."""
     for name, path in _UNLOCATED.items():
         if any(found.startswith((name, path)) for found in machine.driverless):
             return name

@@ -44,7 +44,7 @@ class Bus:
 
     def __init__(self, root: str, cores: tuple[Core, ...], details: bool = False) -> None:
         self.root = root
-        self.details = details  # read also what no plan needs
+        self.details = details  # also read what placement does not need, such as UUIDs
         self.folder = f"{root}/sys/bus/pci/devices"
         self._locality = Locality(cores)
 

@@ -58,7 +58,7 @@ def _device_entry(device: Device) -> dict[str, object]:
 
 
 def _anonymous(nic: Nic) -> str:
-    """udev can name an adapter after its hardware address."""
+    """The adapter's name, without the hardware address that udev may have put into it."""
     prefixes = ("enx", "wlx", "ibx", "rocex", "iwx")
     return f"nic-{nic.pci}" if nic.name.startswith(prefixes) else nic.name
 
@@ -113,7 +113,7 @@ def _address(entry: dict[str, Any]) -> str:
 
 def _numa(entry: dict[str, Any]) -> Numa:
     row = _get(entry, "distances", dict)
-    # In bulk: there are as many as the square of the NUMA nodes.
+    # The distances are checked in bulk, because there is one for each pair of NUMA nodes.
     keys = "".join(row)
     if row and not (keys.isascii() and keys.isdigit() and all(row) and max(map(len, row)) < 9):
         raise RankbindError("'distances' must be keyed by NUMA node")
@@ -137,7 +137,7 @@ def _cores(entries: tuple[dict[str, Any], ...]) -> tuple[Core, ...]:
 
 
 def _cpus_of_core(text: str) -> tuple[int, ...]:
-    """Most are one or two numbers, and there the general parser would be the main cost."""
+    """Has a fast path for one or two CPUs, since the general parser would dominate loading."""
     if plain := _ONE_OR_TWO.fullmatch(text):
         first, last = int(plain[1]), int(plain[3] or plain[1])
         if first <= last < MAX_CPUS:

@@ -17,7 +17,7 @@ class DeviceNode(Record):
     """The files that a process opens to use a device: `prefix`, then a number."""
 
     prefix: str
-    sysfs_prefix: str = ""  # where that number's PCI link is, unless it is `Device.number`
+    sysfs_prefix: str = ""  # with the number, a folder that links to its PCI function
 
 
 class Runtime(Record):
@@ -33,15 +33,15 @@ class Vendor(Record):
     """`machine/<name>.py` has its `read`, `view` and `isolate`."""
 
     name: str
-    torch_device: str  # empty: only torch can tell
-    backend: str  # of torch.distributed; empty likewise
+    torch_device: str  # empty if only torch can tell
+    backend: str  # of torch.distributed; empty if only torch can tell
     masks: tuple[str, ...]  # the variables that hide devices
     aliases: tuple[str, ...] = ()
     pci_id: str = ""
-    driver_paths: tuple[str, ...] = ()  # its file is imported only if one of these exists
+    driver_paths: tuple[str, ...] = ()  # the vendor's module loads only if one of these exists
     device_nodes: tuple[DeviceNode, ...] = ()
     hwloc_names: tuple[str, ...] = ()  # patterns, best first, numbered in the runtime's order
-    hwloc_sorted_name: str = ""  # likewise, but newer tools sort its numbers by PCI address
+    hwloc_sorted_name: str = ""  # such a pattern, which newer tools number in PCI order
     integrated_address: str = ""  # where built-in graphics always sits
     in_pci_order: bool = True  # whether the runtime's order follows from the addresses
     isolating_renumbers: bool = True  # an isolated rank's devices count from 0
@@ -51,8 +51,8 @@ class Vendor(Record):
     torch_package: str = ""  # which provides that module
     torch_takes_index: bool = True  # false if a process has one device, named without an index
     runtime: Runtime | None = None
-    order_fix: str = ""  # if the runtime's order is not the planned one
-    threads_fix: str = ""  # if its helper threads leave the rank's CPUs
+    order_fix: str = ""  # the advice if the runtime's order is not the planned one
+    threads_fix: str = ""  # the advice if the runtime's threads leave the rank's CPUs
 
     def module(self) -> Any:
         return __import__(self.name, globals(), level=1)
