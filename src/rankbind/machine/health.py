@@ -161,7 +161,10 @@ class Monitor:
 
 
 def _spawn(words: list[str], stdin: int, stdout: int) -> int:
-    """The child gets its own session and blocks all signals, so that the job's miss it."""
+    """The child has its own process group and blocks all signals, so that the job's miss it.
+
+    A session of its own is not possible: conda's Pythons lack `setsid` in `posix_spawn`.
+    """
     streams = [
         (os.POSIX_SPAWN_DUP2, stdin, 0),
         (os.POSIX_SPAWN_DUP2, stdout, 1),
@@ -169,5 +172,5 @@ def _spawn(words: list[str], stdin: int, stdout: int) -> int:
     ]
     blocked = signal.valid_signals()
     return os.posix_spawn(
-        words[0], words, os.environ, file_actions=streams, setsid=True, setsigmask=blocked
+        words[0], words, os.environ, file_actions=streams, setpgroup=0, setsigmask=blocked
     )
