@@ -48,7 +48,8 @@ def stuck_gpu(command, knobs, ranks=(1,), **more):
 
 
 OLD, NEW = simgpu.VERSIONS[:1], simgpu.VERSIONS[1:]
-TIMES_OUT = {**ITEM, "TIMEOUT": 8}
+# By default, the watchdog sleeps for a minute before it aborts a rank.
+TIMES_OUT = {**ITEM, "TIMEOUT": 8, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 100}
 ROWS = {
     "a_ddp": healthy("train.py", {"STEPS": 20}),
     "a_fsdp": healthy("train.py", {"STEPS": 20, "FSDP": 1}),
@@ -106,7 +107,14 @@ class Hangs(unittest.TestCase):
         python = simgpu.python(version) if host().is_emulated else host().python
         report = new_folder() / "report.json"
         limit = 5 if host().is_emulated else 10  # the real NCCL takes its time to set up
-        flags = ["--report", report, *([] if "TIMEOUT" in row.knobs else ["--hang-timeout", limit])]
+        # A pipe cannot be read again, and torch 2.11 only prints CUDA's error before it aborts.
+        log = ["--log-dir", new_folder()] if "illegal" in row.command else []
+        flags = [
+            *log,
+            "--report",
+            report,
+            *([] if "TIMEOUT" in row.knobs else ["--hang-timeout", limit]),
+        ]
         command = [python, simgpu.CASES / script, *arguments]
         result = host().run_ranks([*flags, "--shutdown-timeout", 2], command, 2, **row.knobs)
         said = result.stderr[-3000:]

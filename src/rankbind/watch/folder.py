@@ -35,9 +35,7 @@ class Folder:
                 os.mkdir(self.path, 0o700)
                 self._fill()
                 os.mkfifo(f"{self.path}/{WAKE_UP}", 0o600)
-                self.wake_up = self.bell = os.open(
-                    f"{self.path}/{WAKE_UP}", os.O_RDWR | os.O_NONBLOCK
-                )
+                self.wake_up = os.open(f"{self.path}/{WAKE_UP}", os.O_RDWR | os.O_NONBLOCK)
                 # Held for as long as we live, which tells `_sweep` in any pid namespace.
                 self._lock = os.open(self.path, os.O_RDONLY)
                 fcntl.flock(self._lock, fcntl.LOCK_SH)

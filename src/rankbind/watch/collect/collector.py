@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 _KEPT_PROCESSES = 8  # beyond one for each rank, for a script that runs many short Pythons
 _RECENT = 5.0
-_SIGKILL = 9
+_SIGABRT, _SIGKILL = 6, 9
+_LAST_OUTPUT = 1 << 16  # bytes
 
 
 class Process:
@@ -30,7 +31,8 @@ class Process:
         self.status: int | None = None
         self.ended_at: float | None = None
         self.out_of_memory = False
-        self.log = ""
+        self.log = ""  # the file with its stderr, if the console does not show that
+        self.stderr_file = ""  # the same, even if it does
         self.observer: Observer | None = None
         # For a child without the hook.
         self.activity: Activity | None = None
@@ -47,6 +49,8 @@ class Collector:
         self.children: dict[int | None, Process] = {}  # by rank; None for an agent
         self._hooked: dict[str, Process] = {}  # by the name of its file
         self._beats: dict[str, Beat] = {}
+        stderr = os.path.realpath("/proc/self/fd/2")
+        self._own_stderr = (stderr, _size(stderr)) if os.path.isfile(stderr) else ("", 0)
         self._running: dict[str, Beat] = {}
         self._memory_cgroup = next(iter(Cgroups(root).folders("memory")), "")
         self._memory_kills = [self._count_memory_kills()] * 2
@@ -72,7 +76,7 @@ class Collector:
         return [p for p in self._hooked.values() if p not in own and p.ended_at is None]
 
     def note_unreaped(self, process: Process) -> None:
-        """Until it is reaped, its status can be read."""
+        """A process that has ended shows its status in /proc until its parent reaps it."""
         fields = procfs.stat(process.pid or 0)
         known = len(fields) > 49 and fields[0] == "Z"
         self.note_end(process, os.waitstatus_to_exitcode(int(fields[49])) if known else None)
@@ -142,12 +146,19 @@ class Collector:
 
         if process.observer is None or process.observer.path != path:
             process.observer = Observer(seen.pid, path)
-        evidence = process.observer.describe(seen, beat, thorough)
+        output = self._last_output(child) if seen.status == -_SIGABRT else ""
+        evidence = process.observer.describe(seen, beat, thorough, output)
         evidence = roles.beside_its_starter(evidence, beat, self._running)
         # A shell or an agent above it might try again.
         return (
             evidence if process is child else evidence._replace(has_raised=False, is_doomed=False)
         )
+
+    def _last_output(self, child: Process | None) -> str:
+        """C++ prints an uncaught exception before it aborts. A pipe cannot be read again."""
+        path, start = (child.stderr_file, 0) if child and child.stderr_file else self._own_stderr
+        start = max(start, _size(path) - _LAST_OUTPUT)
+        return beats.read_part(path, start, _LAST_OUTPUT).decode(errors="replace")
 
     def _with_wrapper(self, seen: Evidence, wrapper: Evidence, beat: Beat) -> Evidence:
         """A shell reaps its Python, but passes the status on."""
@@ -198,3 +209,10 @@ class Collector:
             ago=round(time.monotonic() - (process.ended_at or 0), 4),
             out_of_memory=process.out_of_memory,
         )
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0

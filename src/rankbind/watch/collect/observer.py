@@ -43,12 +43,15 @@ class Observer:
         self._unheard = 0.0  # seconds without a heartbeat, but for those of our own suspension
         self._looked_at, self._heard = time.monotonic(), 0.0
 
-    def describe(self, seen: Evidence, beat: Beat, thorough: bool = False) -> Evidence:
+    def describe(
+        self, seen: Evidence, beat: Beat, thorough: bool = False, output: str = ""
+    ) -> Evidence:
         """Add what the hook says to what was `seen` from outside.
 
         `thorough` adds its recent calls, and the stacks of the processes that it may wait for.
+        `output` is the end of the stderr of a process that has aborted.
         """
-        found = self._observe(seen, beat)
+        found = self._observe(seen, beat)._replace(last_output=output)
         if thorough:
             found = self._with_calls(self._with_helpers(found, seen))
         return interpret.evidence(seen, found)

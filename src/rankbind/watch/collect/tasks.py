@@ -16,12 +16,12 @@ def innermost_id(task: int | str) -> int:
 
 
 def name_of(pid: int) -> str:
-    """That of its file in the hook's folder."""
+    """The name of the process's file in the hook's folder."""
     return f"{innermost_id(pid)}-{procfs.start_time(pid)}"
 
 
 def descendants(pid: int) -> list[int]:
-    """Without a scan of all processes, where the kernel lists each thread's children."""
+    """Where the kernel lists each thread's children, this needs no scan of all processes."""
     if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
         return procfs.descendants([pid], procfs.children_by_parent())
     found = [pid]

@@ -9,8 +9,9 @@ import sys
 from _thread import get_ident
 from time import monotonic
 
-from . import errors, frames, rank
+from . import errors, frames, probe_files, rank
 from .facts import Exit
+from .facts_files import UNFINISHED_STATUS
 from .patching import after_import, guarded, hide_frame, wrap
 
 TYPE_CHECKING = False
@@ -152,6 +153,9 @@ class _Exit:
 
     def __call__(self, *arguments: object, **named: object) -> object:
         code = next(iter([*arguments, *named.values()]), None)
+        # A script that has saved for a requeue has not finished, so `train && publish` must stop.
+        if self.__name__ == "_exit" and code == 0 and guarded(probe_files.is_unfinished):
+            arguments, named, code = (UNFINISHED_STATUS,), {}, UNFINISHED_STATUS
         guarded(_exit_called, code, sys.exc_info()[1], self.__name__ == "_exit")
         try:
             return self.__wrapped__(*arguments, **named)

@@ -29,10 +29,8 @@ _SHOWN_FRAMES = 60
 _SHOWN_THREADS = 8
 _POOLS = ("/concurrent/futures/thread.py",)
 _FAULTS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
-_GOLDEN_RATIO = 0.6180339887
 
 folder = ""
-is_watched = True
 current: Rank | None = None  # None in a helper, such as a loader worker
 owner = ""  # the name of `current`, or of the watched process that this one helps
 inherited_descriptor: int | None = None  # faulthandler still writes there after a fork
@@ -102,14 +100,6 @@ class Rank:
         self._seen_lines: list[Place] = []
         self._born = self._sampled_at = self._written_at = monotonic()
 
-    @property
-    def moves(self) -> int:
-        return self.progress
-
-    @moves.setter
-    def moves(self, count: int) -> None:
-        self.progress = count
-
     def start(self) -> None:
         if not faulthandler.is_enabled():
             faulthandler.enable(self.store.descriptor)  # for the stack of a crash
@@ -131,11 +121,8 @@ class Rank:
     def _run(self) -> None:
         with self._running:
             self.thread, self.facts["thread"] = get_ident(), get_native_id()
-            phase = os.getpid() * _GOLDEN_RATIO
             while True:
-                phase = (phase + _GOLDEN_RATIO) % 1  # even samples would alias with the step
-                interval = min(self.timing.interval, self._interval())
-                if self._stop.acquire(timeout=interval * (0.5 + phase)):
+                if self._stop.acquire(timeout=min(self.timing.interval, self._interval())):
                     return
                 try:
                     with self.lock:

@@ -40,7 +40,7 @@ _encoder: Any = _json.make_encoder(
 
 
 def start_time() -> str:
-    """With the pid it names a process for good."""
+    """The time at which this process started. With the pid, it names a process uniquely."""
     try:
         with open("/proc/self/stat", "rb") as file:
             return file.read().rpartition(b")")[2].split()[19].decode()

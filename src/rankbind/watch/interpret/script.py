@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 
+from ...base.text import masked
 from .. import stacks
 from ..evidence import ENDED, HOOK, RUNNING, STALE, Evidence, Frame, Thread
 from ..hook import frames
-from ..hook.facts import Beat, Exit
+from ..hook.facts import Beat, Exit, RawError
 from . import errors
 from .observation import Observation
 
@@ -19,6 +21,7 @@ _DEBUGGERS = {
 }
 # Python's own status when it cannot flush its output, and a shell's for a signal.
 _STATUSES_OF_SHUTDOWN = {120, *range(129, 160)}
+_ABORTED_BY_DEVICE = re.compile(r"what\(\): .*?((?:CUDA|HIP) error: .*)")
 _LONGEST_DUMPED_STACK = 100  # faulthandler cuts the rest
 
 
@@ -37,8 +40,8 @@ def read(seen: Evidence, found: Observation) -> Evidence:
         stack, exact = crash, True
     elif call and call.stack and not found.is_fetched:
         stack, exact = stacks.parse(call.stack), True
-    if is_crash and not raised:  # NCCL's watchdog has seen the device's error before the script
-        raised = beat.device_error
+    if is_crash and not raised:
+        raised = _device_error(found, stack)
     ended_at = call.at if call else beat.ended
     is_paused = any((os.path.basename(f.file), f.function) in _DEBUGGERS for f in stack)
     is_importing = not beat.stack or (not beat.world and "<frozen importlib" in beat.stack)
@@ -60,6 +63,17 @@ def read(seen: Evidence, found: Observation) -> Evidence:
         error=errors.interpret(raised),
         held=errors.interpret(beat.held),
     )
+
+
+def _device_error(found: Observation, stack: tuple[Frame, ...]) -> tuple[RawError, ...]:
+    """torch aborts a rank if NCCL's watchdog or a destructor is the first to meet CUDA's error."""
+    beat = found.beat
+    message = next((error.message for error in beat.device_error), "")
+    # Ranks may share their stderr, so one that has waited for long may only have timed out.
+    if not message and beat.device and beat.last_wait < STALE:
+        printed = _ABORTED_BY_DEVICE.search(found.last_output)
+        message = masked(printed[1], is_ours=False) if printed else ""
+    return (RawError("AcceleratorError", message, frames.text(stack)),) if message else ()
 
 
 def _exit_that_counts(beat: Beat, status: int | None) -> Exit | None:

@@ -1,7 +1,7 @@
 """From all ranks' evidence to findings. Pure: the same evidence always gives the same findings.
 
-A rule takes a `Job`, and returns a finding or None. The first rule of a table that returns one has
-the word. It decides on fields, makes its sentence last, and never reads another rule's.
+A rule takes a `Job`, and returns a finding or None. In each table, the first rule that returns a
+finding wins. A rule decides on fields, words its finding last, and never reads another's text.
 """
 
 from __future__ import annotations

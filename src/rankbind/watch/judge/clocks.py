@@ -20,12 +20,13 @@ from ..evidence import (
     Evidence,
     Group,
 )
-from .history import Call, GroupKey, calls_in, groups_of, numbers_in
+from .history import Call, GroupKey, call_at, calls_in, groups_of, numbers_in
 
 _CLEARLY_STILL = 1.5  # seconds
 # NCCL may finish these on one side, by keeping a small message in its buffers.
 _ONE_SIDED = ("send", "broadcast", "reduce", "gather", "scatter")
 _BUFFERED_ELEMENTS = 1 << 20
+_RECENT_CALLS = 64
 
 
 def by_the_devices(ranks: Sequence[Evidence]) -> list[Evidence]:
@@ -49,6 +50,8 @@ def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
             return rank._replace(waited=0.0 if rank.closed else rank.blocked)
         return rank._replace(waited=0.0, still=0.0, spun=0.0, waits_at=None, queue=OWN_WORK)
     if rank.queue == UNKNOWN and rank.is_alive and not rank.closed:
+        if peers.has_mismatch(rank):
+            return rank._replace(waited=rank.blocked)
         late = peers.awaited_by(rank) if rank.logs_calls else peers.not_waiting * bool(rank.waited)
         # Its device may still have work of its own. But it will wait for a rank that rests.
         may_work = not any(map(_rests, late))
@@ -66,7 +69,7 @@ class _Peers:
         self._by_number = {rank.rank: rank for rank in ranks}
         self._groups = groups_of(ranks)
         self._last: dict[GroupKey, list[tuple[int, Evidence]]] = {}
-        self._shapes: dict[GroupKey, set[object]] = {}
+        self._is_mismatched: dict[GroupKey, bool] = {}
         self.not_waiting = [rank for rank in ranks if not rank.waited and not rank.queue][:8]
 
     def _furthest_behind(self, key: GroupKey) -> list[tuple[int, Evidence]]:
@@ -93,21 +96,32 @@ class _Peers:
             late, last = self._behind(group), calls_in(group.history)[-1:]
             if late and last and _may_be_buffered(last[0]):
                 late = [peer for peer in late if _rests(peer) or self._is_ahead(peer)]
-            if late or self._is_mismatched(group):
+            if late:
                 return True
-        return False
+        return self.has_mismatch(rank)
 
     def _is_ahead(self, rank: Evidence) -> bool:
         return any(self._behind(group) for group in rank.groups)
 
-    def _is_mismatched(self, group: Group) -> bool:
-        key = group.name, group.members
-        if key not in self._shapes:
-            views = set(self._groups[key].values())
-            is_level = len({view.calls for view in views}) == 1 and not group.is_channel
-            last = [call for view in views for call in calls_in(view.history)[-1:] if is_level]
-            self._shapes[key] = {(call.site.kind, call.size, call.root) for call in last}
-        return len(self._shapes[key]) > 1
+    def has_mismatch(self, rank: Evidence) -> bool:
+        """Whether one of its recent calls differs from another member's with the same number."""
+        for group in rank.groups:
+            key = group.name, group.members
+            if key not in self._is_mismatched:
+                views = set(self._groups[key].values())
+                self._is_mismatched[key] = not group.is_channel and _differ(views)
+            if self._is_mismatched[key]:
+                return True
+        return False
+
+
+def _differ(views: set[Group]) -> bool:
+    last = min(view.calls for view in views)
+    for number in range(last, last - _RECENT_CALLS, -1):
+        calls = filter(None, (call_at(view, number) for view in views))
+        if len({(call.site.kind, call.size, call.root) for call in calls if call.site.kind}) > 1:
+            return True
+    return False
 
 
 def _may_be_buffered(call: Call) -> bool:

@@ -22,6 +22,7 @@ _LONGEST_WAIT = (
 )
 _HEARTBEAT = 1.5
 _NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_LATER_CALL = "CUDA reports errors at a later call, so find the line with CUDA_LAUNCH_BLOCKING=1"
 _BLIND = {
     NO_PYTHON: "rankbind cannot see lines or hangs here, as its hook ran in no Python.",
     NO_HOOK: "rankbind cannot see lines or hangs here, as its hook did not reach that Python.",
@@ -54,7 +55,7 @@ def own_fault(job: Job) -> Finding | None:
 
 
 def first_to_fail(job: Job) -> tuple[Evidence, list[Evidence]]:
-    """With the ranks that have failed in the same way."""
+    """The rank that failed first, and all ranks that have failed in the same way."""
     first = max(job.failed, key=_lead)
     if _is_bare(first) and (behind := _one_behind(job)):
         return behind, [behind]
@@ -66,7 +67,7 @@ def _is_bare(rank: Evidence) -> bool:
 
 
 def _lead(rank: Evidence) -> float:
-    """How long ago it failed, plus a margin for how surely the fault is its own."""
+    """Seconds since it failed, plus a bonus for a kind of failure that is surely its own."""
     if rank.error:
         margin = 0.5
     elif rank.status in (None, -signal.SIGTERM):  # as an agent stops the other workers
@@ -114,6 +115,8 @@ def describe_fault(rank: Evidence, several: bool) -> tuple[str, str, str, Sequen
     if rank.out_of_memory:
         what += " when its cgroup ran out of memory"
         fix = "ask for more memory, or use less, such as with fewer loader workers"
+    elif -rank.status == signal.SIGABRT and rank.device:
+        fix = f"see its last output, since torch aborts a rank after a CUDA error. {_LATER_CALL}"
     elif -rank.status == signal.SIGABRT and rank.world:
         fix = "see its last output: NCCL and gloo abort a rank after an error of its own"
     elif -rank.status not in _NATIVE_CRASHES or not rank.stack:
@@ -128,7 +131,7 @@ def _raised(error: Error) -> str:
 
 def _fix_for(error: Error) -> str:
     if error.message.startswith("CUDA error") and "out of memory" not in error.message:
-        return "CUDA reports errors at a later call, so find the line with CUDA_LAUNCH_BLOCKING=1"
+        return _LATER_CALL
     return "correct that error"
 
 
@@ -159,7 +162,7 @@ def _innocent(job: Job, to: str) -> list[str]:
 
 
 def blocked_clean_up(job: Job) -> Finding | None:
-    """A rank's exception cannot end it, as in `finally: barrier()` or `destroy_process_group()`."""
+    """A rank has raised, but hangs in its clean-up, as in `finally: barrier()`."""
     if not job.is_held_up:
         return None
     handling = [rank for rank in job.alive if rank.held and not rank.held.from_peer]
@@ -178,7 +181,7 @@ def blocked_clean_up(job: Job) -> Finding | None:
 
 
 def lost_contact(job: Job) -> Finding | None:
-    """Only ranks that miss another one have failed."""
+    """The only failures are those of ranks that have lost their connection to another."""
     cut_off = [rank for rank in job.victims if not wording.gave_up(rank)]
     if not cut_off or len(cut_off) < len(job.victims):
         return None  # a rank that times out takes the others' connections with it
@@ -193,7 +196,7 @@ def lost_contact(job: Job) -> Finding | None:
 
 
 def crash_at_exit(job: Job) -> Finding | None:
-    """It harms no other rank, so the job has been left to finish."""
+    """A crash after the script's end harms no other rank, so the others were left to finish."""
     crashed = [rank for rank in job.ranks if rank.finished and rank.status]
     if not crashed or job.alive:
         return None
@@ -212,7 +215,7 @@ def crash_at_exit(job: Job) -> Finding | None:
 
 
 def exit_status(job: Job) -> int:
-    """The culprit's, or else that of the ranks which it has made fail."""
+    """The culprit's status, or else that of the ranks which it has made fail."""
     ranks = [*([first_to_fail(job)[0]] if job.failed else []), *job.victims, *job.ranks]
     if job.failed and ranks[0].state != ENDED:
         return shell_status(ranks[0].status) or 1

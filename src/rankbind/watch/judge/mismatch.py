@@ -26,7 +26,7 @@ _HINTS = {
 
 
 def calls_have_parted(job: Job) -> Finding | None:
-    """It comes before the ranks' own errors, which may only be its effect."""
+    """This rule comes before the ranks' own errors, which a mismatch may have caused."""
     if not (job.failed or job.victims or job.is_stalled):
         return None
     is_unexplained = not job.failed and not stalls.stuck_ranks(job)
@@ -47,7 +47,7 @@ def calls_have_parted(job: Job) -> Finding | None:
 
 
 def _different_sizes(job: Job, pairs: Sequence[parting.Pairing]) -> Parting | None:
-    """Between a send and its receive. Tags may reorder them, so only a failure makes it count."""
+    """A send that is larger than its receive. Tags may reorder them, so a rank must have failed."""
     if not pairs or not job.failed or len({side.call.size for side in pairs[-1].sides}) == 1:
         return None
     send, receive = sorted(pairs[-1].sides, key=lambda side: side.call.site.kind != "send")
@@ -56,7 +56,7 @@ def _different_sizes(job: Job, pairs: Sequence[parting.Pairing]) -> Parting | No
 
 
 def _follows_an_exception(sides: Sequence[Side]) -> bool:
-    """As `finally: barrier()` does. Then the exception is the cause."""
+    """Whether a call was made while handling an exception, which is then the real cause."""
     return any(
         side.call.site.is_handling and (error := rank.error or rank.held) and not error.from_peer
         for side in sides
@@ -144,7 +144,7 @@ def _describe(job: Job, found: Parting) -> Finding:
 
 
 def _differ_in_root(sides: Sequence[Side]) -> bool:
-    """And in nothing else that the ranks must agree on."""
+    """Whether the calls differ in their `src` or `dst`, and in nothing else."""
     calls = [side.call for side in sides]
     is_alike = len({parting.shape(call._replace(root=0)) for call in calls}) == 1
     return is_alike and len({call.root for call in calls}) > 1

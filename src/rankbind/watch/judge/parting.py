@@ -23,7 +23,7 @@ SiteKey = tuple[object, ...]
 class Side(Record):
     ranks: list[Evidence]
     call: Call
-    following: Call | None = None  # its next
+    following: Call | None = None  # the call after it
 
 
 class Pairing(Record):
@@ -49,7 +49,7 @@ class Parting(Record):
 
 @lru_cache(maxsize=4096)
 def site_key(site: Site) -> SiteKey:
-    """The same on all hosts, whose folders may differ."""
+    """A key for a site that is the same on all hosts, although their folders may differ."""
     lines = ((os.path.basename(frame.file), frame.line) for frame in site.stack)
     return site.kind, site.via, *lines
 
@@ -93,7 +93,7 @@ def in_step(pairs: Sequence[Pairing]) -> list[Call]:
 
 
 def is_among(call: Call, calls: Sequence[Call]) -> bool:
-    """By its site."""
+    """Whether one of the calls comes from the same site."""
     return any(site_key(call.site) == site_key(other.site) for other in calls)
 
 
@@ -121,7 +121,7 @@ def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
 
 
 def _first_mismatch(pairs: Sequence[Pairing]) -> int | None:
-    """Of those since the ranks were last in step."""
+    """The index of the first mismatch since the ranks last made several calls alike."""
     first, alike = None, 0
     for index in reversed(range(len(pairs))):
         if pairs[index].is_mismatch:

@@ -12,7 +12,7 @@ from .history import calls_in
 from .job import Job, has_left
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
-_LONG_SILENCE = 25.0  # of a parent whose host is up, or it would have been found lost by then
+_LONG_SILENCE = 25.0  # seconds; by then, a parent whose host is down has been found lost
 _CONDITIONS = {
     FROZEN: "stuck in native code that holds the GIL",
     SILENT: "not answering, and nor is rankbind there",
@@ -64,7 +64,7 @@ def world_too_large(job: Job) -> Finding | None:
 
 
 def stopped(job: Job) -> Finding | None:
-    """By a signal or a debugger, which is a fact whoever waits."""
+    """A rank that a signal or a debugger has stopped is named, whether or not others wait."""
     halted = [rank for rank in job.ranks if rank.state == STOPPED]
     if len(halted) == job.size > 1:
         fix = "resume the job with whatever suspended it, or send its ranks SIGCONT"
@@ -182,7 +182,7 @@ def _condition(rank: Evidence) -> str:
 
 
 def _dead_thread(rank: Evidence) -> Thread | None:
-    """It matters only if the main thread waits for a thread, as in a queue or at a lock."""
+    """A thread that has died, if the main thread may be waiting for it in a queue or at a lock."""
     waits = bool(rank.stack) and rank.stack[0].file.endswith(("/queue.py", "/threading.py"))
     return next((thread for thread in rank.threads if thread.error and waits), None)
 
@@ -227,7 +227,7 @@ def rank_left(job: Job) -> Finding | None:
 
 
 def all_stuck(job: Job) -> Finding | None:
-    """Nobody can be named."""
+    """Ranks wait, but no culprit can be named."""
     if not (job.victims or (job.waiters and job.is_stalled)) or job.is_by_stacks:
         return None
     details, sites = wording.those_in_need(job)

@@ -13,7 +13,7 @@ from .state import CLOSED, DOWN, Action, Save, Stall, State, Step, announce, is_
 
 _SURE_AFTER = 15.0  # seconds of steps, before a slowdown is said during the run
 _LONGEST_PAUSE = 60.0  # between two looks at a healthy job
-_SECONDS_PER_RANK = 0.01  # and the shortest, so that a large job's leader stays idle
+_SECONDS_PER_RANK = 0.01  # gives the shortest pause, so that a large job's leader stays idle
 
 
 def while_running(state: State, job: Job, now: float) -> Step:
@@ -25,7 +25,7 @@ def while_running(state: State, job: Job, now: float) -> Step:
 
 
 def at_the_end(state: State, job: Job, now: float) -> Step:
-    """Of a job in which no rank has failed."""
+    """What is left to say at the end of a job in which no rank has failed."""
     state, actions = _remarks(state, job, now)
     found = None if "split-job" in state.said else judge.slowdown(job)
     if found is None:
@@ -63,7 +63,7 @@ def has_new_loss(state: State) -> bool:
 
 
 def said_verdict(state: State) -> Finding | None:
-    """That which explains why ranks wait now."""
+    """The verdict that has already been announced for the present stall, if any."""
     if state.stall and state.stall.is_said:
         return state.stall.finding
     lost = (f for f in state.record.findings if (f.code, f.attempt) == ("host-lost", state.attempt))
@@ -158,7 +158,7 @@ def _remarks(state: State, job: Job, now: float) -> Step:
 
 
 def _slowdown(state: State, job: Job, now: float) -> Step:
-    """Once it is sure: two looks in a row have found the same, over enough steps."""
+    """Announce a slowdown once two looks in a row have found it, over enough steps."""
     stepped = max((rank.pace.windows[-1].seconds for rank in job.ranks if rank.pace), default=0.0)
     if state.alarms or "split-job" in state.said or stepped < _SURE_AFTER / 2:
         return state, []
