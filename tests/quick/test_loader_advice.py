@@ -51,7 +51,7 @@ def found(use, *arguments, **facts):
         ({"cpu": 0.6, "cpus": 2, "cpus_used": 1.3}, "to 1. Steps can get up to 1.5 times"),
         ({"cpu": 0.6, "cpus": 1, "cpus_used": 0.6}, "to 1. Steps can get up to 1.7 times"),
         ({"cpu": 0.6, "cpus": 1, "cpus_used": 1.0}, "would not help on 1 CPU a rank"),
-        ({}, "to 2. If the storage keeps up, steps can get up to 2.5 times"),
+        ({}, "to 2. Steps can get up to 2.5 times as fast, if the storage keeps up"),
     ],
 )
 def test_a_loader_without_workers(facts, fix):
@@ -63,7 +63,7 @@ def test_a_loader_without_workers(facts, fix):
     ("count", "doing", "resources", "said", "fix"),
     [
         (2, {"computing": 1}, {}, "compute", "to 5. Steps can get up to 2.5 times"),
-        (2, {}, {"cpus": 2}, "wait for I/O", "to 5. If the storage keeps up"),
+        (2, {}, {"cpus": 2}, "wait for I/O", "keeps up. If it does not, copy the data"),
         (2, {"computing": 1}, {"quota": 2.0, "cpus_used": 2}, "compute", "not help on 2 CPUs"),
         (6, {"computing": 1}, {"cpus_used": 7.9}, "compute", "on 8 CPUs a rank: ask for 16"),
         (2, {"computing": 0.5, "queued": 0.5}, {"cpus": 2}, "queue", "--cpus-per-task=4"),

@@ -72,7 +72,7 @@ class Workers:
         self._samples: dict[int, _Samples] = defaultdict(_Samples)  # by loader
         self._fetches: dict[tuple[int, float], spy.Fetch] = {}
         self._ended: set[str] = set()
-        self.pids: dict[str, int] = {}  # of the living ones, by name
+        self._pids: dict[str, int] = {}  # of the living ones, by name
 
     def _reports(self) -> dict[str, WorkerReport]:
         """By name, including those of workers that have ended. The newest comes last."""
@@ -89,16 +89,16 @@ class Workers:
 
     def living(self) -> dict[int, WorkerReport]:
         """By their pids in our own namespace."""
-        reports, known = self._reports(), self.pids
+        reports, known = self._reports(), self._pids
         self._ended &= reports.keys()
-        self.pids = {}
+        self._pids = {}
         for name in reports.keys() - self._ended:
             pid = known.get(name) or tasks.locate(name, self._pid)
             if pid and procfs.start_time(pid) == reports[name].start:
-                self.pids[name] = pid
+                self._pids[name] = pid
             else:
                 self._ended.add(name)
-        return {pid: reports[name] for name, pid in self.pids.items()}
+        return {pid: reports[name] for name, pid in self._pids.items()}
 
     def stopped(self) -> tuple[int, ...]:
         return tuple(sorted(pid for pid in self.living() if tasks.letter(pid) == "T"))

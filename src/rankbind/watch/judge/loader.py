@@ -25,7 +25,7 @@ _LOADER = 0.15  # the share of the time from which that is worth a finding
 _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
 _LEAST_GAIN = 1.1
 _MANY_READERS = 8  # workers a rank; storage that is slow with so many is not helped by more
-_LOCAL_COPY = "copy the data to faster storage, such as the node's own disk, or pack small files"
+_LOCAL_COPY = "copy the data to faster storage, such as the node's own disk"
 
 
 class _Wait(Record):
@@ -153,8 +153,7 @@ def _function(frame: Frame | None) -> str:
 
 
 def _promise(gain: float, condition: str = "") -> str:
-    subject = f"{condition}, steps" if condition else "Steps"
-    return f". {subject} can get up to {gain:.1f} times as fast" if gain >= _LEAST_GAIN else ""
+    return f". Steps can get up to {gain:.1f} times as fast{condition}" * (gain >= _LEAST_GAIN)
 
 
 def _its_workers(wait: _Wait, one: str, many: str) -> str:
@@ -291,7 +290,7 @@ def _best_workers(wait: _Wait, work: float) -> tuple[int, float]:
 
 def _condition(wait: _Wait) -> str:
     """One run cannot show whether the storage would serve more readers as fast."""
-    return "" if wait.computing > 0.5 else "If the storage keeps up"
+    return "" if wait.computing > 0.5 else ", if the storage keeps up"
 
 
 def _more_workers(wait: _Wait, work: float) -> str:
@@ -321,4 +320,5 @@ def _more_workers(wait: _Wait, work: float) -> str:
         return _LOCAL_COPY
     if best == 1:  # one reader, as now
         return f"raise num_workers to 1{_promise(gain)}"
-    return f"raise num_workers to {best}{_promise(gain, _condition(wait))}. If not, {_LOCAL_COPY}"
+    otherwise = f". If it does not, {_LOCAL_COPY}" if use.workers else ""
+    return f"raise num_workers to {best}{_promise(gain, _condition(wait))}{otherwise}"

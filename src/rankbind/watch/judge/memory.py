@@ -9,6 +9,7 @@ from ...findings.catalogue import Finding
 from ..evidence import Evidence
 from ..hook.growth import Growth
 from .job import Job
+from .slowing import duration
 from .wording import finding, who
 
 _PARTS = 4  # of a stretch of the run; memory must have grown in each
@@ -77,14 +78,8 @@ def _size(size: float) -> str:
     return f"{size / (1 << 30):.1f} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.0f} MiB"
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
-
-
 def _course(rank: Evidence, trend: Trend) -> str:
-    text = f"from {_size(trend.first)} to {_size(trend.last)} in {_duration(trend.seconds)}"
+    text = f"from {_size(trend.first)} to {_size(trend.last)} in {duration(trend.seconds)}"
     steps = rank.pace.windows[-1] if rank.pace else None
     if steps and steps.steps:
         per_step = (trend.last - trend.first) / trend.seconds * steps.seconds / steps.steps
@@ -126,7 +121,7 @@ def memory_growth(job: Job) -> Finding | None:
     # The ranks of a host fill its memory together.
     sharers = 1 if trend.is_device else sum(other.host == rank.host for other in ranks)
     if trend.limit:
-        details.append(f"At that rate it is full in {_duration(trend.seconds_left / sharers)}.")
+        details.append(f"At that rate it is full in {duration(trend.seconds_left / sharers)}.")
     culprits = () if is_general else ranks
     evidence = f"{subject} grows steadily"
     return finding("memory-growth", evidence, _fix(rank, trend), culprits, details=details)

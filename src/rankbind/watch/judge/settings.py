@@ -62,6 +62,11 @@ def _shown(setting: Setting) -> str:
     return f"{setting.name}={setting.value}" if setting.value else setting.name
 
 
+def _fix(setting: Setting) -> str:
+    way = "remove the line that sets" if setting.site else "unset"
+    return _FIXES.get(setting.name, f"{way} {setting.name}")
+
+
 def debug_setting(job: Job) -> Finding | None:
     """A costly setting makes a job look host-bound or transfer-bound, so this rule goes first."""
     for timed in windows(job)[:1]:
@@ -81,7 +86,7 @@ def any_debug_setting(job: Job) -> Finding | None:
         first = settings[0]
         stack = [first.site] if first.site else []
         what = f"run with {_shown(first)}, which is meant for debugging"
-        fix = " and ".join(_FIXES.get(one.name, f"unset {one.name}") for one in settings)
+        fix = " and ".join(_fix(one) for one in settings)
         affected = [one for one in affected if first.name in (s.name for s in _slowing(one.rank))]
         found = about("debug-setting", job, affected, what, fix, stack)
         details = [f"It {_EFFECTS[first.name][1]}."]
