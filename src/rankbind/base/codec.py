@@ -25,7 +25,7 @@ class _Grammar:
     """What `json.JSONDecoder` would tell the scanner."""
 
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None  # Python 3.15 added the last
     parse_float = parse_constant = float
     parse_int = int
 

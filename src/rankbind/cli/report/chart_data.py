@@ -64,7 +64,9 @@ class Chart:
             middle = (period.began + period.ended) / 2
             position = max(sum(start <= middle for start in starts) - 1, 0)
             training = self._attempts[position].training
-            began = last.ended if last and last.attempt == position else self.at(period.began)
+            began = self.at(training.first_step if training else period.began)
+            if last:  # two merged periods may reach into the next attempt
+                began = last.ended if last.attempt == position else max(began, last.ended)
             usual = training and training.step_seconds
             last = Stretch(began, max(self.at(period.ended), began), position, period, usual)
             yield last
