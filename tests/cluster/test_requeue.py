@@ -77,15 +77,14 @@ def test_the_requeues_are_counted_below_a_wrapper_on_one_node(cluster, tmp_path)
     assert [path.name for path in tmp_path.glob("output*")] == ["output"]
 
 
-@pytest.mark.parametrize(("manner", "codes"), [("deaf", []), ("slow", ["cannot-save"])])
-def test_ranks_that_do_not_save_in_a_shortened_limit(manner, codes, cluster, tmp_path):
-    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 8, manner=manner)
+def test_ranks_that_hang_in_their_save_in_a_shortened_limit(cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 8, manner="slow")
     job.wait_until_ready(2)
     job.end_in(10)
     job.wait_for("PENDING", "FAILED", "TIMEOUT")
     assert (job.record["end"], job.field("Restarts")) == ("requeued", "1"), job.output
     assert "still ran at the last moment" in job.output
-    assert [found["code"] for found in job.record["findings"]] == codes, job.output
+    assert [found["code"] for found in job.record["findings"]] == ["cannot-save"], job.output
     job.cancel()
 
 
@@ -96,7 +95,7 @@ def test_two_steps_save_and_copy_before_one_requeue(cluster, tmp_path):
         folder = tmp_path / manner
         folder.mkdir()
         wrapper = f"{shell(*saver(folder, manner))} && echo >>published; echo >>went-on"
-        flags = ["--requeue", 1, *SOON, "--after-save", f"cat {folder}/saved-* | wc -w >>copied"]
+        flags = ["--requeue", 1, *SOON, "--after-save", f"ls {folder}/saved-* | wc -l >>copied"]
         return shell(
             "srun", "--exact", "-N2", "-n2", "rankbind", "run", *flags, "sh", "-c", wrapper
         )
@@ -106,7 +105,7 @@ def test_two_steps_save_and_copy_before_one_requeue(cluster, tmp_path):
     local.wait_until(lambda: len(list(tmp_path.glob("*/ready-*"))) == 4, "the ranks")
     job.wait_for("PENDING", "COMPLETED", "FAILED")
     assert job.field("Restarts") == "1", job.output
-    assert (tmp_path / "copied").read_text().split() == ["6"] * 4  # once a step and host
+    assert (tmp_path / "copied").read_text().split() == ["2"] * 4  # once a step and host
     assert (tmp_path / "went-on").read_text() == "\n" * 4 and not (tmp_path / "published").exists()
     assert [path.name for path in tmp_path.glob("results*")] == ["results"]
     job.cancel()
@@ -114,7 +113,8 @@ def test_two_steps_save_and_copy_before_one_requeue(cluster, tmp_path):
 
 def test_only_our_own_requeues_count_and_a_leftover_signal_makes_one(cluster, tmp_path):
     flags = ["--requeue", 1, "--save-before", 5]
-    job = submit(cluster, tmp_path, *flags, sbatch=["--open-mode=append"])
+    prefix = ["env", "RANKBIND_STEP=0,1,node03", *SRUN]  # as if a spare had replaced that host
+    job = submit(cluster, tmp_path, *flags, sbatch=["--open-mode=append"], prefix=prefix)
     job.wait_until_ready(2)
     cluster.sh("login", f"scontrol requeue {job.id}")
     job.run_again()
@@ -123,6 +123,16 @@ def test_only_our_own_requeues_count_and_a_leftover_signal_makes_one(cluster, tm
     job.wait_for("PENDING", "COMPLETED", "FAILED")
     assert (job.record["end"], job.field("Restarts")) == ("requeued", "2"), job.output
     assert "requeue 1 of at most 1" in job.output
+    assert job.field("ExcNodeList") == "node03"
+    job.cancel()
+
+
+def test_a_script_without_a_handler_is_ended_between_two_checkpoints(cluster, tmp_path):
+    job = submit(cluster, tmp_path, "--requeue", 1, "--save-before", 30, manner="rewrites")
+    job.wait_until_ready(2)
+    job.end_in(20)
+    job.wait_for("PENDING", "FAILED", "TIMEOUT")
+    assert (job.record["end"], job.saved) == ("requeued", ["begun whole"] * 2), job.output
     job.cancel()
 
 

@@ -14,11 +14,17 @@ if run == runs - 1:
     sys.exit()
 
 got = []
-if manner != "deaf":
+if manner != "rewrites":
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
         signal.signal(number, lambda number, _: got.append(signal.Signals(number).name))
 worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # any of those signals would end it
 (folder / f"ready-{run}-{rank}").touch()
+while manner == "rewrites":  # in place, and the ranks at the same times, as in a real job
+    time.sleep(1 - time.time() % 1)
+    with open(folder / f"saved-{run}-{rank}", "w", buffering=1) as file:
+        print("begun", end=" ", file=file, flush=True)
+        time.sleep(0.6)
+        file.write("whole")
 while not got:
     time.sleep(0.02)
 if manner == "raises" and rank == "1":

@@ -12,7 +12,6 @@ from itertools import takewhile
 
 from ...base import procfs
 from ...base.records import Record
-from ...supervisor.processes import catches
 from ..collect import tasks
 from ..evidence import HOOK, Evidence
 from ..hook.facts_files import Files
@@ -84,26 +83,34 @@ def _target(
     pythons = list(filter(tasks.is_python, [script, *above]))
     wrapped = pythons[-1] if pythons and above and pythons[-1] != above[-1] else None
     for number in [chosen] if chosen else _preferred_signals(files):
-        if _saves_at(script, number, files):
+        if _saves_at(script, number, files) and (chosen or not _is_librarys(files, number)):
             return Target(script, number, may_exit(files, number), wrapped)
         for pid in above:
-            if catches(pid, number) and _may_be_trainer(pid, script, number):
+            if procfs.catches(pid, number) and _may_be_trainer(pid, script, number):
                 return Target(pid, number, True, wrapped)
     return None
 
 
 def _preferred_signals(files: Files | None) -> Iterator[int]:
-    """SIGUSR2 only where Python handles it: a Java VM in the process uses it for itself."""
-    usr2 = _functions(files, signal.SIGUSR2)
-    if _SUBMITITS in usr2:
+    if _SUBMITITS in _functions(files, signal.SIGUSR2):
         yield signal.SIGUSR2
     yield from (signal.SIGUSR1, signal.SIGTERM)
-    if usr2:
+    if files:  # without the hook we cannot tell a handler from a Java VM's own use of this signal
         yield signal.SIGUSR2
+
+
+def _is_librarys(files: Files | None, number: int) -> bool:
+    """Whether a handler is in C, such as faulthandler's or a crash reporter's, which save nothing.
+
+    JAX's is the exception: it passes SIGTERM on to the script as a notice of preemption.
+    """
+    if files is None or (number == signal.SIGTERM and "jax" in files.frameworks):
+        return False
+    return not _functions(files, number)
 
 
 def _saves_at(pid: int, number: int, files: Files | None) -> bool:
-    if not catches(pid, number) or (_catches_all(pid) and not tasks.is_python(pid)):
+    if not procfs.catches(pid, number) or (_catches_all(pid) and not tasks.is_python(pid)):
         return False
     functions = _functions(files, number)
     return not (files and functions and functions <= _SAVE_NOTHING and not files.saves_on_exception)
@@ -111,7 +118,7 @@ def _saves_at(pid: int, number: int, files: Files | None) -> bool:
 
 def _catches_all(pid: int) -> bool:
     """As a shell with an EXIT trap does, or a runtime such as Go's, only to die of the signal."""
-    return catches(pid, signal.SIGVTALRM)
+    return procfs.catches(pid, signal.SIGVTALRM)
 
 
 def _may_be_trainer(pid: int, script: int, number: int) -> bool:

@@ -42,13 +42,11 @@ class Scheduler:
 
     def explain_signal(self) -> Limit | None:
         """The same SIGTERM stands for a cancel, the time limit, a preemption and a requeue."""
-        for _ in range(2):  # that signal may still be on its way, and end the first scontrol
-            if limit := self.job.limit(self.job.describe(_LAST_QUESTION / 2)):
-                if limit.fate == REQUEUED:
-                    self.job.set_logs_aside()
-                    self.job.exclude_bad_hosts()
-                return limit
-        return None
+        limit = self.job.limit(self.job.describe(_LAST_QUESTION))
+        if limit and limit.fate == REQUEUED:
+            self.job.set_logs_aside()
+            self.job.exclude_bad_hosts()
+        return limit
 
     def carry_out(
         self, action: Requeue | ExpectRequeue | NoteTraining, hear: Callable[[Limit], None]

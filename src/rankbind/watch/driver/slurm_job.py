@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -60,6 +61,8 @@ class SlurmJob:
         self._forbade = False
 
     def _scontrol(self, *words: str, timeout: float = TIMEOUT) -> str:
+        # scontrol inherits this mask, and so outlives the SIGTERM that a requeue sends to all.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         try:
             done = subprocess.run(
                 ["scontrol", *words],
@@ -73,6 +76,8 @@ class SlurmJob:
             raise RankbindError(f"scontrol cannot start: {error.strerror}") from None
         except subprocess.TimeoutExpired:
             raise RankbindError(f"scontrol has not answered in {timeout:g} s") from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if done.returncode:
             said = clip(os.fsdecode(done.stderr or done.stdout).strip(), 200)
             raise RankbindError(f"`scontrol {' '.join(words)}` has failed: {said}")
@@ -221,7 +226,7 @@ class SlurmJob:
                 self._update("Requeue=1", TIMEOUT)
             self._scontrol("requeue", self._id_for_changes)
         except RankbindError:
-            # The requeue ends all of the job's processes, and may end scontrol too.
+            # Another step, or the script itself, may have requeued it meanwhile.
             if (self.limit(self.describe()) or Limit()).fate != REQUEUED:
                 raise
         self.exclude_bad_hosts()

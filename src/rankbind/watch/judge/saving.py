@@ -54,7 +54,9 @@ def failed_save(cause: Finding) -> Finding:
 
 def hung_save(job: Job, seconds: float) -> Finding | None:
     """For ranks that were told to save `seconds` ago, and that have made no step for long."""
-    if not job.alive or any(rank.idle < seconds / 2 for rank in job.alive):
+    # Where no steps or collectives are counted, only a rank that is at rest can be said to hang.
+    quiet = [rank.idle if rank.progress else rank.still for rank in job.alive]
+    if min(quiet, default=0.0) < seconds / 2:
         return None
     waiters = {rank.rank for rank in job.waiters}
     ranks = [rank for rank in job.alive if rank.rank not in waiters] or job.alive
