@@ -45,7 +45,7 @@ class OwnRanks:
         ranks = self.collector.gather()
         self.numbers = self._numbers([rank.rank for rank in ranks])
         self._follow_grandchildren()
-        self.has_failed |= any(rank.is_doomed and not rank.in_debugger for rank in ranks)
+        self.has_failed |= any(rank.has_raised and not rank.in_debugger for rank in ranks)
         return ranks
 
     def note_end(self, ending: Ending) -> None:

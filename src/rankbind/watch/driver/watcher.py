@@ -229,7 +229,9 @@ class Watcher(Listener):
             self._stop_blocked_exits(attempt, self._stop)
             interval = _SHORTEST_POLL
         elif attempt and ranks and attempt.running:
-            longest = max((rank.stalled for rank in self._look() if rank.is_alive), default=0.0)
+            longest = max(
+                (rank.without_progress for rank in self._look() if rank.is_alive), default=0.0
+            )
             left = self._settings.stall - longest
             self._report(is_stalled=self._settings.watches and left <= 0)
             interval = min(interval, max(left, _SHORTEST_POLL) if left > 0 else interval)

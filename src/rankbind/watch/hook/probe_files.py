@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTERM)
-_FRAMEWORKS = ("lightning", "pytorch_lightning", "transformers", "jax")
+_FRAMEWORKS = ("lightning", "pytorch_lightning", "transformers.trainer", "jax")
 _CODE = (".py", ".pyc", ".so")
 _LOGS = (".log", ".out", ".err", ".lock")
 _SYSTEM = ("/proc/", "/sys/", "/etc/", "/run/")

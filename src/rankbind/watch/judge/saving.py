@@ -33,8 +33,13 @@ def no_handler(job: Job, signals: str) -> Finding:
             "let Lightning's Trainer install its SIGUSR1 handler: leave out --save-signal and "
             "SLURMEnvironment(auto_requeue=False), and install rankbind beside Lightning"
         )
-    elif "transformers" in frameworks:
-        fix = f"with Hugging Face's Trainer, pass --enable_jit_checkpoint; in your own loop, {fix}"
+    elif "transformers.trainer" in frameworks:
+        fix = "with Hugging Face's Trainer, pass --enable_jit_checkpoint"
+        if job.size > 1:  # its ranks do not agree on the step at which they save
+            fix += (
+                "; since that can deadlock several ranks, better add a callback that all-reduces "
+                "a flag and sets should_save, as in rankbind's examples/requeue_hf_trainer.py"
+            )
     elif frameworks & {"lightning", "pytorch_lightning"}:
         fix = f"Fabric saves nothing by itself, so {fix}"
     evidence = f"the script trains, but has no handler that saves at {signals}"
@@ -96,7 +101,7 @@ def not_resumed(job: Job, trained_since: float) -> Finding | None:
     fix = "at the start, load the newest checkpoint from a folder that is the same in every attempt"
     if frameworks & {"lightning", "pytorch_lightning"}:
         fix += "; for Lightning's Trainer, that is default_root_dir (under Hydra, hydra.run.dir)"
-    elif "transformers" in frameworks:
+    elif "transformers.trainer" in frameworks:
         fix += "; for Hugging Face's Trainer, pass resume_from_checkpoint once there is one"
     weights = sorted({os.path.basename(path) for files in known for path in _weights(files)})
     details = [f"The weights that it has read are older: {', '.join(weights[:3])}."] * bool(weights)
