@@ -125,7 +125,6 @@ class Evidence(Record):
     starting: bool = False  # it is still importing
     finished: bool = False  # its script has ended, and shown no error
     has_raised: bool = False  # an uncaught exception, so its status will not be 0
-    is_doomed: bool = False
     is_incomplete: bool = False  # py-spy has been asked for a stack, and has yet to answer
     in_debugger: bool = False
     error: Error | None = None  # what ended the script

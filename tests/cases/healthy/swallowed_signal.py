@@ -24,6 +24,7 @@ with tempfile.TemporaryDirectory() as top:
 dist.init_process_group("gloo")
 signal.signal(signal.SIGALRM, trainer.handler)
 x, lost = torch.ones(1), 0
+next(iter(torch.utils.data.DataLoader([0])))  # torch swallows exceptions in its own late imports
 for n in range(200):
     batches = iter(torch.utils.data.DataLoader(range(10**9)))
     trainer.fired.clear()

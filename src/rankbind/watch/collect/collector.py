@@ -150,9 +150,7 @@ class Collector:
         evidence = process.observer.describe(seen, beat, thorough, output)
         evidence = roles.beside_its_starter(evidence, beat, self._running)
         # A shell or an agent above it might try again.
-        return (
-            evidence if process is child else evidence._replace(has_raised=False, is_doomed=False)
-        )
+        return evidence if process is child else evidence._replace(has_raised=False)
 
     def _last_output(self, child: Process | None) -> str:
         """C++ prints an uncaught exception before it aborts. A pipe cannot be read again."""

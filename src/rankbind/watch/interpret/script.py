@@ -58,7 +58,6 @@ def read(seen: Evidence, found: Observation) -> Evidence:
         starting=not beat.ended and is_importing,
         finished=has_finished and not raised,
         has_raised=bool(beat.error),
-        is_doomed=bool(beat.error),
         in_debugger=seen.is_alive and (is_paused or found.is_traced),
         error=errors.interpret(raised),
         held=errors.interpret(beat.held),
