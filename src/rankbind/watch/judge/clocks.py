@@ -41,21 +41,24 @@ def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
     if was_aborted and rank.last_wait > rank.waited and peers.awaited_by(rank):
         # The watchdog has released the collective, and the script has run on for a moment.
         return rank._replace(waited=rank.last_wait)
-    if rank.is_joining or rank.state == STOPPED or rank.in_debugger or rank.finished:
+    if rank.is_joining or rank.state == STOPPED or rank.in_debugger:
         return rank
+    # A host may have run ahead to destroy_process_group, or to its script's end, and wait there.
     if rank.queue == IN_COLLECTIVE:
-        return rank._replace(waited=0.0 if rank.closed else rank.blocked)
+        return rank._replace(waited=rank.blocked)
     if rank.queue == WORK_QUEUED:
         if peers.holds_up(rank):
-            return rank._replace(waited=0.0 if rank.closed else rank.blocked)
+            return rank._replace(waited=rank.blocked)
         return rank._replace(waited=0.0, still=0.0, spun=0.0, waits_at=None, queue=OWN_WORK)
-    if rank.queue == UNKNOWN and rank.is_alive and not rank.closed:
+    if rank.queue == UNKNOWN and rank.is_alive:
         if peers.has_mismatch(rank):
             return rank._replace(waited=rank.blocked)
         late = peers.awaited_by(rank) if rank.logs_calls else peers.not_waiting * bool(rank.waited)
         # Its device may still have work of its own. But it will wait for a rank that rests.
         may_work = not any(map(_rests, late))
-        return rank._replace(waited=rank.blocked if late else 0.0, still=0.0, may_work=may_work)
+        if not late:
+            return rank._replace(waited=0.0, still=rank.still if rank.finished else 0.0)
+        return rank._replace(waited=rank.blocked, still=0.0, may_work=may_work)
     return rank
 
 
