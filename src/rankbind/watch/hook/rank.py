@@ -105,12 +105,7 @@ class Rank:
             faulthandler.enable(self.store.descriptor)  # for the stack of a crash
         self.write(wakes_parent=True)
         self._stop.acquire()
-        # The thread blocks the script's signals, so that it never takes one.
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _FAULTS)
-        try:
-            start_new_thread(_unseen_by_profilers, (self._run,))
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        start_thread(self._run)
 
     def stop(self) -> None:
         """A thread that is still inside torch when Python finalizes would abort the process."""
@@ -256,6 +251,15 @@ def _widened(spans: list[Span] | None, lines: list[Place]) -> list[Span]:
         if first != last:  # the frames below belong to different calls
             break
     return kept
+
+
+def start_thread(work: Callable[[], None]) -> None:
+    """Start a thread of the hook. It blocks the script's signals, so that it never takes one."""
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _FAULTS)
+    try:
+        start_new_thread(_unseen_by_profilers, (work,))
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 def _unseen_by_profilers(work: Callable[[], None]) -> None:
