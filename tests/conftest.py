@@ -29,6 +29,14 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler if is_interrupt else signal.SIG_DFL)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """These tests share their jobs, so one worker runs them all. They cannot import pytest."""
+    for item in items:
+        if item.path.match("gpu/test_devices.py"):
+            item.add_marker(pytest.mark.xdist_group("gpu devices"))
+
+
 @pytest.fixture(autouse=True)
 def _no_inherited_settings(monkeypatch):
     for name in list(os.environ):
