@@ -41,12 +41,14 @@ def without_slowdown(text):
 
 def steady(text):
     """The words, without times, shares, sizes, and where a sample has happened to find a rank."""
-    text = re.sub(r"(?m)^(\.\.\.|collector .*|  Called from .*)$|[█▉▊▋▌▍▎▏]", "", text)
+    rows = r"\.\.\.|collect garbage .*|  Called from .*|They are at:| +\d+%  .*"
+    text = re.sub(rf"(?m)^({rows})$|[█▉▊▋▌▍▎▏]", "", text)
+    text = re.sub(r"(?s)It ran for .*?\n\n", "", text)
     text = " ".join(text.split())
     for varying in (
         r"last seen at \S+ in [\w<>]+",
         r", or had yet to notice",
-        r"The busiest rank used .*? on average\.",
+        r"The busiest rank used .*? CPUs?\.",
         r"Next time, request .*? a node\.",
         r"\d+-\d+-\d+|\d+:\d+:\d+",
         r"[\d.-]+( ?%| s\b| [MG]iB| cores?| threads?| times)",
@@ -73,7 +75,9 @@ def test_the_slow_loader_and_its_fix(folder):
     if output.count("warning [") > 1 or re.search(r"cpu-starved|\]: rank \d", output):
         pytest.skip(f"other processes have slowed the job too:\n{output}")
     docs.check_shown(SLOW, output, steady)
-    docs.check_shown(SLOW_REPORT, enter(SLOW_REPORT, folder), steady)
+    report = enter(SLOW_REPORT, folder)
+    docs.check_shown(SLOW_REPORT, report, steady)
+    assert "60 steps of" in " ".join(report.split()) and "%  slow.py:15 in __getitem__" in report
     docs.check_shown(FASTER, without_slowdown(enter(FASTER, folder)), steady)
 
 
