@@ -86,6 +86,15 @@ def test_a_later_step_does_not_erase_a_crash(tmp_path):
     assert "request" not in text
 
 
+def test_a_prefix_inside_another_is_no_second_step(tmp_path):
+    prefix = [local.RANKBIND, "run", "--report", tmp_path / "report.json"]
+    local.run(
+        *prefix, "sh", "-c", 'sleep 0.5; exec "$@"', "-", *prefix, *PYTHON, "exit(3)", env=in_job(7)
+    )
+    (path,) = tmp_path.iterdir()
+    assert [attempt["status"] for attempt in json.loads(path.read_text())["attempts"]] == [3]
+
+
 def test_steps_that_run_side_by_side_both_keep_their_record(tmp_path):
     path, done = tmp_path / "report.json", tmp_path / "done"
     script = f"until [ -e {done} ]; do sleep 0.1; done; exit 3"

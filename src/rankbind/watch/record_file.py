@@ -162,9 +162,11 @@ def earlier_runs(report: str | None, record: JobRecord) -> JobRecord | None:
     """What the job of `record` has left so far, in its --report file or in its --log-dir.
 
     Steps of one job add to the --report file that they share. In a --log-dir each step has its own
-    folder, so there only what came before a requeue is continued.
+    folder, so there only what came before a requeue is continued. A result without attempts
+    is a record that has nothing to keep, and may be replaced.
     """
     in_logs = in_folder(os.path.dirname(record.logs)) if record.logs and record.requeues else []
+    replaced = None
     for path in filter(None, (report, *in_logs)):
         try:
             if is_stream(path) or not _has(path, "job", record.job):
@@ -174,12 +176,19 @@ def earlier_runs(report: str | None, record: JobRecord) -> JobRecord | None:
             continue
         if _is_older_job(left, record):
             continue
-        is_other_step = path == report and left.run != record.run
+        is_other_step = path == report and left.run != record.run and _has_news(left)
         if left.requeues == record.requeues and not is_other_step:
-            left = records.parted(left)[0]
+            left = records.parted(left)[0]._replace(run=left.run)
         if left.attempts:
             return left
-    return None
+        replaced = replaced or left
+    return replaced
+
+
+def _has_news(left: JobRecord) -> bool:
+    """False if its last run has only begun, as that of an outer `rankbind run` around us has."""
+    last = records.parted(left)[1]
+    return bool(last.end or last.findings or any(attempt.training for attempt in last.attempts))
 
 
 def _is_older_job(left: JobRecord, record: JobRecord) -> bool:

@@ -120,7 +120,7 @@ class Output:
 
             self._has_looked_back = True
             self._in_thread(look_back, _WRITE_WAIT)
-        if self._earlier:
+        if self._earlier and self._earlier.attempts:
             from ..record import runs
 
             record = runs.continued(self._earlier, record)
