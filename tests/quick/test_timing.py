@@ -1,14 +1,17 @@
 """The hook's steps, lines and device's clock, on a clock that the tests move themselves."""
 
+import threading
 import types
 
 import pytest
 
 from rankbind.watch import time_split
-from rankbind.watch.hook import schedule, timers, timing
+from rankbind.watch.hook import frames, schedule, timers, timing
 from rankbind.watch.hook.facts_pace import LOADER, WAITED
+from rankbind.watch.hook.line_calls import fetches_from_device
 from rankbind.watch.hook.line_log import locate
 from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY
+from support import local
 from support.evidence import training
 
 TICK = 0.0005
@@ -18,13 +21,16 @@ LIBRARY = "/venv/site-packages/transformers"
 class Loop:
     """A training thread and, if `has_device`, one stream that runs what is queued in order."""
 
+    is_crowded = False  # samples are late for want of a CPU, not of the GIL
+
     def __init__(self, monkeypatch, has_device):
         self.now = self.cpu = self.free_at = self.wakes_at = 0.0
-        self.timed_events = 0
+        self.timed_events = self.sleeps = 0
         for module in (timers, timing):
             monkeypatch.setattr(module, "perf_counter", lambda: self.now)
         monkeypatch.setattr(timing, "clock_gettime", lambda _: self.cpu)
         monkeypatch.setattr(schedule, "thread_time", lambda: 0.0)
+        monkeypatch.setattr(schedule.Sleeps, "count", lambda _: self.sleeps)
         device = types.SimpleNamespace(
             is_idle=lambda: self.free_at <= self.now if has_device else None,
             is_usable=lambda: has_device,
@@ -54,6 +60,7 @@ class Loop:
             self._sample(line)
 
     def _sample(self, line):
+        self.sleeps += 1 + (self.now > self.wakes_at + 2 * TICK and not self.is_crowded)
         self.timing.sample([("/job/train.py", line, "<module>")])
         self.wakes_at = self.now + self.timing.interval
 
@@ -159,6 +166,37 @@ def test_lines_that_hold_the_gil_get_no_more_and_no_less_than_their_share(cpu):
     found = {n.frame.line: (n.seconds / cpu.window.seconds, n.doing) for n in cpu.split.lines}
     expected = {1: (0.4, "computes"), 2: (0.1, "io"), 3: (0.2, "computes"), 4: (0.3, "io")}
     assert found == {n: (pytest.approx(s, abs=0.02), doing) for n, (s, doing) in expected.items()}
+
+
+def test_a_sample_that_is_late_for_want_of_a_cpu_stays_with_its_line(cpu):
+    cpu.is_crowded = True
+    for step in range(300):
+        cpu.at(1, 0.01, computes=True, gil=0.006)
+        cpu.at(2, 0.09, gil=step % 5 / 1000)
+        cpu.step()
+    longest = cpu.split.lines[0]
+    assert (longest.frame.line, longest.doing) == (2, "io")
+    assert longest.seconds / cpu.window.seconds > 0.85
+
+
+def test_a_line_that_fetches_from_the_device():
+    def wait(tensor):
+        tensor.item(lock.acquire())
+        lock.acquire()
+
+    def answer(line):
+        place = __file__, wait.__code__.co_firstlineno + line, "wait"
+        local.wait_until(lambda: frames.of_thread(thread.ident)[:1] == [place], "the thread")
+        found = fetches_from_device(thread.ident, place)
+        lock.release()
+        return found
+
+    lock = threading.Lock()
+    lock.acquire()
+    thread = threading.Thread(target=wait, args=(types.SimpleNamespace(item=bool),), daemon=True)
+    thread.start()
+    assert [answer(1), answer(2)] == [True, False]
+    thread.join()
 
 
 def test_an_evaluation_is_no_pause(cpu):

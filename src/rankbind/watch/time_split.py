@@ -114,7 +114,7 @@ def lines_of(totals: Iterable[LineTime]) -> tuple[Line, ...]:
 def _doing(part: LineTime) -> str:
     if part.kind == COMPILING:
         return COMPILES
-    if part.through.endswith("synchronize"):
+    if part.fetches or part.through.endswith("synchronize"):
         return WAITS_FOR_DEVICE
     is_computing = part.kind != WAITED and part.computing >= part.seconds / 2
     return COMPUTES if is_computing else WAITS_FOR_IO

@@ -51,6 +51,7 @@ class LineTime(Record):
     through: str = ""  # the library's functions in which most of it was spent
     growth: float = 0.0  # what a step spends there in the run's last quarter, less its first
     in_model: bool = False  # it is part of a forward or backward pass
+    fetches: bool = False  # it fetches a value from the device, with `item` or `cpu`
 
 
 class CallTime(Record):

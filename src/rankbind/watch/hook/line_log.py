@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _MAX_KEYS = 400
 _REMEMBERED_SECONDS = 10.0  # of each kind of time, for its commonest lines of late
 _KEPT_RECENT, _KEPT_TOTALS, _KEPT_GROWN = 3, 12, 2
-_SECOND_LOOKS = range(3, 28)  # the samples at a line after which one is taken
 _MODEL = ("_call_impl", "backward")  # torch's functions that run a model
 _NAMELESS = ("_call_impl", "call_impl", "inner", "_fn", "apply")
 
@@ -62,6 +61,7 @@ class LineLog:
         self._at_borders: dict[float, dict[tuple[str, Place], float]] = {0.0: {}}  # by step
         self._visits: dict[Where, int] = {}
         self._in_model: set[Where] = set()
+        self.fetching: set[Place] = set()  # lines that call such a method as `item`
         # By the line that lets go of the GIL, the line before it, which has held the GIL.
         self.before: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
@@ -74,14 +74,14 @@ class LineLog:
         counts[0] += 1
         counts[1] += is_computing
 
-    def note_visit(self, where: Where, stack: Sequence[Place]) -> bool:
-        """Returns whether a second look at this line is worth its cost."""
+    def note_visit(self, where: Where, stack: Sequence[Place]) -> int:
+        """Returns how many samples have found the thread there."""
         if len(self._visits) + len(self._observed) + len(self.before) > 8 * _MAX_KEYS:
             self._visits, self._observed, self.before, self._in_model = {}, {}, {}, set()
         visits = self._visits[where] = self._visits.get(where, 0) + 1
         if visits == 1 and any(name in _MODEL and "/torch/" in file for file, _, name in stack):
             self._in_model.add(where)
-        return visits in _SECOND_LOOKS
+        return visits
 
     def end_step(self, had_pause: bool) -> None:
         """Samples count only once their step has ended, so that the job's ending is left out."""
@@ -146,6 +146,7 @@ class LineLog:
             through,
             growth,
             (place, most) in self._in_model,
+            place in self.fetching and not most,
         )
 
 

@@ -7,11 +7,18 @@ comes late, at the end of a call that has held the GIL, stands for all the cells
 
 from __future__ import annotations
 
+import sys
 from time import thread_time
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from typing import Any
 
 _ALLOWED = 0.0035  # the share of the time for samples
 _SHORTEST_CELL, _USUAL_CELL, _LONGEST_CELL = 0.02, 0.1, 0.25  # seconds
 _GOLDEN_RATIO = 0.6180339887
+_RUSAGE_THREAD, _RUSAGE_LONGS, _VOLUNTARY_SWITCHES = 1, 18, 16
 
 
 class Schedule:
@@ -41,3 +48,22 @@ class Schedule:
             self.due, self._cell_ends = begins + self._phase * cell, begins + cell
         seconds, self._counted = begins - self._counted, begins
         return seconds
+
+
+class Sleeps:
+    """How often this thread has slept. That tells a wait for the GIL from a wait for a CPU."""
+
+    def __init__(self) -> None:
+        self._getrusage: Any = None
+        self._usage: Any = None
+
+    def count(self) -> int:
+        """0 until the script has imported ctypes. `resource` might hide a module of its own."""
+        if self._usage is None:
+            ctypes = sys.modules.get("ctypes")
+            if sys.platform != "linux" or not ctypes or not hasattr(ctypes, "pythonapi"):
+                return 0
+            self._getrusage = ctypes.PyDLL(None).getrusage
+            self._usage = (ctypes.c_long * _RUSAGE_LONGS)()
+        self._getrusage(_RUSAGE_THREAD, self._usage)
+        return int(self._usage[_VOLUNTARY_SWITCHES])

@@ -37,7 +37,7 @@ class Timers:
         self._main = get_ident()
         self.thread, self._cpu_clock = self._main, pthread_getcpuclockid(self._main)
         self._entered = (0.0, 0.0, 0.0)
-        self._site = 0  # of the latest collective
+        self.site = 0  # of the latest collective
         self._span: Span | None = None
         self._source = COLLECTIVE
         self.may_pause = True  # False where steps are parts of the real ones, and so unequal
@@ -68,7 +68,7 @@ class Timers:
             return False
         self.inside = kind
         if kind == WAITED and self.has_device:
-            self._span = self.clock.begin_wait(self._site)
+            self._span = self.clock.begin_wait(self.site)
         cpu = thread_time() if kind == LOADER else 0.0
         self._entered = perf_counter(), self._collector_seconds(), cpu
         return True
@@ -92,7 +92,7 @@ class Timers:
         if not self.has_device:
             sums[kind] += seconds
             if kind == WAITED:
-                self._call(self._site)[0] += seconds
+                self._call(self.site)[0] += seconds
 
     def abandon(self) -> None:
         """Stop the timer from the hook's thread, which must record no event."""
@@ -100,10 +100,10 @@ class Timers:
         self.leave()
 
     def begin_join(self) -> Span | None:
-        return None if self.inside else self.clock.begin_wait(self._site, is_join=True)
+        return None if self.inside else self.clock.begin_wait(self.site, is_join=True)
 
     def note_collective(self, site: int, size: int) -> None:
-        self._site = site
+        self.site = site
         call = self._call(site)
         call[1] += 1
         call[2] += size

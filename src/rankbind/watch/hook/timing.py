@@ -14,8 +14,9 @@ from . import frames
 from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
+from .line_calls import fetches_from_device
 from .line_log import as_frame, locate
-from .schedule import Schedule
+from .schedule import Schedule, Sleeps
 from .step_log import OPTIMIZER, StepLog
 from .timers import Timers
 from .waits import Waits
@@ -34,9 +35,10 @@ _COMPILERS = (
     "/triton/compiler/compiler.py",
 )  # fmt: skip
 _SECOND_LOOK = 0.003  # seconds after a sample, to see whether the thread computes at that line
-_NOTABLE_DELAY = 0.0007  # a sample that is later has waited for the GIL
+_NOTABLE_DELAY = 0.0003  # a shorter wait for the GIL is the usual traffic between torch's calls
 _SHORTEST_INTERVAL, _AFTER_ERROR = 0.0005, 1.0
 _NOTABLE_GC = 0.02
+_SECOND_LOOKS, _READ_CODE_AT = range(3, 28), (4, 8)  # by the number of samples at a line
 _KEPT_CALLS = 4
 
 
@@ -50,17 +52,21 @@ class Timing(Timers):
         self.collective_begins, self.collective_ends = self.waits.begins, self.waits.ends
         self._schedule = Schedule(self._born)
         self._wakes_at = self._born + 0.1
+        self._sleeps, self._slept = Sleeps(), 0
         self._busy_for = self._booked_gc = 0.0
 
     @property
     def interval(self) -> float:
-        """Seconds until `sample` is to be called again."""
+        """Seconds until `sample` is to be called again. Read just before the thread sleeps."""
+        self._slept = self._sleeps.count()
         return max(self._wakes_at - perf_counter(), _SHORTEST_INTERVAL)
 
     def sample(self, stack: Sequence[Place]) -> None:
         """Book the time for which this sample stands to what the thread and the device do now."""
         at = perf_counter()
         delay, self._wakes_at = at - self._wakes_at, at + _AFTER_ERROR
+        if self._sleeps.count() - self._slept < 2:  # once for its interval, and again for the GIL
+            delay = 0.0
         is_idle, inside = self.device and self.device.is_idle(), self.inside
         self.has_device |= is_idle is not None
         log, last = self._log, self._sampled
@@ -91,9 +97,17 @@ class Timing(Timers):
                     kind, where = self._lines.before.get(where, (kind, where))
                 if seconds and (is_idle if self.has_device else kind != WAITED):
                     self._book(log, kind, where, seconds, in_gc)
-                    wants_second_look = where is now.where and self._lines.note_visit(where, stack)
+                    wants_second_look = where is now.where and self._visit(where, stack)
         second_look = at + _SECOND_LOOK if wants_second_look else float("inf")
         self._wakes_at = min(self._schedule.due, second_look)
+
+    def _visit(self, where: Where, stack: Sequence[Place]) -> bool:
+        """Returns whether a second look at this line is worth its cost."""
+        visits = self._lines.note_visit(where, stack)
+        may_fetch = self.has_device and visits in _READ_CODE_AT and where[0] == stack[0]
+        if may_fetch and fetches_from_device(self.thread, where[0]):
+            self._lines.fetching.add(where[0])
+        return visits in _SECOND_LOOKS
 
     def _cpu_seconds(self) -> float:
         try:
@@ -190,6 +204,7 @@ class Timing(Timers):
         for site, sums in list(self._calls.items()):
             if site in self.sites:
                 kind, stack = self.sites[site]
+                stack = self.waits.backward_lines.get(site) or stack
                 known = places.setdefault((next(iter(frames.own_frames(stack)), None), kind), [])
                 known[:] = [a + b for a, b in zip(known or [0.0] * 3, sums)]  # noqa: B905 (3.8)
         return tuple(

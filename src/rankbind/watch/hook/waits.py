@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 
+from . import frames
 from .facts_pace import WAITED
 from .patching import guarded, wrap
 from .step_log import COLLECTIVE
@@ -27,6 +28,8 @@ class Waits:
         self._timing = timing
         self._backward = self._reducing_backward = _NO_BACKWARD  # the last with such a call
         self._waits_in_backward = self._waits_in_call = self._sees_joins = False
+        # For a site inside a communication hook, the line that calls `backward` and so waits.
+        self.backward_lines: dict[int, list[Place]] = {}
 
     def begins(self, site: int, size: int, is_async: bool) -> None:
         """A collective of `size` bytes is about to be issued."""
@@ -68,7 +71,10 @@ class Waits:
 
     def _enter_backward(self) -> None:
         """DDP waits for its buckets in a callback that it has queued after this one."""
-        self._waits_in_backward = self._timing.enter(WAITED)
+        timing = self._timing
+        if timing.site not in self.backward_lines:
+            self.backward_lines[timing.site] = frames.shorten(frames.of_thread(timing.thread))
+        self._waits_in_backward = timing.enter(WAITED)
         _queue_after_backward(self._leave_backward)
 
     def _leave_backward(self) -> None:

@@ -8,7 +8,7 @@ from statistics import fmean
 from ...findings.catalogue import Finding
 from .. import stacks
 from ..hook.facts_pace import DRAINING, OWN, PAUSED
-from ..time_split import line_times
+from ..time_split import WAITS_FOR_DEVICE, line_times
 from . import wording
 from .job import Job
 from .timed import Timed, above, activity, commonest_line, costliest_lines, windows
@@ -51,7 +51,12 @@ def _about_host(job: Job, timed: Sequence[Timed]) -> Finding:
         if line.seconds >= _LEAST_SHOWN
     ]
     sites = wording.location(ranks, stack) if is_all else []
-    if _is_in_model(timed):
+    if lines and lines[0].doing == WAITS_FOR_DEVICE:
+        fix = (
+            "wait for the GPU less often: keep the values on the GPU, and fetch them together or "
+            "only in some steps"
+        )
+    elif _is_in_model(timed):
         fix = (
             "the host takes longer to run the model than the GPU does, so use larger batches, "
             "torch.compile or CUDA graphs, and keep Python loops and .item() out of the model"

@@ -17,7 +17,7 @@ from .wording import at, finding, numbers, sentence
 
 _GROWN, _JUMPED = 1.3, 1.5  # the last quarter's step over the first's
 _LEAST_PART = 0.12  # of the growth, which each quarter must add
-_FEWEST_PERIODS, _FEWEST_STEPS = 8, 40
+_FEWEST_PERIODS, _FEWEST_STEPS, _ENOUGH_FOR_MEAN = 8, 40, 100
 _SHORTEST_WITH_JUMP = 30.0  # seconds
 
 
@@ -51,6 +51,9 @@ def _periods(job: Job) -> list[tuple[list[Timed], list[Period]]]:
 
 
 def _step(period: Period) -> float:
+    """With its pauses. In a few steps, a host that runs ahead of its GPU says little."""
+    if period.steps >= _ENOUGH_FOR_MEAN:
+        return period.seconds / period.steps
     return period.usual_step + period.paused / period.steps
 
 
