@@ -20,22 +20,22 @@ _libraries: list[object] = []  # a kernel stays registered for as long as its li
 
 def install() -> None:
     Timing.device = device
-    after_import("torch.optim.optimizer", _attach_to_optimizers)
+    after_import("torch", _attach_to_optimizers)
     after_import("torch.distributed.distributed_c10d", _attach_to_work)
     after_import("torch.distributed._functional_collectives", _attach_to_wait_tensor)
     device.listeners.append(_on_graph)
 
 
-def _attach_to_optimizers(module: Any) -> None:
+def _attach_to_optimizers(torch: Any) -> None:
     """The hook is common to all optimizers. A key of our own leaves torch's handles as they are."""
-    torch = sys.modules["torch"]
+    is_compiling = torch.compiler.is_compiling  # before torch 2.3 this fails, and batches are steps
 
     def after_step(optimizer: object, _arguments: object, _named: object) -> None:
         # torch.compile traces the hooks of a compiled step, and must find nothing in this one.
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             guarded(_stepped, id(optimizer))
 
-    module._global_optimizer_post_hooks["rankbind"] = after_step
+    sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks["rankbind"] = after_step
     hide_from_compiler(torch)
 
 
