@@ -81,6 +81,11 @@ def test_a_host_that_runs_ahead_does_not_lengthen_the_steps():
     assert totals.of_job(made.end(after=15))[:4] == (40, 10, 0, 5)
 
 
+def test_whole_seconds_cut_no_steps_off():
+    spent = totals.of_job(MadeUpJob().start(5).train(9, step(0.3)).end())
+    assert (spent.stepping, spent.seconds) == pytest.approx((2.7, 7))
+
+
 def test_a_backup_leader_counts_no_time_twice(tmp_path):
     made = MadeUpJob().start().train(100, step(0.3, 0.7, lines=[line(5, 0.7)]))
     output = Output([str(store(tmp_path, made.record))], lambda: None, lambda: False)

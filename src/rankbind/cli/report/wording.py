@@ -154,7 +154,8 @@ def accounts(record: JobRecord) -> list[str]:
         ]
         took = f"{what} took {spent.stepping / spent.seconds:.0%} of that"
         sentences += [f"{took}{'; ' if rest else ''}{', '.join(rest)}.", _start(record)]
-    if (again := totals.repeated(record)) and again >= 1:
+    # The times of a checkpoint and of the last step are only exact to a step or two.
+    if (again := totals.repeated(record)) and again >= 3 * ((steps and steps.seconds) or 1):
         sentences.append(f"Restarts repeated {duration(again)} of those steps.")
     if queued := sum(seconds for _, seconds in queue_times(record)):
         sentences.append(f"Between its runs it queued for {duration(queued)}.")

@@ -144,6 +144,8 @@ def attempt_totals(attempt: Attempt) -> Totals:
     if not attempt.training or not attempt.started:
         return totals
     began = timestamp(attempt.started)
+    # An attempt's times are rounded down to seconds, so its last step may seem to follow its end.
+    began += min(max(attempt.training.last_step - began - ran, 0.0), 1.0)
     first, last = (min(max(time - began, 0.0), ran) for time in attempt.training[:2])
     rest, has_failed = ran - last + attempt.after, attempt.end in (FAILED, HUNG)
     return totals._replace(
