@@ -261,6 +261,7 @@ def test_users_text_stays_text(tmp_path):
         (lambda text: text[: len(text) // 2], "damaged: it is cut short"),
         (lambda text: text.replace('"4711",', "4711 x"), "damaged: its JSON is broken .*line 3"),
         (lambda text: text.replace('"rank": 0', '"rank": "0"'), "damaged: its 'ranks'"),
+        (lambda text: text.replace('"rank": 3', '"rank": 3000000000'), "damaged: its 'ranks'"),
         (lambda text: text.replace('"loader": 0.7', '"loader": NaN'), "damaged: its 'ranks'"),
         (lambda text: text.replace('"ended": "', '"ended": "noon'), "damaged: its 'ended'"),
         (lambda text: text.replace('"first_step": ', '"first_step": -'), "damaged: its 'attempts'"),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .lines import LineShare
 
 _SPENT = ("starting", "stepping", "stalled", "ending")
+_MOST_RANKS = 1 << 24
 _LATEST = 1e11  # seconds since 1970; beyond it no date can be shown
 
 
@@ -122,7 +123,8 @@ def _checks(record: JobRecord) -> Iterator[bool]:
     amounts: list[float | None] = [record.node_peak_memory, *record.omitted]
     shares = [share for line in record.lines for share in (line.share, line.rank_share)]
     for row in record.ranks:
-        amounts += [row.rank, row.seconds, row.cpus, row.cpus_used, row.peak_memory]
+        yield 0 <= row.rank < _MOST_RANKS
+        amounts += [row.seconds, row.cpus, row.cpus_used, row.peak_memory]
         shares += [row.device_idle or 0.0, *(row.time or ())]
         yield row.time is None or abs(sum(row.time) - 1) < 0.01
     for attempt in record.attempts:
