@@ -259,7 +259,10 @@ def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
             status = rank.status or 0
     ended = clock_time(state, now)
     attempt = state.record.attempts[-1]._replace(ended=ended, end=outcome.end, status=status)
-    state = state._replace(record=records.with_attempt(state.record, attempt))
+    # The ranks' last steps came after the evidence on which the attempt was judged.
+    stackless = [rank._replace(stack=(), error=None) for rank in ranks]
+    record = records.with_ranks(state.record, stackless, state.settings.epoch + now)
+    state = state._replace(record=records.with_attempt(record, attempt))
     actions: list[Action] = []
     is_whole = all(peer.link == UP and peer.status.is_done for peer in peers)
     is_told = any(peer.status.signal and not peer.status.is_notice for peer in peers)
