@@ -128,7 +128,8 @@ def test_the_c_locale_is_passed_on_unchanged():
 def test_without_linuxs_calls_ranks_still_start(tmp_path):
     code = """
 import os, sys
-del os.sched_setaffinity, os.sched_getaffinity, os.pidfd_open, os.memfd_create
+for name in ("sched_setaffinity", "sched_getaffinity", "pidfd_open", "memfd_create"):
+    vars(os).pop(name, None)  # conda's Pythons lack some already
 sys.platform = "darwin"
 from rankbind.cli.main import main
 sys.exit(main())"""
