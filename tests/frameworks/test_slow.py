@@ -47,8 +47,11 @@ def test_it_is_said_during_the_run_and_by_inspect(tmp_path):
             lambda: report.exists() and "loader-bound" in report.read_text(), "the finding"
         )
         inspected = json.loads(local.rankbind("inspect", "--json", job.pid).stdout)
+        shown = local.rankbind("inspect", job.pid).stdout
     finally:
         job.terminate()
         local.finish(job)
     (found,) = [found for found in inspected["findings"] if found["code"] == "loader-bound"]
     assert cases.shows(found, SCRIPT, LINES)
+    assert all(rank["time"]["loader"] > 0 and rank["lines"] for rank in inspected["ranks"])
+    assert "s so far: waiting for data" in shown and "(slow_loader.py:" in shown

@@ -133,8 +133,16 @@ def test_waits_that_cannot_be_seen_make_no_rank_slow():
     assert found(rank(0, window(waited=0.3)), rank(1, pace={"sees_calls": False})) is None
 
 
-def test_a_wait_inside_a_graph_shows_in_the_other_ranks_idling():
-    graphs = GPU | {"has_captured_calls": True}
+def test_a_loader_that_holds_up_all_ranks_is_not_blamed_on_the_slowest():
+    slow = found(rank(0, window(loader=0.7)), rank(1, window(loader=0.5, waited=0.2)))
+    assert (slow.code, slow.ranks) == ("loader-bound", ())
+
+
+@pytest.mark.parametrize("hidden", [{"has_captured_calls": True}, {"sees_calls": False}])
+def test_a_wait_without_events_shows_in_the_other_ranks_idling(hidden):
+    graphs = GPU | hidden
+    by_chance = [rank(n, window(4.0, idle=0.2 * n), window(idle=0.1), pace=graphs) for n in (0, 1)]
+    assert found(*by_chance) is None
     ranks = rank(0, window(idle=0.02), pace=graphs), rank(1, window(idle=0.32), pace=graphs)
     assert [round(split.other_ranks) for split in time_split.of_ranks(ranks).values()] == [30, 0]
     assert (found(*ranks).code, found(*ranks).ranks) == ("slow-rank", (1,))

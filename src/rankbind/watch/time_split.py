@@ -50,14 +50,20 @@ def of_ranks(ranks: Sequence[Evidence]) -> dict[int, Split]:
     }
 
 
-def windows_of(paces: Sequence[Pace], number: int) -> list[Window]:
-    """Each rank's window of that number, with the waits that CUDA graphs hide.
+def infers_waits(paces: Sequence[Pace]) -> bool:
+    """No event is put around collectives inside a CUDA graph, or once they are too many."""
+    is_hidden = any(pace.has_captured_calls or not pace.sees_calls for pace in paces)
+    return is_hidden and all(pace.has_device for pace in paces)
 
-    No event can be put around a collective inside a graph. But the ranks keep in step, so a device
-    that idles less than another, with the same work, waits for that much longer in its graph.
+
+def windows_of(paces: Sequence[Pace], number: int) -> list[Window]:
+    """Each rank's window of that number, with the waits that could not be measured.
+
+    The ranks keep in step. So a device that idles less than another, with the same work, waits for
+    that much longer.
     """
     windows = [pace.windows[number] for pace in paces]
-    if not all(pace.has_captured_calls for pace in paces):
+    if not infers_waits(paces):
         return windows
     outside = [(one.idle + one.waited) / max(one.seconds, 1e-6) for one in windows]
     most = max(outside, default=0.0)

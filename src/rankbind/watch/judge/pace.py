@@ -9,6 +9,7 @@ from statistics import fmean, median, median_high
 from ...findings.catalogue import Finding
 from .. import stacks
 from ..hook.facts_pace import COMPILING, OWN, PAUSED
+from ..time_split import infers_waits
 from . import hardware, wording
 from .cpus import about_cpus, cpu_starved
 from .host import host_bound
@@ -24,13 +25,16 @@ _FEWEST_COLLECTIONS, _FEWEST_MEASURED = 3, 3
 # Shares of the time from which a cause is worth a finding.
 _GC, _PAUSED, _UNEVEN = 0.1, 0.15, 0.12
 _LATE, _LATE_OF_LATE = 0.12, 0.18  # a rank that is 30% slower makes about 0.2
+_SAMPLED_EVERY = 0.1  # seconds
 _COMPILING, _FEWEST_COMPILATIONS = 0.15, 4  # the first steps and an evaluation may compile anew
 
 
 def late_rank(job: Job) -> Finding | None:
     """The ranks that wait much less than the others are those that they wait for."""
     compared = [timed for timed in windows(job) if len(timed) > 1]
-    if compared and not all(one.pace.sees_calls for one in compared[0]):
+    paces = [one.pace for one in compared[0]] if compared else []
+    is_inferred = infers_waits(paces)
+    if not (is_inferred or all(pace.sees_calls for pace in paces)):
         return None
     found = [
         (gap, late, timed)
@@ -49,12 +53,13 @@ def late_rank(job: Job) -> Finding | None:
         return fmean(map(share, late)) - fmean(map(share, others)) > gap / 2
 
     if explains(lambda one: one.share("loader")):
-        return about_loader(job, late)
+        is_shared = fmean(one.share("loader") for one in others) > gap
+        return None if is_shared else about_loader(job, late)
     if explains(lambda one: one.queued):
         return about_cpus(job, late)
     if explains(lambda one: one.share("gc")):
         return _collector(job, late)
-    since = _since(late[0], others[0], gap)
+    since = None if is_inferred else _since(late[0], others[0], gap)
     # If all ranks wait for data longer than for this one, the loader is the thing to mend first.
     if (since is not None and since < SHORTEST) or fmean(t.share("loader") for t in late) > gap:
         return None
@@ -73,9 +78,12 @@ def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]
     gap, window = usual - lowest, timed[0].window
     # How far two ranks' waits would differ by chance, were the late one always another.
     noise = 2 * fmean(one.window.noise for one in timed)
-    if timed[0].pace.has_device:  # only some of its steps are measured
+    if infers_waits([one.pace for one in timed]):  # from samples of the devices' idling
+        idle = min(fmean(one.share("idle") for one in timed), 0.5)
+        noise += 2 * window.seconds * _SAMPLED_EVERY * idle * (1 - idle)
+    elif timed[0].pace.has_device:  # only some of its steps are measured
         measured = min(one.window.measured_steps for one in timed)
-        if measured < _FEWEST_MEASURED and not timed[0].pace.has_captured_calls:
+        if measured < _FEWEST_MEASURED:
             return 0.0, []
         noise *= max(window.steady_steps / max(measured, 1), 1.0)
     margin = 2.8 + math.sqrt(2 * math.log(len(timed)))
@@ -86,8 +94,6 @@ def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]
 
 def _since(late: Timed, other: Timed, gap: float) -> float | None:
     """For how many seconds it has been late, by all the waiting it has caused. None for always."""
-    if late.pace.has_captured_calls:
-        return None
     pairs = zip(late.pace.windows[::-1], other.pace.windows[::-1], strict=False)
     caused = max(b.steady_waited - a.steady_waited for a, b in pairs)
     return None if caused / gap > 0.85 * late.pace.windows[-1].steady else caused / gap
