@@ -49,6 +49,12 @@ def test_a_world_size_beside_a_lone_agent(cluster, run, tmp_path):
     assert succeeded(result).stdout == "0 of 1,  each, 8\n"
 
 
+def test_a_text_in_which_one_task_of_a_node_starts_an_agent_is_not_refused(cluster, run, tmp_path):
+    text = f"if [ $SLURM_LOCALID = 0 ]; then {tmp_path}/torchrun x.py; fi"
+    result = cluster.run("login", *launcher_on("srun", [A, A]), RANKBIND, "run", "bash", "-c", text)
+    assert succeeded(result).stdout.count("each") == 1
+
+
 def test_a_seed_for_each_task_is_not_taken_for_two_jobs(cluster):
     task = ["bash", "-c", "exec rankbind run true --seed $((41 + SLURM_PROCID))"]
     result = cluster.run("login", *launcher_on("srun", [A, B]), *task)
