@@ -124,6 +124,12 @@ def _urls(text: str) -> Iterator[Hit]:
 
 def _without_arguments(text: str) -> str:
     """Keep only the program of a command, in subprocess's errors and wherever options show one."""
+    # Python 3.15 gives the command's repr, without the quotes that earlier releases put around it.
+    ending = " returned non-zero "
+    for start in ("[", "(", '"') if ending in text else ("['", "('"):
+        if f"Command {start}" in text:
+            text = text.replace(f"Command {start}", f"Command '{start}")
+            text = text.replace(ending, f"'{ending}")
     first, *commands = text.split("Command '")
     for number, part in enumerate(commands):
         end = max(part.rfind(f"' {verb} ") for verb in ("returned", "timed out", "died"))

@@ -13,7 +13,7 @@ import time
 
 from ..base import procfs
 from ..base.records import TYPE_CHECKING
-from .processes import is_launcher_busy, send, signal
+from .processes import fork_helper, is_launcher_busy, send, signal
 
 if TYPE_CHECKING:
     from collections.abc import Set
@@ -40,16 +40,17 @@ class Witness:
         streams = [(os.POSIX_SPAWN_DUP2, self._reader, number) for number in (0, 1, 2)]
         others = [(os.POSIX_SPAWN_CLOSE, number) for number in procfs.descriptors() if number > 2]
         try:
-            return os.posix_spawnp(
-                "cat",
-                ["cat"],
-                {},
-                file_actions=[*streams, *others],
-                setsid=self._own_session,
-                setsigmask=signal.valid_signals(),
-            )
+            if self._own_session:  # conda's Pythons cannot ask posix_spawn for a session
+                return fork_helper(self._become_cat, [self._reader])
+            actions, blocked = [*streams, *others], signal.valid_signals()
+            return os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=blocked)
         except (OSError, NotImplementedError):
             return None  # then every signal is passed on
+
+    def _become_cat(self) -> None:
+        for number in (0, 1, 2):
+            os.dup2(self._reader, number)
+        os.execvpe("cat", ["cat"], {})
 
     def also_got(self, numbers: Set[int]) -> set[int]:
         """Which of these signals, which we have just received, the witness has received too."""
