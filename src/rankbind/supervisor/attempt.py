@@ -174,6 +174,8 @@ class Attempt:
         if -status in parent.received and not self.is_stopping and parent.ended_by is None:
             parent.ended_by = -status
         self.status = self.status or status
+        if status < 0 and not self.is_stopping:
+            self.catch_up()  # after an abort, the watcher reads the cause from the rank's log
         ending = Ending(
             child=child,
             pid=pid,

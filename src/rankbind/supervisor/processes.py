@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.procfs import catches
 from ..base.records import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` itself would import enum, which is slow
 
-__all__ = ["catches", "signal"]
+__all__ = ["signal"]
 
 _PR_SET_CHILD_SUBREAPER = 36
 
