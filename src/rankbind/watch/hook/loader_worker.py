@@ -1,23 +1,23 @@
 """Inside a DataLoader's worker: how long its batches take, and on which line it is.
 
-One sleeping thread, which blocks every signal, samples the main thread's stack. So the worker is
+One sleeping thread, which takes no signal, samples the main thread's stack. So the worker is
 sent no signal, and its handlers, its signal mask and its system calls stay as they are.
 """
 
 from __future__ import annotations
 
 import _json
-import _signal  # type: ignore[import-not-found]
 import fcntl
 import os
 import sys
-from _thread import get_ident, start_new_thread
+from _thread import get_ident
 from time import monotonic, sleep, thread_time
 
 from . import frames
 from .facts_loader import SLOT_SIZE, SLOTS, WorkerReport
 from .loader_lines import Lines, as_frame
 from .patching import wrap
+from .rank import start_thread
 from .store import start_time
 
 TYPE_CHECKING = False
@@ -83,11 +83,7 @@ class Worker:
         for kind in (fetchers._MapDatasetFetcher, fetchers._IterableDatasetFetcher):
             wrap(kind, "fetch", self._begin_batch, self._end_batch)
         self._write([])
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        try:
-            start_new_thread(self._run, ())
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        start_thread(self._run)
 
     def _begin_batch(self, *_: object) -> float | None:
         if self._busy_since is not None or get_ident() != self._main:
