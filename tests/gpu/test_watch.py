@@ -8,8 +8,9 @@ from support import faults
 from support.gpu_host import host, new_folder
 from support.local import succeeded
 
-# True of ranks that share a device or a core, or replay graphs. None says that the job is at fault.
-REMARKS = ("cpu-starved", "not-watched", "uneven-steps", "slow-rank")
+# These can be true of tiny steps on ranks that share a device or a core.
+REMARKS = ("cpu-starved", "uneven-steps", "slow-rank", "host-bound", "transfer-bound", "slowing")
+REMARKS += ("not-watched",)
 
 
 def hang_timeout():
