@@ -38,6 +38,30 @@ def test_a_healthy_job_is_left_alone(case):
     assert cases.harms(crowded, watched, plain) == [], watched.stderr
 
 
+# Those that need no kernel's result, and nothing that NCCL lacks, such as a receive from any rank.
+NCCL_FAULTS = cases.select(
+    cases.HANGS + REPORTS,
+    """broadcast_from_itself ddp_oom_skip ddp_uneven_shards fsdp_state_on_main too_many_calls
+    barrier_after_return both_send_first early_stop_and_exit group_on_some_ranks
+    groups_in_another_order metric_changes_type""".split(),  # noqa: SIM905
+)
+NCCL_HEALTHY = cases.select(
+    cases.HEALTHY,
+    """batched_ring different_lines group_made_again idle_rank pending_while_working
+    rank_0_evaluates subgroups uneven_sizes""".split(),  # noqa: SIM905
+)
+
+
+@each(NCCL_FAULTS)
+def test_the_cause_is_named_under_nccl_too(case):
+    test_the_cause_is_named(replace(case, on_nccl="2.11"))
+
+
+@each(NCCL_HEALTHY)
+def test_a_healthy_job_is_left_alone_under_nccl_too(case):
+    test_a_healthy_job_is_left_alone(replace(case, on_nccl="2.11"))
+
+
 def test_every_script_has_its_answer():
     faults = cases.HANGS + REPORTS
     scripts = {case.script for case in faults + cases.HEALTHY if not case.module}

@@ -39,6 +39,11 @@ def test_a_gpu_that_has_not_reached_the_collective_is_named(queue):
     assert "GPU 1 (H100, 0000:a1:00.0)" in text(ranks)
 
 
+def test_a_host_that_keeps_launching_kernels_is_named_and_not_its_gpu():
+    ranks = [blocked(0, 7, IN_COLLECTIVE), blocked(1, 6, WORK_QUEUED, blocked=0.0)]
+    assert "rank 1 on node01 is busy, at train.py:41" in text(ranks)
+
+
 def test_gpus_that_are_all_in_one_collective_are_all_stuck():
     assert blamed([blocked(n, 7, IN_COLLECTIVE) for n in (0, 1)]) == ("all-stuck", ())
 

@@ -17,7 +17,7 @@ _BLOCKING_BACKENDS = ("", "gloo", "mpi", "cpu:gloo")
 # A thread in one of these wakes now and then only to look whether it can go on.
 _POLLERS = (
     "/threading.py", "/queue.py", "/multiprocessing/", "/subprocess.py", "/filelock/", "/jax/",
-    "/torch/utils/", "/torch/distributed/", "/concurrent/futures/",
+    "/torch/utils/data/", "/file_baton.py", "/torch/distributed/", "/concurrent/futures/",
 )  # fmt: skip
 
 

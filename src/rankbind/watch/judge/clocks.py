@@ -49,7 +49,10 @@ def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
     if rank.queue == WORK_QUEUED:
         if peers.holds_up(rank):
             return rank._replace(waited=rank.blocked)
-        return rank._replace(waited=0.0, still=0.0, spun=0.0, waits_at=None, queue=OWN_WORK)
+        # A host that keeps launching kernels is itself the reason for a delay, and not its device.
+        is_behind_host = rank.blocked >= _CLEARLY_STILL or any(g.queued for g in rank.groups)
+        busy = rank._replace(waited=0.0, still=0.0, waits_at=None, queue="")
+        return busy._replace(spun=0.0, queue=OWN_WORK) if is_behind_host else busy
     if rank.queue == UNKNOWN and rank.is_alive:
         if peers.has_mismatch(rank):
             return rank._replace(waited=rank.blocked)

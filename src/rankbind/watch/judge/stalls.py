@@ -104,11 +104,13 @@ def device_stuck(job: Job) -> Finding | None:
         f"{wording.gpu(first)} has not finished its own kernels"
     )
     details = (
-        [f"Its host has queued them, and was last{at(first.stack)[1:]}."] if first.stack else []
+        [f"Its Python has run ahead, and is{at(first.stack, first.exact)[1:]}."]
+        if first.stack
+        else []
     )
     if reached := [call for group in first.groups[-1:] for call in calls_in(group.history)[-1:]]:
         site = reached[0].site
-        details.append(f"They come after its {stacks.place(site.stack, site.kind)}.")
+        details.append(f"The kernels come after its {stacks.place(site.stack, site.kind)}.")
     limit = "the timeout of init_process_group" if job.victims else job.option
     fix = (
         "find the kernel with CUDA_LAUNCH_BLOCKING=1, and look at that GPU with nvidia-smi; "
