@@ -158,6 +158,14 @@ def test_host_bound_names_the_line_and_the_wait_before_it():
     assert alike(window(idle=0.3, paused=0.3, pauses=1), pace=GPU) is None
 
 
+def test_without_a_gpu_a_generator_that_makes_the_data_is_a_loader():
+    reading = LineTime(DECODE, "own", 45.0, generator="rows")
+    slow = alike(window(), pace={"totals": (reading, LineTime(WORK, "own", 50.0))})
+    assert (slow.code, slow.line) == ("loader-bound", 88) and "generator rows" in slow.text()
+    model = LineTime(WORK, "own", 50.0, in_model=True, generator="rows")
+    assert alike(window(), pace={"totals": (reading, model)}) is None
+
+
 def test_host_bound_by_small_kernels_promises_no_gain():
     totals = (LineTime(WORK, "own", 80.0, 80.0, in_model=True),)
     slow = alike(window(idle=0.8), pace=GPU | {"totals": totals})

@@ -52,6 +52,7 @@ class LineTime(Record):
     growth: float = 0.0  # what a step spends there in the run's last quarter, less its first
     in_model: bool = False  # it is part of a forward or backward pass
     fetches: bool = False  # it fetches a value from the device, with `item` or `cpu`
+    generator: str = ""  # the user's generator function within which it runs
 
 
 class CallTime(Record):

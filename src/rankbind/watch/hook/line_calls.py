@@ -1,13 +1,16 @@
-"""Whether a line fetches a value from the device. Such methods are in C, so no stack shows them."""
+"""What a thread's running code tells about a line, beyond the names in its stack."""
 
 from __future__ import annotations
 
 import sys
-from itertools import starmap
+from itertools import accumulate, chain, repeat, starmap, takewhile
+
+from . import frames
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from operator import attrgetter, methodcaller
     from typing import Any
 
@@ -15,14 +18,29 @@ if TYPE_CHECKING:
 else:
     from _operator import attrgetter, methodcaller
 
-_FETCHING = {"item", "cpu"}
+_FETCHING = {"item", "cpu"}  # methods in C, which no stack shows
+_CO_GENERATOR = 0x20
+
+
+def _running_code(thread: int) -> list[Any]:
+    """Innermost first. As in `frames.of_thread`, the frames are dropped before bytecode runs."""
+    first = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
+    stack: Iterable[Any] = accumulate(chain(first, repeat("f_back", 100)), getattr)
+    return list(map(attrgetter("f_code"), takewhile(bool, stack)))
+
+
+def generator_of(thread: int) -> str:
+    """The name of the user's outermost generator function that is running, if any."""
+    for code in reversed(_running_code(thread)):
+        is_own = frames.distance(code.co_filename) == frames.OWN
+        if is_own and code.co_flags & _CO_GENERATOR and code.co_name != "<genexpr>":
+            return str(code.co_name[:100])
+    return ""
 
 
 def fetches_from_device(thread: int, place: Place) -> bool:
     """`place` is the thread's innermost frame. False before Python 3.10."""
-    # As in `frames.of_thread`, the frame is dropped before any bytecode runs.
-    found = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
-    codes = list(map(attrgetter("f_code"), filter(None, found)))
+    codes = _running_code(thread)
     opcode: Any = sys.modules.get("opcode")  # torch has imported it
     if not (codes and opcode and hasattr(codes[0], "co_lines")):
         return False

@@ -62,6 +62,7 @@ class LineLog:
         self._visits: dict[Where, int] = {}
         self._in_model: set[Where] = set()
         self.fetching: set[Place] = set()  # lines that call such a method as `item`
+        self.generators: dict[Place, str] = {}
         # By the line that lets go of the GIL, the line before it, which has held the GIL.
         self.before: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
@@ -147,6 +148,7 @@ class LineLog:
             growth,
             (place, most) in self._in_model,
             place in self.fetching and not most,
+            self.generators.get(place, ""),
         )
 
 

@@ -14,7 +14,7 @@ from . import frames
 from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
-from .line_calls import fetches_from_device
+from .line_calls import fetches_from_device, generator_of
 from .line_log import as_frame, locate
 from .schedule import Schedule, Sleeps
 from .step_log import OPTIMIZER, StepLog
@@ -107,6 +107,8 @@ class Timing(Timers):
         may_fetch = self.has_device and visits in _READ_CODE_AT and where[0] == stack[0]
         if may_fetch and fetches_from_device(self.thread, where[0]):
             self._lines.fetching.add(where[0])
+        if visits == _READ_CODE_AT[0] and (generator := generator_of(self.thread)):
+            self._lines.generators[where[0]] = generator
         return visits in _SECOND_LOOKS
 
     def _cpu_seconds(self) -> float:

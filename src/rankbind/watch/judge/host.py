@@ -1,4 +1,4 @@
-"""The rule for devices that idle while their hosts are busy with something else."""
+"""The rules for a host that holds the training up with something else."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from statistics import fmean
 
 from ...findings.catalogue import Finding
 from .. import stacks
-from ..hook.facts_pace import DRAINING, OWN, PAUSED
-from ..time_split import WAITS_FOR_DEVICE, line_times
+from ..hook.facts_pace import DRAINING, OWN, PAUSED, LineTime
+from ..time_split import WAITS_FOR_DEVICE, line_times, lines_of
 from . import wording
 from .job import Job
-from .timed import Timed, above, activity, commonest_line, costliest_lines, windows
+from .timed import Timed, about, above, activity, commonest_line, costliest_lines, windows
 from .wording import at, finding, verb, who
 
 _IDLE = 0.15  # the share of the time from which that is worth a finding
+_GENERATOR = 0.25
 _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
 
 
@@ -24,6 +25,34 @@ def host_bound(job: Job) -> Finding | None:
         if idle := above(with_device, _lost, _IDLE):
             return _about_host(job, idle)
     return None
+
+
+def generator_bound(job: Job) -> Finding | None:
+    """Without a device, nothing tells lost time from work, unless it goes into making the data."""
+    for timed in windows(job)[:1]:
+        on_cpus = [one for one in timed if not one.pace.has_device]
+        if slow := above(on_cpus, _generating, _GENERATOR):
+            part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
+            share, stack = fmean(map(_generating, slow)), [part.frame]
+            what = f"wait for data {share:.0%} of the time{at(stack)}"
+            fix = "make the next batches in a background thread, or in a DataLoader with workers"
+            (line,) = lines_of([part])
+            details = (
+                f"The generator {part.generator} runs between the steps, and {activity(line)}.",
+            )
+            return about("loader-bound", job, slow, what, fix, stack)._replace(details=details)
+    return None
+
+
+def _in_generators(one: Timed) -> list[LineTime]:
+    """A generator that runs the model is the training loop itself."""
+    parts = [part for part in line_times(one.rank) if part.kind == OWN and part.generator]
+    loops = {part.generator for part in parts if part.in_model}
+    return [part for part in parts if part.generator not in loops]
+
+
+def _generating(one: Timed) -> float:
+    return sum(part.seconds for part in _in_generators(one)) / one.window.seconds
 
 
 def _lost(one: Timed) -> float:

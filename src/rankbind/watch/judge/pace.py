@@ -12,7 +12,7 @@ from ..hook.facts_pace import COMPILING, OWN, PAUSED
 from ..time_split import infers_waits
 from . import hardware, wording
 from .cpus import about_cpus, cpu_starved
-from .host import host_bound
+from .host import generator_bound, host_bound
 from .job import Job
 from .loader import about_loader, crowded_workers, loader_bound
 from .settings import any_debug_setting, debug_setting
@@ -221,6 +221,7 @@ RULES = (
     loader_bound,
     long_pauses,
     host_bound,
+    generator_bound,
     uneven_steps,
     transfer_bound,
     longer_steps,
