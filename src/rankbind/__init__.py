@@ -1,6 +1,6 @@
 """Tell each process of a distributed job who it is, and bind it next to its accelerator."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Job", "Rank", "RankbindError", "detect", "init", "widened"]
 
 TYPE_CHECKING = False
