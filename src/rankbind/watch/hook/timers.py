@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import time
 from _thread import get_ident
-from time import perf_counter, pthread_getcpuclockid, thread_time
+from time import perf_counter, thread_time
 
 from .device_clock import DeviceClock
 from .facts_pace import LOADER, WAITED, Start
@@ -24,6 +25,13 @@ _SET_UP_CALLS = 3  # as many from one site, followed by another site's, were no 
 _MAX_KEYS = 4096
 
 
+def _own_cpu_clock() -> int:
+    """macOS has no clock for another thread's CPU time, so there the whole process stands in."""
+    if hasattr(time, "pthread_getcpuclockid"):
+        return time.pthread_getcpuclockid(get_ident())
+    return time.CLOCK_PROCESS_CPUTIME_ID
+
+
 class Timers:
     device: Any = None  # `device.py`, which `probe_steps` sets since importing it would be circular
 
@@ -35,7 +43,7 @@ class Timers:
         self._collector_seconds = collector_seconds
         self._born = perf_counter()
         self._main = get_ident()
-        self.thread, self._cpu_clock = self._main, pthread_getcpuclockid(self._main)
+        self.thread, self._cpu_clock = self._main, _own_cpu_clock()
         self._entered = (0.0, 0.0, 0.0)
         self.site = 0  # of the latest collective
         self._span: Span | None = None
@@ -148,7 +156,7 @@ class Timers:
 
     def follow_this_thread(self) -> None:
         if self.thread != get_ident():
-            self.thread, self._cpu_clock = get_ident(), pthread_getcpuclockid(get_ident())
+            self.thread, self._cpu_clock = get_ident(), _own_cpu_clock()
 
     def _first_step(self) -> None:
         """What was taken for steps until now was part of the start."""
