@@ -217,7 +217,9 @@ class Probe:
         self.is_logging = self.me.timing.sees_calls = False
         self.me.facts.update(hooks_calls=False, logs_calls=False, too_many_calls=True)
         # The dispatcher's table may be changed only while no other thread is making a call.
-        if self._threads <= {get_ident(), self.me.main}:
+        # During backward, its caller waits.
+        is_backward = self._torch._C._current_graph_task_id() != -1
+        if len(self._threads | (set() if is_backward else {get_ident()})) <= 1:
             self.library = None
 
 
