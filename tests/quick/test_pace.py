@@ -136,6 +136,11 @@ def test_waits_that_cannot_be_seen_make_no_rank_slow():
 def test_a_loader_that_holds_up_all_ranks_is_not_blamed_on_the_slowest():
     slow = found(rank(0, window(loader=0.7)), rank(1, window(loader=0.5, waited=0.2)))
     assert (slow.code, slow.ranks) == ("loader-bound", ())
+    whole = window(loader=0.6, fetching=0.9, idle=0.6)
+    ahead = window(5.0, loader=0.1, fetching=0.9, idle=0.1, waited=0.6)
+    behind = window(5.0, loader=0.7, fetching=0.9, idle=0.7)
+    slow = found(rank(0, ahead, whole, pace=GPU), rank(1, behind, whole, pace=GPU))
+    assert (slow.code, slow.ranks) == ("loader-bound", ())
 
 
 @pytest.mark.parametrize("hidden", [{"has_captured_calls": True}, {"sees_calls": False}])

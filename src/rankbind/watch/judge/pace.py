@@ -53,7 +53,9 @@ def late_rank(job: Job) -> Finding | None:
         return fmean(map(share, late)) - fmean(map(share, others)) > gap / 2
 
     if explains(lambda one: one.share("loader")):
-        is_shared = fmean(one.share("loader") for one in others) > gap
+        # A device that waits in a collective hides a loader that is nearly as slow.
+        theirs, own = (fmean(one.share("fetching") for one in ranks) for ranks in (others, late))
+        is_shared = theirs > 0.75 * own or fmean(one.share("loader") for one in others) > gap
         return None if is_shared else about_loader(job, late)
     if explains(lambda one: one.queued):
         return about_cpus(job, late)
