@@ -94,8 +94,10 @@ def _main_thread(pid: int, text: str) -> tuple[Frame, ...]:
 
     try:
         for thread in json.loads(text):
-            if thread["os_thread_id"] == pid or thread["thread_name"] == "MainThread":
-                stack = (Frame(f["filename"], f["line"], f["name"]) for f in thread["frames"])
+            stack = [Frame(f["filename"], f["line"], f["name"]) for f in thread["frames"]]
+            # In another pid namespace, and without `threading`, only its stack shows which it is.
+            is_main = thread["os_thread_id"] == pid or thread["thread_name"] == "MainThread"
+            if is_main or frames.is_script(stack):
                 return tuple(frame for frame in stack if not frames.is_hook(frame.file))
     except (ValueError, KeyError, TypeError):
         pass
