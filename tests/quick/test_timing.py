@@ -10,7 +10,7 @@ from rankbind.watch.hook import frames, schedule, timers, timing
 from rankbind.watch.hook.facts_pace import LOADER, WAITED
 from rankbind.watch.hook.line_calls import fetches_from_device
 from rankbind.watch.hook.line_log import locate
-from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY
+from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY, StepLog
 from support import local
 from support.evidence import training
 
@@ -298,3 +298,12 @@ def test_the_librarys_function_below_the_users_line():
     ]
     assert locate(stack) == (stack[-1], "fetch > pad")
     assert locate([stack[0], stack[-1]]) == (stack[-1], "cast")
+
+
+def test_one_sample_that_stands_for_many_short_steps_is_no_pause():
+    log = StepLog(0.0)
+    for step in range(1, 101):
+        log.measure(0.008, 0.0, 1.0)
+        log.sums["idle"] += 0.08 * (step % 10 == 0)
+        log.close(step * 0.008, has_device=True, may_pause=True)
+    assert log.sums["pauses"] == 0

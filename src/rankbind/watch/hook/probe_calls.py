@@ -10,7 +10,7 @@ import sys
 from _thread import get_ident
 from time import thread_time
 
-from . import budget, device, probe_recorder, rank
+from . import budget, device, probe_recorder, probe_steps, rank
 from .call_log import CallLog
 from .device_queue import DeviceQueue
 from .patching import after_import, guarded, hide_frame, hide_from_compiler, wrap
@@ -221,6 +221,7 @@ class Probe:
         is_backward = self._torch._C._current_graph_task_id() != -1
         if len(self._threads | (set() if is_backward else {get_ident()})) <= 1:
             self.library = None
+            probe_steps.unregister_kernels()
 
 
 class Operator:

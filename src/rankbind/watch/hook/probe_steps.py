@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import device, probe_settings, rank
+from . import budget, device, probe_settings, rank
 from .patching import after_import, guarded, hide_frame, hide_from_compiler
 from .step_log import OPTIMIZER, REPLAY
 from .timing import Timing
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_KERNEL_COST = 20e-6  # seconds for the dispatcher's way into Python and back, as measured
 _libraries: list[object] = []  # a kernel stays registered for as long as its library lives
 
 
@@ -66,7 +67,7 @@ def _timed(original: Callable[..., object]) -> Callable[..., object]:
     # as its first argument. So `patching.wrap` would make `super().wait()` recurse.
     def wait(self: object, *arguments: object, **named: object) -> object:
         me = rank.current
-        is_timed = me and guarded(me.timing.waits.enter_wait)
+        is_timed = me and me.timing.sees_calls and guarded(me.timing.waits.enter_wait)
         try:
             result = original(self, *arguments, **named)
         except BaseException as error:
@@ -98,6 +99,7 @@ def _attach_to_wait_tensor(_module: object) -> None:
     later_keys, meta = torch._C._dispatch_keyset_full_after(keys.BackendSelect), keys.Meta
 
     def kernel(given: Any, *arguments: object) -> object:
+        budget.spend(budget.CALLS, _KERNEL_COST)
         try:
             return (redispatch if given.has(meta) else timed)(given & later_keys, *arguments)
         except BaseException as error:
@@ -107,3 +109,8 @@ def _attach_to_wait_tensor(_module: object) -> None:
     hide_from_compiler(torch)
     _libraries.append(library := torch._C._dispatch_library("IMPL", "_c10d_functional", "", "", 0))
     library.impl("wait_tensor", "BackendSelect", kernel, True)
+
+
+def unregister_kernels() -> None:
+    """Only while no other thread may be calling one."""
+    _libraries.clear()

@@ -53,7 +53,8 @@ class StepLog:
         batches = sums["batches"] - before["batches"]
         sums["gc_steps"] += collected > _NOTABLE_GC * duration
         sums["compiling_steps"] += compiled > 0
-        own = sums["idle"] - before["idle"] if has_device else duration - wait
+        # One sample of an idle device may stand for many short steps, and is booked to the last.
+        own = min(sums["idle"] - before["idle"], duration) if has_device else duration - wait
         own -= sums["loader"] - before["loader"] + collected + compiled
         # Several long steps in a row are a new pace. One with many more batches has evaluated.
         is_pause = own > self.longest_usual and not self._was_long
