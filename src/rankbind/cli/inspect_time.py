@@ -15,7 +15,7 @@ _PARTS = {
     "loader": "waiting for data",
     "other_ranks": "waiting for other ranks",
     "gc": "garbage collection",
-    "own": "own work",
+    "own": "the rest",
 }
 _SHOWN_LINES, _LEAST_SHOWN = 5, 0.02
 
