@@ -13,7 +13,8 @@ import sys
 import tempfile
 import time
 
-STEP, WARM_UP, STEPS = 0.2, 25, 60
+# The warm-up lets the hook use up its first allowance, as it would in a long job.
+STEP, WARM_UP, STEPS = 0.2, 100, 75
 
 
 def train(with_traceml: bool, calls: int) -> None:

@@ -35,6 +35,9 @@ _index: int | None = None  # of the rank's device, on which the script has made 
 _streams: dict[object, Any] = {}
 _prepared: set[tuple[int, int | None]] = set()  # threads of ours, with the device that each has set
 _has_failed = False
+_has_moved = False  # the rank's device has changed, so an old event may belong to another
+_stream_key: Any = None  # torch's function that gives the current stream as three numbers
+_current_streams: dict[object, Any] = {}
 _questions = 0
 
 
@@ -102,7 +105,10 @@ def use(tensor: Any) -> bool:
 
 
 def _choose(module: Any, index: int) -> None:
-    global _module, _index
+    global _module, _index, _has_moved, _stream_key
+    _has_moved = _index is not None
+    kind = module.__name__.rpartition(".")[2]
+    _stream_key = getattr(sys.modules["torch"]._C, f"_{kind}_getCurrentStream", None)
     _module, _index = module, index
     about = module.get_device_properties(index)
     address = ""
@@ -164,18 +170,28 @@ def mark(timing: bool = False, event: Any = None) -> Any:
 
 
 def _record(timing: bool, event: Any) -> Any:
-    stream = _module.current_stream(_index)
+    stream = _current_stream()
     if stream.stream_id and _is_captured(stream):  # the default stream cannot be captured
         return None
-    if event is None or event.device != stream.device:
+    if event is None or (_has_moved and event.device != stream.device):
         event = _module.Event(enable_timing=timing)
-    event.record(_remember(stream))
+    event.record(stream)
     return event
+
+
+def _current_stream() -> Any:
+    """torch makes a new object at each call of `current_stream`, which is slow."""
+    key = _stream_key(_index) if _stream_key else None
+    if key not in _current_streams or key is None:
+        if len(_current_streams) > _MAX_STREAMS:
+            _current_streams.clear()
+        _current_streams[key] = _remember(_module.current_stream(_index))
+    return _current_streams[key]
 
 
 def stream_id() -> int | None:
     """That of the calling thread's current stream."""
-    return _carefully(lambda: _module.current_stream(_index).stream_id) if is_usable() else None
+    return _carefully(lambda: _current_stream().stream_id) if is_usable() else None
 
 
 def has_reached(event: Any) -> bool | None:

@@ -76,13 +76,13 @@ class DeviceClock:
         event = self._device.mark(timing)
         cost = min(perf_counter() - began, _SLOWEST_RECORD)
         self._record_cost += (cost - self._record_cost) / 16
-        budget.spend("events", cost)
+        budget.spend(cost)
         return event
 
     def end_step(self, number: float, usual: float) -> None:
         """`usual` is a step's length."""
         span_cost = 4 * self._record_cost  # two events, each recorded and read
-        affordable = _ALLOWED * usual / span_cost
+        affordable = _ALLOWED * budget.scale() * usual / span_cost
         share = max(min(affordable / (self._waits + 1), self._most_timed), _LEAST_TIMED)
         share = self._most_timed if number < _FIRST_STEPS else share
         self._always_marked, self._waits = int(affordable), 0

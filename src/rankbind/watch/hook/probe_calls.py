@@ -53,6 +53,7 @@ _OPERATORS = {
 # that does nothing, it takes about as long as the logging itself.
 _COST_FACTOR = 2.0
 _TIMED_EVERY = 7  # calls, as reading a thread's CPU time is a system call
+_DEAREST_CALLS = 0.004  # seconds; more than that many ordinary calls take
 _MAX_GRAPHS = 1000
 _probe: Probe | None = None
 _queue = DeviceQueue()
@@ -172,11 +173,9 @@ class Probe:
             self.log.add(ring, site, size, root)
         position = operator.async_op  # the dispatcher leaves out arguments that have their default
         is_async = position is None or position >= len(arguments) or bool(arguments[position])
-        if began:
-            budget.spend(budget.CALLS, (thread_time() - began) * _TIMED_EVERY * _COST_FACTOR)
-            if not budget.allows(budget.CALLS):
-                self._stop_logging()
         me.timing.collective_begins(site, size * tensor.element_size(), is_async)
+        if began:
+            self._spend((thread_time() - began) * _TIMED_EVERY * _COST_FACTOR)
         return True
 
     def _ring_of(self, operator: Operator, arguments: tuple[Any, ...]) -> int | None:
@@ -205,9 +204,13 @@ class Probe:
             _queue.mark(tuple([call[0] for call in calls]))
             for call in calls:
                 self.log.add(*call)
-            budget.spend(budget.CALLS, thread_time() - began)
-            if not budget.allows(budget.CALLS):
-                self._stop_logging()
+            self._spend(thread_time() - began)
+
+    def _spend(self, seconds: float) -> None:
+        # The first call from a site also finds its lines, and the first on a device sets that up.
+        budget.spend(min(seconds, _DEAREST_CALLS))
+        if budget.is_used_up():
+            self._stop_logging()
 
     def _stop_logging(self) -> None:
         """For good, since the ranks could not agree on their calls' numbers again.

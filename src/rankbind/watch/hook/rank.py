@@ -96,7 +96,7 @@ class Rank:
         self.lock = allocate_lock()  # held while the thread is at work
         self._stop, self._running = allocate_lock(), allocate_lock()
         self._seen_progress = self._held = 0
-        self._cpu = 0.0
+        self._cpu = self._spent = 0.0  # CPU seconds of the script's threads, and of the hook's
         self._seen_lines: list[Place] = []
         self._born = self._sampled_at = self._written_at = monotonic()
 
@@ -135,9 +135,9 @@ class Rank:
             self.timing.sample(self.stack)
         finally:
             if monotonic() - self._sampled_at > 0.7 * self._interval():
-                began = thread_time()
                 self._beat()
-                budget.spend("heartbeat", thread_time() - began)
+            spent, self._spent = self._spent, thread_time()
+            budget.spend(self._spent - spent)
 
     def _beat(self) -> None:
         known = dict(self.facts)

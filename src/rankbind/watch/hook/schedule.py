@@ -10,6 +10,8 @@ from __future__ import annotations
 import sys
 from time import thread_time
 
+from . import budget
+
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
@@ -34,12 +36,14 @@ class Schedule:
         `stepped` is the time since the first step. Cells are short at first, for a short job.
         """
         spent, self._cpu = thread_time() - self._cpu, thread_time()
-        # This follows the median, so it leaves out the heartbeats, which have their own budget.
+        # This follows the median, so it leaves out the heartbeats.
         self._cost *= 1.05 if spent > self._cost else 1 / 1.05
         if now < self.due:
             return 0.0
         wanted = _USUAL_CELL if stepped is None else min(stepped / 2000, _USUAL_CELL)
-        cell = min(max(wanted, self._cost / _ALLOWED, _SHORTEST_CELL), _LONGEST_CELL)
+        cell = min(
+            max(wanted, self._cost / (_ALLOWED * budget.scale()), _SHORTEST_CELL), _LONGEST_CELL
+        )
         passed = max((now - self._cell_ends) // cell, 0)
         begins, self._phase = self._cell_ends + passed * cell, self._phase + passed * _GOLDEN_RATIO
         self._cell_ends = begins
