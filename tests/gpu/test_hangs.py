@@ -107,14 +107,7 @@ class Hangs(unittest.TestCase):
         python = simgpu.python(version) if host().is_emulated else host().python
         report = new_folder() / "report.json"
         limit = 5 if host().is_emulated else 10  # the real NCCL takes its time to set up
-        # A pipe cannot be read again, and torch 2.11 only prints CUDA's error before it aborts.
-        log = ["--log-dir", new_folder()] if "illegal" in row.command else []
-        flags = [
-            *log,
-            "--report",
-            report,
-            *([] if "TIMEOUT" in row.knobs else ["--hang-timeout", limit]),
-        ]
+        flags = ["--report", report, *([] if "TIMEOUT" in row.knobs else ["--hang-timeout", limit])]
         command = [python, simgpu.CASES / script, *arguments]
         result = host().run_ranks([*flags, "--shutdown-timeout", 2], command, 2, **row.knobs)
         said = result.stderr[-3000:]

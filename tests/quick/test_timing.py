@@ -54,9 +54,9 @@ class Loop:
             if self.now >= self.wakes_at + gil:
                 self._sample(line)
 
-    def hold_gil(self, line, seconds):
+    def hold_gil(self, line, seconds, gil=0.0):
         self.now, self.cpu = self.now + seconds, self.cpu + seconds
-        if self.now >= self.wakes_at:
+        if self.now >= self.wakes_at + gil:
             self._sample(line)
 
     def _sample(self, line):
@@ -166,6 +166,25 @@ def test_lines_that_hold_the_gil_get_no_more_and_no_less_than_their_share(cpu):
     found = {n.frame.line: (n.seconds / cpu.window.seconds, n.doing) for n in cpu.split.lines}
     expected = {1: (0.4, "computes"), 2: (0.1, "io"), 3: (0.2, "computes"), 4: (0.3, "io")}
     assert found == {n: (pytest.approx(s, abs=0.02), doing) for n, (s, doing) in expected.items()}
+
+
+def test_short_lines_that_hold_the_gil_one_after_the_other(cpu):
+    for _ in range(1000):
+        cpu.at(1, 0.01)
+        cpu.at(2, 0.01, computes=True, gil=0.005)
+        cpu.hold_gil(3, 0.01, gil=0.005)
+        cpu.step()
+    found = {n.frame.line: n.seconds / cpu.window.seconds for n in cpu.split.lines}
+    assert found == dict.fromkeys((1, 2, 3), pytest.approx(1 / 3, abs=0.03))
+
+
+def test_very_short_steps_are_all_counted(cpu):
+    for step in range(5003):
+        cpu.at(2, 0.5 if step % 1000 == 500 else 0.001)
+        cpu.step()
+    assert (cpu.split.steps, cpu.window.pauses) == (5003, 5)
+    assert cpu.split.step_seconds == pytest.approx(0.001)
+    assert cpu.window.paused == pytest.approx(2.5, abs=0.05)
 
 
 def test_a_sample_that_is_late_for_want_of_a_cpu_stays_with_its_line(cpu):
@@ -305,5 +324,6 @@ def test_one_sample_that_stands_for_many_short_steps_is_no_pause():
     for step in range(1, 101):
         log.measure(0.008, 0.0, 1.0)
         log.sums["idle"] += 0.08 * (step % 10 == 0)
-        log.close(step * 0.008, has_device=True, may_pause=True)
+        log.count(step * 0.008)
+        log.close(has_device=True, may_pause=True)
     assert log.sums["pauses"] == 0

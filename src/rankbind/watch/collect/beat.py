@@ -27,7 +27,7 @@ def read_part(path: str, offset: int, size: int) -> bytes:
 def first_line(path: str) -> bytes:
     data = read_part(path, store.BEAT_AT, 1 << 14)
     if b"\n" not in data:
-        data = read_part(path, store.BEAT_AT, store.TABLE_AT)
+        data = read_part(path, store.BEAT_AT, store.OUTPUT_AT)
     return data.partition(b"\n")[0]
 
 
@@ -41,6 +41,11 @@ def read(path: str) -> Beat | None:
     return None
 
 
-def dump(path: str, skip: int = 0) -> str:
-    """What faulthandler has written, after the first `skip` characters."""
-    return read_part(path, store.DUMP_AT + skip, 1 << 20).decode("latin-1")
+def dump(path: str) -> str:
+    """What faulthandler has written."""
+    return read_part(path, store.DUMP_AT, 1 << 20).decode("latin-1")
+
+
+def last_output(path: str) -> str:
+    data = read_part(path, store.OUTPUT_AT, store.TABLE_AT - store.OUTPUT_AT)
+    return data.rstrip(b"\0").decode(errors="replace")

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 
 _KEPT_PROCESSES = 8  # beyond one for each rank, for a script that runs many short Pythons
 _RECENT = 5.0
-_SIGABRT, _SIGKILL = 6, 9
-_LAST_OUTPUT = 1 << 16  # bytes
+_SIGKILL = 9
 
 
 class Process:
@@ -49,8 +48,6 @@ class Collector:
         self.children: dict[int | None, Process] = {}  # by rank; None for an agent
         self._hooked: dict[str, Process] = {}  # by the name of its file
         self._beats: dict[str, Beat] = {}
-        stderr = os.path.realpath("/proc/self/fd/2")
-        self._own_stderr = (stderr, _size(stderr)) if os.path.isfile(stderr) else ("", 0)
         self._running: dict[str, Beat] = {}
         self._memory_cgroup = next(iter(Cgroups(root).folders("memory")), "")
         self._memory_kills = [self._count_memory_kills()] * 2
@@ -146,17 +143,10 @@ class Collector:
 
         if process.observer is None or process.observer.path != path:
             process.observer = Observer(seen.pid, path)
-        output = self._last_output(child) if seen.status == -_SIGABRT else ""
-        evidence = process.observer.describe(seen, beat, thorough, output)
+        evidence = process.observer.describe(seen, beat, thorough)
         evidence = roles.beside_its_starter(evidence, beat, self._running)
         # A shell or an agent above it might try again.
         return evidence if process is child else evidence._replace(has_raised=False)
-
-    def _last_output(self, child: Process | None) -> str:
-        """C++ prints an uncaught exception before it aborts. A pipe cannot be read again."""
-        path, start = (child.stderr_file, 0) if child and child.stderr_file else self._own_stderr
-        start = max(start, _size(path) - _LAST_OUTPUT)
-        return beats.read_part(path, start, _LAST_OUTPUT).decode(errors="replace")
 
     def _with_wrapper(self, seen: Evidence, wrapper: Evidence, beat: Beat) -> Evidence:
         """A shell reaps its Python, but passes the status on."""
@@ -207,10 +197,3 @@ class Collector:
             ago=round(time.monotonic() - (process.ended_at or 0), 4),
             out_of_memory=process.out_of_memory,
         )
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return 0

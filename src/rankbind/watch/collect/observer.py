@@ -43,15 +43,12 @@ class Observer:
         self._unheard = 0.0  # seconds without a heartbeat, but for those of our own suspension
         self._looked_at, self._heard = time.monotonic(), 0.0
 
-    def describe(
-        self, seen: Evidence, beat: Beat, thorough: bool = False, output: str = ""
-    ) -> Evidence:
+    def describe(self, seen: Evidence, beat: Beat, thorough: bool = False) -> Evidence:
         """Add what the hook says to what was `seen` from outside.
 
         `thorough` adds its recent calls, and the stacks of the processes that it may wait for.
-        `output` is the end of the stderr of a process that has aborted.
         """
-        found = self._observe(seen, beat)._replace(last_output=output)
+        found = self._observe(seen, beat)
         if thorough:
             found = self._with_calls(self._with_helpers(found, seen))
         return interpret.evidence(seen, found)
@@ -67,7 +64,10 @@ class Observer:
             resources=self.survey.look(beat, is_running and self._unheard <= STALE),
         )
         if seen.state == ENDED:
-            return found._replace(crash_dump=beats.dump(self.path) if seen.status != 0 else "")
+            if seen.status == 0:
+                return found
+            dump, output = beats.dump(self.path), beats.last_output(self.path)
+            return found._replace(crash_dump=dump, last_output=output)
         is_mute = self._unheard > STALE and not beat.exiting
         if is_mute and beat.thread and not tasks.find_thread(self.pid, beat.thread):
             return found._replace(has_hook=False)

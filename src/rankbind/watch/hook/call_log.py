@@ -7,7 +7,7 @@ from _thread import get_ident
 
 from . import frames
 from .probe_recorder import as_ranges
-from .store import CALL, CALL_SIZE, MAX_GROUPS, RING_CALLS, RINGS_AT, ring_offset
+from .store import CALL, CALL_SIZE, DUMP_AT, MAX_GROUPS, RING_CALLS, RINGS_AT, ring_offset
 
 TYPE_CHECKING = False
 
@@ -61,10 +61,10 @@ class CallLog:
             name, ring = f"{self._worlds}/{group}", len(self._rings)
             row = {"group": {"ring": ring, "name": name, "members": as_ranges(sorted(members()))}}
             if ring == MAX_GROUPS or not self._me.store.add_row(row):
-                self._me.facts["too_many_groups"] = True
+                self._me.facts.too_many_groups = True
                 return None
             self._clear(ring)
-            self._memory = self._memory or self._me.store.map_rings()
+            self._memory = self._memory or self._me.store.map(RINGS_AT, DUMP_AT)
             self.counts.append(0)
             self._rings[group] = ring
         return self._rings[group]

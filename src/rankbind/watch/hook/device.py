@@ -9,9 +9,9 @@ from __future__ import annotations
 import sys
 from _thread import allocate_lock, get_ident
 
-from . import errors, rank
+from . import errors, last_output, rank
 from .facts import Device
-from .patching import after_import, is_own_error, wrap
+from .patching import after_import, guarded, is_own_error, wrap
 
 TYPE_CHECKING = False
 
@@ -115,7 +115,9 @@ def _choose(module: Any, index: int) -> None:
     if hasattr(about, "pci_bus_id"):
         address = f"{about.pci_domain_id:04x}:{about.pci_bus_id:02x}:{about.pci_device_id:02x}.0"
     if rank.current:
-        rank.current.facts["device"] = Device(index, str(about.name), address)
+        rank.current.facts.device = Device(index, str(about.name), address)
+        if not _has_moved:
+            guarded(last_output.keep, rank.current)
     _remember(_default_stream(index))
 
 
@@ -156,7 +158,7 @@ def _carefully(action: Callable[..., Any], *arguments: object) -> Any:
         _has_failed = True
         if rank.current and isinstance(error, RuntimeError):
             # NCCL's watchdog may abort the process before the script's own exception is noted.
-            rank.current.facts["device_error"] = errors.describe(error)
+            rank.current.facts.device_error = errors.describe(error)
             rank.current.write()
         return None
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 from time import perf_counter
 
 from . import budget
+from .schedule import GOLDEN_RATIO
 
 TYPE_CHECKING = False
 
@@ -33,7 +34,6 @@ _LEAST_TIMED = 0.002  # a share of the steps
 _FIRST_STEPS = 12  # the host queues them at once, so their length is not known yet
 _SLOWEST_RECORD = 50e-6  # a slower one has waited for room in the launch queue
 _SHORTEST_LONG_WAIT = 0.2
-_GOLDEN_RATIO = 0.6180339887
 
 
 class Span:
@@ -87,7 +87,7 @@ class DeviceClock:
         share = self._most_timed if number < _FIRST_STEPS else share
         self._always_marked, self._waits = int(affordable), 0
         # Every rank picks the same steps, in a pattern that no period of the script's can match.
-        is_timed = number * _GOLDEN_RATIO % 1 < share
+        is_timed = number * GOLDEN_RATIO % 1 < share
         ended, self._step = self._step, None
         if not (ended or is_timed or self.stream is None):
             return

@@ -40,14 +40,14 @@ class DeviceQueue:
         self._marks = [(event, ()) for event, _ in self._marks]
 
     def sample(self, me: Rank, elapsed: float) -> None:
-        count, me.facts["queue"] = self._count, None
+        count, me.facts.queue = self._count, None
         self._quiet += elapsed
         if count != self._count_seen:
             self._count_seen, self._quiet = count, 0.0
         if self._quiet < _ASKED_AFTER or (is_idle := device.is_idle()) is None:
             return
-        if not me.facts.get("hooks_calls"):
-            me.facts["queue"] = Queue(is_idle)
+        if not me.facts.hooks_calls:
+            me.facts.queue = Queue(is_idle)
             return
         oldest = max(count - _EVENTS, 0)
         asked = [n for n in self._open if n >= oldest]
@@ -63,4 +63,4 @@ class DeviceQueue:
         for number in still_open:
             for ring in self._marks[number % _EVENTS][1]:
                 unreached[ring] = unreached.get(ring, 0) + 1
-        me.facts["queue"] = Queue(is_idle, tuple(unreached.items()))
+        me.facts.queue = Queue(is_idle, tuple(unreached.items()))

@@ -59,21 +59,21 @@ def _attach_to_threads(threading: Any) -> None:
 def _thread_died(thread: Any) -> None:
     error = sys.exc_info()[1]
     if rank.current and isinstance(error, Exception):
-        facts = {"thread_error": errors.describe(error), "dead_thread": str(thread.name)[:60]}
-        rank.current.facts.update(facts)
+        facts = rank.current.facts
+        facts.dead_thread, facts.thread_error = str(thread.name)[:60], errors.describe(error)
 
 
 def _sample(me: Rank, _elapsed: float) -> None:
     """Exit handlers and threads may keep a process alive long after its script."""
     global _stale
-    if "error" in me.facts:
+    if me.facts.error:
         return
     left = id(getattr(sys, "last_value", None))
     stack = frames.of_thread(me.main)  # read second, as the script may end meanwhile
-    if frames.is_script(stack) and "ended" not in me.facts:
+    if frames.is_script(stack) and not me.facts.ended:
         _stale = left
-        me.facts["began"] = True
-    elif "began" in me.facts and (not stack or _uncaught()):
+        me.facts.began = True
+    elif me.facts.began and (not stack or _uncaught()):
         _note_end(me)
 
 
@@ -99,13 +99,13 @@ def _uncaught() -> BaseException | None:
 
 
 def _note_end(me: Rank) -> None:
-    if "error" not in me.facts and (error := _uncaught()):
-        me.facts["error"] = errors.describe(error)
-    me.facts.setdefault("ended", monotonic())
+    if not me.facts.error and (error := _uncaught()):
+        me.facts.error = errors.describe(error)
+    me.facts.ended = me.facts.ended or monotonic()
 
 
 def _is_main(me: Rank | None) -> bool:
-    return me is not None and me.facts["pid"] == os.getpid() and get_ident() == me.main
+    return me is not None and me.facts.pid == os.getpid() and get_ident() == me.main
 
 
 def _after_script(action: Callable[[], None]) -> None:
@@ -139,7 +139,7 @@ def _at_exit() -> None:
 def _finish(me: Rank) -> None:
     _note_end(me)
     me.sample()
-    me.facts.update(exiting=True, held=())
+    me.facts.exiting, me.facts.held = True, ()
     me.write(wakes_parent=True)
 
 
@@ -172,14 +172,14 @@ class _Exit:
 
 def _is_after_script(me: Rank, stack: list[frames.Place]) -> bool:
     """With `threading` the end is noted exactly. Else only the stack can tell."""
-    return "ended" in me.facts if "threading" in rank.libraries else not frames.is_script(stack)
+    return bool(me.facts.ended) if "threading" in rank.libraries else not frames.is_script(stack)
 
 
 def _exit_called(code: object, error: BaseException | None, at_once: bool) -> None:
     """Only a note: the script may catch its SystemExit, and the process's status will tell."""
     global _stale
     me = rank.current
-    if not me or me.facts["pid"] != os.getpid() or not (at_once or _is_main(me)):
+    if not me or me.facts.pid != os.getpid() or not (at_once or _is_main(me)):
         return
     if not me.lock.acquire(timeout=rank.BEAT):
         return
@@ -190,8 +190,8 @@ def _exit_called(code: object, error: BaseException | None, at_once: bool) -> No
         status = 0 if code is None else int(code) % 256 if isinstance(code, int) else 1
         # multiprocessing exits a second time, and knows less than the first call.
         is_relayed = bool(stack) and "/multiprocessing/" in stack[0][0]
-        if not (is_relayed and "exit" in me.facts and me.facts["exit"].status == status):
-            me.facts["exit"] = Exit(
+        if not (is_relayed and me.facts.exit and me.facts.exit.status == status):
+            me.facts.exit = Exit(
                 status,
                 monotonic(),
                 stack="" if is_relayed else frames.text(frames.shorten(stack)),

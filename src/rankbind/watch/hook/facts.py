@@ -1,7 +1,7 @@
 """What the hook writes down about its process, about once a second: the heartbeat.
 
-Each fact is declared here, or in one of the `facts_*.py` files, and nowhere else. A probe stores it
-in `Rank.facts` under its field's name.
+Each fact is declared here, or in one of the `facts_*.py` files, and nowhere else. A probe assigns
+it to its field of `Rank.facts`.
 """
 
 from __future__ import annotations
@@ -13,6 +13,23 @@ from .facts_settings import TorchState
 from .facts_setup import Setup
 from .frames import Frame
 from .records import Record
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    from dataclasses import dataclass
+else:
+
+    def dataclass(kind):
+        """A rank must not import `dataclasses`. This has what `base/codec.py` needs of a record."""
+        kind._fields = fields = tuple(kind.__annotations__)
+        kind._field_defaults = {name: vars(kind)[name] for name in fields if name in vars(kind)}
+
+        def initialise(self, *values, **named):
+            vars(self).update(zip(fields, values), **named)  # noqa: B905 (Python 3.8)
+
+        kind.__init__ = initialise
+        return kind
 
 
 class RawError(Record):
@@ -70,7 +87,8 @@ class Span(Record):
     last_line: int
 
 
-class Beat(Record):
+@dataclass
+class Beat:
     """Times are on the host's monotonic clock. Durations are in seconds, up to `at`."""
 
     pid: int  # as the process sees it, which may be in a container

@@ -12,7 +12,7 @@ from .records import Record
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from operator import attrgetter, methodcaller
     from typing import Any, TypeVar
 
@@ -40,15 +40,27 @@ class Frame(Record):
     function: str
 
 
-def of_thread(ident: int) -> list[Place]:
-    """A running thread's stack.
+def as_frame(place: Place) -> Frame:
+    return Frame(place[0][-300:], place[1] or 0, place[2][:100])
+
+
+def _running(ident: int, read: Callable[[Any], Any]) -> list[Any]:
+    """What `read`, which must be written in C, finds in each frame of a running thread.
 
     A function's locals live for as long as anybody holds its frame. So the frames are fetched,
     read and dropped within one call of `list`, which runs no bytecode and so keeps the GIL.
     """
     first = map(methodcaller("get", ident), starmap(sys._current_frames, [()]))
     frames: Iterable[Any] = accumulate(chain(first, repeat("f_back", _MAX_FRAMES)), getattr)
-    return _without_hook(_at_once(map(_place, takewhile(bool, frames))))
+    return _at_once(map(read, takewhile(bool, frames)))
+
+
+def of_thread(ident: int) -> list[Place]:
+    return _without_hook(_running(ident, _place))
+
+
+def code_of_thread(ident: int) -> list[Any]:
+    return _running(ident, attrgetter("f_code"))
 
 
 def other_threads(main: int) -> list[int]:

@@ -68,7 +68,7 @@ def install(folder: str) -> None:
 
 def _imported(name: str) -> None:
     if rank.current:
-        rank.current.facts["imported_at"] = monotonic()
+        rank.current.facts.imported_at = monotonic()
     if name == "site":  # which is still running when we are installed
         endings.attach_to_builtins()
     if name in _LIBRARIES and _LIBRARIES[name] not in rank.libraries:

@@ -3,35 +3,23 @@
 from __future__ import annotations
 
 import sys
-from itertools import accumulate, chain, repeat, starmap, takewhile
 
 from . import frames
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from operator import attrgetter, methodcaller
     from typing import Any
 
     from .frames import Place
-else:
-    from _operator import attrgetter, methodcaller
 
 _FETCHING = {"item", "cpu"}  # methods in C, which no stack shows
 _CO_GENERATOR = 0x20
 
 
-def _running_code(thread: int) -> list[Any]:
-    """Innermost first. As in `frames.of_thread`, the frames are dropped before bytecode runs."""
-    first = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
-    stack: Iterable[Any] = accumulate(chain(first, repeat("f_back", 100)), getattr)
-    return list(map(attrgetter("f_code"), takewhile(bool, stack)))
-
-
 def generator_of(thread: int) -> str:
     """The name of the user's outermost generator function that is running, if any."""
-    for code in reversed(_running_code(thread)):
+    for code in reversed(frames.code_of_thread(thread)):
         is_own = frames.distance(code.co_filename) == frames.OWN
         if is_own and code.co_flags & _CO_GENERATOR and code.co_name != "<genexpr>":
             return str(code.co_name[:100])
@@ -40,7 +28,7 @@ def generator_of(thread: int) -> str:
 
 def fetches_from_device(thread: int, place: Place) -> bool:
     """`place` is the thread's innermost frame. False before Python 3.10."""
-    codes = _running_code(thread)
+    codes = frames.code_of_thread(thread)
     opcode: Any = sys.modules.get("opcode")  # torch has imported it
     if not (codes and opcode and hasattr(codes[0], "co_lines")):
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import frames
 from .facts_pace import DRAINING, OWN, PAUSED, LineTime
-from .frames import Frame
+from .frames import Frame, as_frame
 
 TYPE_CHECKING = False
 
@@ -46,10 +46,6 @@ def _tells(function: str) -> bool:
     return not (is_decorator or function.startswith(("<", "__")) or function in _NAMELESS)
 
 
-def as_frame(place: Place) -> Frame:
-    return Frame(place[0][-300:], place[1] or 0, place[2][:100])
-
-
 class LineLog:
     """Only the hook's thread uses it."""
 
@@ -63,8 +59,8 @@ class LineLog:
         self._in_model: set[Where] = set()
         self.fetching: set[Place] = set()  # lines that call such a method as `item`
         self.generators: dict[Place, str] = {}
-        # By the line that lets go of the GIL, the line before it, which has held the GIL.
-        self.before: dict[Where, Key] = {}
+        # For a line that the thread reaches without letting go of the GIL, where that began.
+        self.gil_taken_at: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
 
     def add(self, kind: str, where: Where, seconds: float) -> None:
@@ -77,8 +73,8 @@ class LineLog:
 
     def note_visit(self, where: Where, stack: Sequence[Place]) -> int:
         """Returns how many samples have found the thread there."""
-        if len(self._visits) + len(self._observed) + len(self.before) > 8 * _MAX_KEYS:
-            self._visits, self._observed, self.before, self._in_model = {}, {}, {}, set()
+        if len(self._visits) + len(self._observed) + len(self.gil_taken_at) > 8 * _MAX_KEYS:
+            self._visits, self._observed, self.gil_taken_at, self._in_model = {}, {}, {}, set()
         visits = self._visits[where] = self._visits.get(where, 0) + 1
         if visits == 1 and any(name in _MODEL and "/torch/" in file for file, _, name in stack):
             self._in_model.add(where)

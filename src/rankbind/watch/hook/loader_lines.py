@@ -6,7 +6,7 @@ import sys
 
 from . import frames
 from .facts_loader import Line
-from .frames import Frame
+from .frames import Frame, as_frame
 
 TYPE_CHECKING = False
 
@@ -30,10 +30,6 @@ def _is_collating(stack: Sequence[Place]) -> bool:
         if place and place[1] == last:
             return True
     return False
-
-
-def as_frame(place: Place) -> Frame:
-    return Frame(place[0][-300:], place[1] or 0, place[2][:100])
 
 
 def _telling_function(stack: Sequence[Place]) -> Frame | None:

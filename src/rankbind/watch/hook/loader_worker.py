@@ -6,7 +6,6 @@ sent no signal, and its handlers, its signal mask and its system calls stay as t
 
 from __future__ import annotations
 
-import _json
 import fcntl
 import os
 import sys
@@ -15,39 +14,27 @@ from time import monotonic, sleep, thread_time
 
 from . import frames
 from .facts_loader import SLOT_SIZE, SLOTS, WorkerReport
-from .loader_lines import Lines, as_frame
+from .loader_lines import Lines
 from .patching import wrap
 from .rank import start_thread
-from .store import start_time
+from .schedule import GOLDEN_RATIO
+from .store import as_line, identity, open_high, start_time
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from typing import Any
-
     from .frames import Place
 
-_HIGH_DESCRIPTOR = 700  # a script that closes all descriptors will not soon reuse this one
 _FIRST_SAMPLES = 100  # come quickly, so that a short-lived worker has lines too
 _HALF_LIFE = 300.0  # seconds of loading, after which the sums are halved
-_GOLDEN_RATIO = 0.6180339887
-
-_encoder: Any = _json.make_encoder(
-    None, repr, _json.encode_basestring_ascii, None, ":", ",", False, False, True
-)
 
 
 class _Slot:
     """A part of the file that a rank's workers share. The kernel frees it when its worker ends."""
 
     def __init__(self, path: str) -> None:
-        low = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            lowest = min(_HIGH_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") // 2)
-            self._descriptor = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, lowest)
-        finally:
-            os.close(low)
-        self._identity = os.fstat(self._descriptor)[1:3]
+        self._descriptor = open_high(path, os.O_CREAT)
+        self._identity = identity(self._descriptor)
         # Starting from the pid leaves the reports of the last epoch's workers in place.
         for number in range(os.getpid(), os.getpid() + SLOTS):
             self._offset = number % SLOTS * SLOT_SIZE
@@ -60,9 +47,8 @@ class _Slot:
         raise OSError("every slot is taken")
 
     def write(self, report: WorkerReport) -> None:
-        line = ("".join(_encoder(report, 0)) + "\n").encode()
-        # The script may have closed all descriptors, and another file may have that number now.
-        if len(line) <= SLOT_SIZE and os.fstat(self._descriptor)[1:3] == self._identity:
+        line = as_line(report)
+        if len(line) <= SLOT_SIZE and identity(self._descriptor) == self._identity:
             os.pwrite(self._descriptor, line, self._offset)
 
 
@@ -111,10 +97,10 @@ class Worker:
             self._loading, self._cpu = self._loading / 2, self._cpu / 2
 
     def _run(self) -> None:
-        phase = self._pid * _GOLDEN_RATIO
+        phase = self._pid * GOLDEN_RATIO
         try:
             while True:
-                phase = (phase + _GOLDEN_RATIO) % 1  # even samples would alias with the batches
+                phase = (phase + GOLDEN_RATIO) % 1  # even samples would alias with the batches
                 sleep((0.1 if self._lines.samples < _FIRST_SAMPLES else 0.33) * (0.5 + phase))
                 stack = frames.of_thread(self._main)
                 depth = next((n for n, p in enumerate(stack) if p[::2] == self._loop), None)
@@ -136,7 +122,7 @@ class Worker:
             self._start,
             monotonic(),
             self._busy_since or (self._setting_up_since if stack else None),
-            tuple(map(as_frame, frames.shorten(stack))),
+            tuple(map(frames.as_frame, frames.shorten(stack))),
             self._first_batch,
             self._batches,
             self._seconds,

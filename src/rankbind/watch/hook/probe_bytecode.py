@@ -42,10 +42,10 @@ def _sample(me: Rank, elapsed: float) -> None:
         _buffer = ctypes.create_string_buffer(b"!", 1024)
         _library.Py_IncRef(ctypes.py_object(_buffer))  # the call may come during the shutdown
     if _buffer[0] == b"\0":
-        me.facts["blocked"] = round(me.facts.get("blocked", 0.0) + elapsed, 2)
+        me.facts.blocked = round(me.facts.blocked + elapsed, 2)
         return
-    me.facts["blocked"] = 0.0
-    if "ended" not in me.facts:
+    me.facts.blocked = 0.0
+    if not me.facts.ended:
         _buffer[0] = b"\0"
         if _library.Py_AddPendingCall(_library.sigfillset, _buffer) != 0:
             _buffer[0] = b"!"

@@ -75,32 +75,32 @@ def _attach(c10d: Any) -> None:
         if me is None:
             return None
         asked = named.get("world_size", arguments[3] if len(arguments) > 3 else -1)
-        me.facts["asked_world"] = asked if isinstance(asked, int) and asked > 0 else None
-        me.facts["setting_up"] = True
+        me.facts.asked_world = asked if isinstance(asked, int) and asked > 0 else None
+        me.facts.setting_up = True
         if _probe is None or _probe.me is not me:
             _probe = Probe(me, c10d, _probe)
         _probe.begin_world()
         return me
 
     def joined(me: Rank, has_returned: bool) -> None:
-        me.facts["setting_up"] = False
+        me.facts.setting_up = False
         if has_returned:
             group = c10d._world.default_pg
-            me.facts.update(group_rank=group.rank(), world=group.size(), closed=False)
-            me.facts["backend"] = guarded(lambda: str(c10d.get_backend())) or ""
+            me.facts.group_rank, me.facts.world, me.facts.closed = group.rank(), group.size(), False
+            me.facts.backend = guarded(lambda: str(c10d.get_backend())) or ""
             with me.lock:  # a helper that is started next must find it
-                me.idle = 0.0  # the rendezvous has ended, and with it that wait
+                me.facts.idle = 0.0  # the rendezvous has ended, and with it that wait
                 me.write()
 
     def leaving(*_: object) -> Rank | None:
         me = rank.current
         if me:
-            me.facts["closing"] = True
+            me.facts.closing = True
             me.hold(sys.exc_info()[1])
         return me
 
     def left(me: Rank, _has_returned: bool) -> None:
-        me.facts.update(closing=False, closed=c10d._world.default_pg is None)
+        me.facts.closed, me.facts.closing = c10d._world.default_pg is None, False
 
     wrap(c10d, "init_process_group", joining, joined)
     wrap(c10d, "destroy_process_group", leaving, left)
@@ -128,7 +128,7 @@ class Probe:
         # The kernels stay registered for as long as this object lives.
         self.library: Any = before_fork and before_fork.library
         self.library = self.library or guarded(_register_kernels, self._torch)
-        self.is_logging = me.facts["hooks_calls"] = self.library is not None
+        self.is_logging = me.facts.hooks_calls = self.library is not None
 
     def begin_world(self) -> None:
         self.log.begin_world()
@@ -137,9 +137,9 @@ class Probe:
 
     def note_new_group(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         """All ranks must make the same groups in the same order, so that is a collective too."""
-        if rank.current is not self.me or not self.is_logging:
+        if rank.current is not self.me or not self.is_logging or not self.me.facts.world:
             return
-        everyone = range(self.me.facts["world"])
+        everyone = range(self.me.facts.world)
         members = named.get("ranks", arguments[0] if arguments else None)
         is_listed = members is None or isinstance(members, (list, tuple, range))
         if is_listed and not named.get("use_local_synchronization"):
@@ -162,9 +162,9 @@ class Probe:
         )
         root = NO_ROOT if operator.root is None else arguments[operator.root]
         is_on_device = device.use(tensor)
-        me.facts["logs_calls"] = True
+        me.facts.logs_calls = True
         if is_on_device and device.is_capturing:
-            me.facts["graphs"] = True
+            me.facts.graphs = True
             self._captured += [] if ring is None else [(ring, site, size, root)]
             return False
         if ring is not None:
@@ -183,7 +183,7 @@ class Probe:
         ranks = self._c10d._world.pg_group_ranks[group]  # from global to the group's own
         if operator.kind not in ("send", "recv"):
             return self.log.ring_of(group.group_name, lambda: list(ranks))
-        own = self.me.facts["group_rank"]
+        own = self.me.facts.group_rank or 0
         if operator.name == "recv_any_source_":
             return self.log.ring_of(f"{group.group_name}:any>", lambda: [own])
         ends = [own, _global_rank(ranks, arguments[operator.group + 1])]
@@ -217,8 +217,9 @@ class Probe:
 
         torch's flight recorder still tells which ranks wait.
         """
+        facts = self.me.facts
         self.is_logging = self.me.timing.sees_calls = False
-        self.me.facts.update(hooks_calls=False, logs_calls=False, too_many_calls=True)
+        facts.too_many_calls, facts.hooks_calls, facts.logs_calls = True, False, False
         # The dispatcher's table may be changed only while no other thread is making a call.
         # During backward, its caller waits.
         is_backward = self._torch._C._current_graph_task_id() != -1
@@ -259,14 +260,14 @@ def _kernel(name: str, overload: Any, later_keys: Any, meta: Any) -> Any:
             is_issued = guarded(_probe.note_call, operator, arguments)
         try:
             if me:
-                me.facts["issuing"] = True  # NCCL sets a communicator up within its first call
+                me.facts.issuing = True  # NCCL sets a communicator up within its first call
             return redispatch(keys & later_keys, *arguments, **named)
         except BaseException as error:
             hide_frame(error)
             raise
         finally:
             if me:
-                me.facts["issuing"] = False
+                me.facts.issuing = False
                 if is_issued:
                     guarded(me.timing.collective_ends)
 

@@ -64,7 +64,7 @@ def install() -> None:
 def _sample(me: rank.Rank, _elapsed: float) -> None:
     chains = {number: _chain(_signal.getsignal(number)) for number in _SIGNALS}
     read = sorted({**_newest, **_weights}.items())
-    me.facts["files"] = Files(
+    me.facts.files = Files(
         handlers=tuple(
             Handler(n, tuple(map(_name, chain))) for n, chain in chains.items() if chain
         ),
@@ -170,7 +170,7 @@ def _is_called_by_torch() -> bool:
 def is_unfinished() -> bool:
     """Whether this process runs below a wrapper, and its script has been told to save."""
     me = rank.current
-    if not me or me.facts["pid"] != os.getpid():
+    if not me or me.facts.pid != os.getpid():
         return False
     return os.path.exists(f"{rank.folder}/{me.name}{facts.UNFINISHED_SUFFIX}")
 

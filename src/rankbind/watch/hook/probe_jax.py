@@ -18,7 +18,7 @@ def install() -> None:
 def _attach(distributed: Any) -> None:
     def sample(me: rank.Rank, _elapsed: float) -> None:
         state = distributed.global_state
-        if state.client is not None and "world" not in me.facts:
-            me.facts.update(group_rank=int(state.process_id), world=int(state.num_processes))
+        if state.client is not None and not me.facts.world:
+            me.facts.group_rank, me.facts.world = int(state.process_id), int(state.num_processes)
 
     rank.samplers.append(sample)

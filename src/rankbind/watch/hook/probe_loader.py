@@ -9,7 +9,7 @@ from time import perf_counter
 from . import frames, rank
 from .facts_loader import Loader, LoaderUse
 from .facts_pace import LOADER
-from .loader_lines import Lines, as_frame
+from .loader_lines import Lines
 from .loader_worker import Worker
 from .patching import after_import, hide_from_compiler, wrap
 
@@ -97,7 +97,7 @@ def _become_worker(*_: object) -> None:
 
 
 def _first_look(loader: Any, stack: list[frames.Place]) -> LoaderUse:
-    site = next(map(as_frame, frames.own_frames(stack)), None)
+    site = next(map(frames.as_frame, frames.own_frames(stack)), None)
     is_stream = isinstance(loader.dataset, sys.modules["torch.utils.data.dataset"].IterableDataset)
     return LoaderUse(
         next(_numbers),
@@ -204,4 +204,4 @@ def _sample(me: rank.Rank, _elapsed: float) -> None:
             vars(tally).update({name: getattr(tally, name) / 2 for name in _SUMS})
     tallies.sort(key=lambda tally: -tally.waited)
     uses = tuple(tally.describe() for tally in tallies[:_REPORTED_LOADERS])
-    me.facts["loader"] = Loader(_loaders.batches, round(max(seconds, 0.0), 4), uses)
+    me.facts.loader = Loader(_loaders.batches, round(max(seconds, 0.0), 4), uses)

@@ -62,34 +62,34 @@ class Recorder:
 
     def sample(self, me: Rank, elapsed: float) -> None:
         # The first dump fixes the recorder's size, so none comes before the first group.
-        if "world" not in me.facts:
+        if not me.facts.world:
             return
         dumps = _dump_functions()
         counts = {backend: counts_in(dump(False, False)) for backend, dump in dumps.items()}
         if counts != self._counts:
             has_calls = any(counts.values())
             me.progress += has_calls
-            if has_calls and not me.facts.get("logs_calls"):
-                me.facts["recorded"] = sum(max(n, 0) for own in counts.values() for n, _ in own)
+            if has_calls and not me.facts.logs_calls:
+                me.facts.recorded = sum(max(n, 0) for own in counts.values() for n, _ in own)
             self._counts, self._unfinished = counts, None
-            me.facts.pop("entries", None)
-        elif self._unfinished is None and me.idle >= _ENTRIES_AFTER:
+            me.facts.entries = ()
+        elif self._unfinished is None and me.facts.idle >= _ENTRIES_AFTER:
             self._unfinished = self._read_entries(me, dumps)
         by_counts = {
             backend: sum(abs(max(issued, 0) - max(done, 0)) for issued, done in own)
             for backend, own in counts.items()
         }
-        me.facts["unfinished"] = sum({**by_counts, **(self._unfinished or {})}.values())
-        me.facts["recorders"] = [backend for backend, own in counts.items() if own]
+        me.facts.unfinished = sum({**by_counts, **(self._unfinished or {})}.values())
+        me.facts.recorders = tuple([backend for backend, own in counts.items() if own])
         self._remember_wait(me, elapsed)
 
     def _remember_wait(self, me: Rank, elapsed: float) -> None:
         """A watchdog that aborts a collective lets the script run on for a moment."""
         self._since_wait += elapsed
-        longest = me.facts.get("last_wait", 0.0) if self._since_wait < _WAIT_IS_RECENT else 0.0
-        if me.facts["unfinished"] and me.idle > longest:
-            longest, self._since_wait = round(me.idle, 2), 0.0
-        me.facts["last_wait"] = longest
+        longest = me.facts.last_wait if self._since_wait < _WAIT_IS_RECENT else 0.0
+        if me.facts.unfinished and me.facts.idle > longest:
+            longest, self._since_wait = round(me.facts.idle, 2), 0.0
+        me.facts.last_wait = longest
 
     def _read_entries(self, me: Rank, dumps: dict[str, Callable[..., bytes]]) -> dict[str, int]:
         """gloo's threads may finish out of order, after which its counts never agree."""
@@ -100,8 +100,8 @@ class Recorder:
             entries = sys.modules["json"].loads(dump(True, True)).get("entries", ())
             active = [e for e in entries if not e["retired"] and e["state"] != "completed"]
             unfinished[backend] = len(active)
-            if not me.facts.get("logs_calls"):
-                me.facts["entries"] = [*me.facts.get("entries", ()), *summarise(active, _members())]
+            if not me.facts.logs_calls:
+                me.facts.entries += tuple(summarise(active, _members()))
         return unfinished
 
 

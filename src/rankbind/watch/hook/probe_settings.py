@@ -147,9 +147,9 @@ def _peak_memory() -> int:
 
 
 def _sample(me: rank.Rank, elapsed: float) -> None:
-    state = me.facts.get("torch_state", TorchState())
-    if "ended" in me.facts:
-        me.facts["torch_state"] = state._replace(peak_memory=_peak_memory())
+    state = me.facts.torch_state or TorchState()
+    if me.facts.ended:
+        me.facts.torch_state = state._replace(peak_memory=_peak_memory())
     elif "torch" in sys.modules and not any("<frozen importlib" in place[0] for place in me.stack):
         growth = _device_memory.series.growth(_device_memory.total)
-        me.facts["torch_state"] = TorchState(_settings.sample(me, elapsed), growth)
+        me.facts.torch_state = TorchState(_settings.sample(me, elapsed), growth)

@@ -48,17 +48,17 @@ def install() -> None:
 
 
 def _sample(me: rank.Rank, _elapsed: float) -> None:
-    setup = me.facts.get("setup") or Setup(
+    setup = me.facts.setup or Setup(
         sys.version.partition(" ")[0], driver=_driver, gpus_held=_gpus_by_variables()
     )
-    if not (me.facts.get("rank") or me.facts.get("group_rank")):
+    if not (me.facts.rank or me.facts.group_rank):
         setup = _with_settings(setup)
         if setup.arguments[:1] in ((), ("",), ("-m",)):  # Python has yet to find the script
             setup = setup._replace(arguments=_arguments())
-    me.facts["setup"] = setup
+    me.facts.setup = setup
     torch = sys.modules.get("torch")
     if torch and not getattr(torch.__spec__, "_initializing", False):
-        me.facts["setup"] = _with_torch(setup, torch)
+        me.facts.setup = _with_torch(setup, torch)
 
 
 def _gpus_by_variables() -> int:

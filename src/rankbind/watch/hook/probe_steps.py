@@ -58,7 +58,7 @@ def _stepped(optimizer: int) -> None:
 def _on_graph(moment: int, graph: int) -> None:
     me = rank.current
     if me and moment == device.REPLAY_ENDED:
-        me.timing.has_captured_calls = "graphs" in me.facts
+        me.timing.has_captured_calls = me.facts.graphs
         me.timing.may_end_step(REPLAY, graph)
 
 

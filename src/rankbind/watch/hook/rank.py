@@ -77,9 +77,10 @@ class Rank:
     def __init__(self, parent: str) -> None:
         """`parent` is the name of the nearest watched ancestor."""
         self.main = get_ident()
-        self.facts: dict[str, Any] = {"pid": os.getpid(), "start": start_time(), "parent": parent}
-        self.facts.update(rank=_number("RANK"), size=_number("WORLD_SIZE"))
-        self.name = f"{self.facts['pid']}-{self.facts['start']}"
+        self._born = self._sampled_at = monotonic()
+        self.facts = Beat(os.getpid(), start_time(), self._born, self._born, parent)
+        self.facts.rank, self.facts.size = _number("RANK"), _number("WORLD_SIZE")
+        self.name = self.facts.name
         self.store = Store(f"{folder}/{self.name}.rank", inherited_descriptor)
         self.collector = Collector()
         self.timing = timing.Timing(self.collector.seconds)
@@ -89,16 +90,12 @@ class Rank:
         self.timing.sites = self.sites
         self.thread = 0  # the hook's own
         self.progress = 0  # grows with each collective, send, receive, batch and step
-        self.idle = 0.0  # seconds without progress
-        self.unmoved = 0.0  # seconds on the same line of the user's code
-        self._resting = 0.0
         self._span: list[Span] = []  # of each of the user's frames, outermost first
         self.lock = allocate_lock()  # held while the thread is at work
         self._stop, self._running = allocate_lock(), allocate_lock()
         self._seen_progress = self._held = 0
         self._cpu = self._spent = 0.0  # CPU seconds of the script's threads, and of the hook's
         self._seen_lines: list[Place] = []
-        self._born = self._sampled_at = self._written_at = monotonic()
 
     def start(self) -> None:
         if not faulthandler.is_enabled():
@@ -115,7 +112,7 @@ class Rank:
 
     def _run(self) -> None:
         with self._running:
-            self.thread, self.facts["thread"] = get_ident(), get_native_id()
+            self.thread, self.facts.thread = get_ident(), get_native_id()
             while True:
                 if self._stop.acquire(timeout=min(self.timing.interval, self._interval())):
                     return
@@ -140,11 +137,12 @@ class Rank:
             budget.spend(self._spent - spent)
 
     def _beat(self) -> None:
-        known = dict(self.facts)
+        facts = self.facts
+        known = facts.ended, facts.error, facts.world
         self.sample()
-        has_news = any(self.facts.get(key) != known.get(key) for key in ("ended", "error", "world"))
-        is_due = self._sampled_at - self._written_at > (0.25 if self.idle else 0.8) * BEAT
-        if has_news or is_due or self._sampled_at - self._born < BEAT or "stack" not in known:
+        has_news = known != (facts.ended, facts.error, facts.world)
+        is_due = self._sampled_at - facts.at > (0.25 if facts.idle else 0.8) * BEAT
+        if has_news or is_due or self._sampled_at - self._born < BEAT or not facts.stack:
             self._describe_threads()
             self.write()
 
@@ -159,10 +157,11 @@ class Rank:
         lines, progress = frames.own_frames(self.stack), self.progress
         cpu = process_time() - thread_time()
         is_resting = lines == self._seen_lines and cpu - self._cpu < _BUSY_CPUS * elapsed
-        self.idle = self.idle + elapsed if progress == self._seen_progress else 0.0
-        self.unmoved = self.unmoved + elapsed if lines == self._seen_lines else 0.0
-        self._resting = self._resting + elapsed if is_resting else 0.0
-        self._span = _widened(self._span if self.idle > BEAT else None, lines[::-1])
+        facts = self.facts
+        facts.idle = facts.idle + elapsed if progress == self._seen_progress else 0.0
+        facts.unmoved = facts.unmoved + elapsed if lines == self._seen_lines else 0.0
+        facts.resting = facts.resting + elapsed if is_resting else 0.0
+        self._span = _widened(self._span if facts.idle > BEAT else None, lines[::-1])
         self._seen_progress, self._seen_lines, self._cpu = progress, lines, cpu
 
     def _describe_threads(self) -> None:
@@ -170,19 +169,19 @@ class Rank:
         if len(stack) > _SHOWN_FRAMES:
             stack = [*stack[: _SHOWN_FRAMES // 2], *frames.own_frames(stack[_SHOWN_FRAMES // 2 :])]
         if stack:
-            self.facts["stack"] = frames.text(stack[:_SHOWN_FRAMES])
-        if min(self.idle, self.unmoved) < BEAT:
-            self.facts.pop("threads", None)
-            if not self.idle and self._held:
+            self.facts.stack = frames.text(stack[:_SHOWN_FRAMES])
+        if min(self.facts.idle, self.facts.unmoved) < BEAT:
+            self.facts.threads = ()
+            if not self.facts.idle and self._held:
                 self.hold(None)
             return
-        self.facts["threads"] = self._other_threads()
+        self.facts.threads = self._other_threads()
         # Only now, when the thread is at rest: reading an exception holds its frames.
         by_thread: dict[int, Any] = getattr(sys, "_current_exceptions", dict)()  # from Python 3.10
         held = by_thread.get(self.main)
         self.hold(held[1] if isinstance(held, tuple) else held)  # a triple before 3.12
 
-    def _other_threads(self) -> list[RawThread]:
+    def _other_threads(self) -> tuple[RawThread, ...]:
         """Those that run the user's code, work in a pool, or keep Python from exiting."""
         named = getattr(sys.modules.get("threading"), "_active", {})
         found = []
@@ -190,46 +189,29 @@ class Rank:
             whole, thread = frames.of_thread(ident), named.get(ident)
             stack, is_daemon = frames.shorten(whole), getattr(thread, "daemon", True)
             is_pooled = any(file.endswith(_POOLS) for file, _, _ in whole[1:])
-            if stack and (
-                frames.distance(stack[-1][0]) == frames.OWN or is_pooled or not is_daemon
-            ):
-                name, native_id = (
-                    str(getattr(thread, "name", ""))[:60],
-                    getattr(thread, "native_id", 0),
-                )
-                found.append(
-                    RawThread(
-                        name, is_daemon, frames.text(stack), native_id or 0, frames.text(whole[:1])
-                    )
-                )
-        return found[:_SHOWN_THREADS]
+            is_users = bool(stack) and frames.distance(stack[-1][0]) == frames.OWN
+            if stack and (is_users or is_pooled or not is_daemon):
+                name, innermost = str(getattr(thread, "name", ""))[:60], frames.text(whole[:1])
+                native_id = getattr(thread, "native_id", 0) or 0
+                found.append(RawThread(name, is_daemon, frames.text(stack), native_id, innermost))
+        return tuple(found[:_SHOWN_THREADS])
 
     def hold(self, error: BaseException | None) -> None:
         """Note the exception that the main thread is handling, in an `except` or a `finally`."""
         error = error if isinstance(error, Exception) else None
         if self._held != (id(error) if error else 0):
             self._held = id(error) if error else 0
-            self.facts["held"] = errors.describe(error)
+            self.facts.held = errors.describe(error)
 
     def write(self, wakes_parent: bool = False) -> None:
         """Unless it is woken, the parent looks only now and then."""
-        self._written_at = monotonic()
-        beat = Beat(
-            **self.facts,
-            at=self._written_at,
-            born=self._born,
-            libraries=tuple(libraries),
-            progress=self.progress,
-            idle=round(self.idle, 2),
-            unmoved=round(self.unmoved, 2),
-            resting=round(self._resting, 2),
-            span=self._span[-1] if self._span else None,
-            inside=self.timing.inside,
-            pace=self.timing.pace(),
-        )
+        facts = self.facts
+        facts.at, facts.libraries, facts.progress = monotonic(), tuple(libraries), self.progress
+        facts.span = self._span[-1] if self._span else None
+        facts.inside, facts.pace = self.timing.inside, self.timing.pace()
         # By name, so that `inspect` of another release can read what it knows.
-        defaults = Beat._field_defaults
-        self.store.write_beat({k: v for k, v in beat._asdict().items() if v != defaults.get(k)})
+        known = vars(facts).copy().items()
+        self.store.write_beat({key: fact for key, fact in known if fact != vars(Beat).get(key)})
         if wakes_parent:
             pipe = os.open(f"{folder}/{WAKE_UP}", os.O_RDWR | os.O_NONBLOCK)  # so never SIGPIPE
             try:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _ALLOWED = 0.0035  # the share of the time for samples
 _SHORTEST_CELL, _USUAL_CELL, _LONGEST_CELL = 0.02, 0.1, 0.25  # seconds
-_GOLDEN_RATIO = 0.6180339887
+GOLDEN_RATIO = 0.6180339887  # its multiples form a pattern that no period can match
 _RUSAGE_THREAD, _RUSAGE_LONGS, _VOLUNTARY_SWITCHES = 1, 18, 16
 
 
@@ -28,27 +28,31 @@ class Schedule:
         self.due = now
         self._counted = self._cell_ends = now
         self._phase = self._cpu = 0.0
+        self._cell = _USUAL_CELL
         self._cost = 100e-6  # of a sample
 
-    def take(self, now: float, stepped: float | None) -> float:
-        """The seconds for which a sample stands; 0 if none was due.
+    def adapt(self, stepped: float | None) -> None:
+        """Choose the length of the next cells, once for each sample.
 
         `stepped` is the time since the first step. Cells are short at first, for a short job.
         """
         spent, self._cpu = thread_time() - self._cpu, thread_time()
         # This follows the median, so it leaves out the heartbeats.
         self._cost *= 1.05 if spent > self._cost else 1 / 1.05
+        wanted = _USUAL_CELL if stepped is None else min(stepped / 2000, _USUAL_CELL)
+        affordable = self._cost / (_ALLOWED * budget.scale())
+        self._cell = min(max(wanted, affordable, _SHORTEST_CELL), _LONGEST_CELL)
+
+    def take(self, now: float) -> float:
+        """The seconds of the cells whose samples have fallen due by `now`."""
         if now < self.due:
             return 0.0
-        wanted = _USUAL_CELL if stepped is None else min(stepped / 2000, _USUAL_CELL)
-        cell = min(
-            max(wanted, self._cost / (_ALLOWED * budget.scale()), _SHORTEST_CELL), _LONGEST_CELL
-        )
+        cell = self._cell
         passed = max((now - self._cell_ends) // cell, 0)
-        begins, self._phase = self._cell_ends + passed * cell, self._phase + passed * _GOLDEN_RATIO
+        begins, self._phase = self._cell_ends + passed * cell, self._phase + passed * GOLDEN_RATIO
         self._cell_ends = begins
         while self.due <= now:
-            begins, self._phase = self._cell_ends, (self._phase + _GOLDEN_RATIO) % 1
+            begins, self._phase = self._cell_ends, (self._phase + GOLDEN_RATIO) % 1
             self.due, self._cell_ends = begins + self._phase * cell, begins + cell
         seconds, self._counted = begins - self._counted, begins
         return seconds

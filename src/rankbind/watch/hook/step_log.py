@@ -14,18 +14,19 @@ _KEPT_DURATIONS = 256
 _USUAL_OF = 9  # steps
 _WARM_UP = 3  # the first steps compile, and fill caches
 _SHORTEST_PAUSE = 0.05
+_SHORTEST_STRETCH = 0.005  # seconds; shorter steps are summed up together, to keep the cost low
 _NOTABLE_GC = 0.05  # of a step
 
 
 class StepLog:
-    """The thread that trains calls `close`. The hook's thread calls the methods that read."""
+    """The thread that trains calls `count` and `close`. The hook's thread reads."""
 
     def __init__(self, now: float) -> None:
         self.sums = dict.fromkeys(Window._fields, 0.0)
         self.sums["seconds"] = now
         self.latest = dict(self.sums)  # the sums at the end of the last step
         self.usual = self.longest_usual = float("inf")
-        self.last_pause = 0.0  # the number of the last step that had one
+        self.last_pause = -1.0  # the number of steps that had been made before it
         self._marks = [self.latest]  # earlier sums, the older the sparser
         self._borders = [self.latest]  # the sums where one period ends and the next begins
         self._period = 1.0
@@ -40,15 +41,21 @@ class StepLog:
         self._borders = self._marks[:]
 
     def has_steps(self) -> bool:
-        latest = self.latest
-        return latest["steps"] > 0 and latest["seconds"] >= self._marks[0]["seconds"]
+        return self.sums["steps"] > 0 and self.sums["seconds"] >= self._marks[0]["seconds"]
 
-    def close(self, now: float, has_device: bool, may_pause: bool) -> None:
-        """End a step. Not `may_pause` where steps are parts of the real ones, and so unequal."""
+    def count(self, now: float) -> bool:
+        """End a step. Returns whether `close` is due."""
+        self.sums["seconds"] = now
+        self.sums["steps"] += 1
+        return now - self.latest["seconds"] >= _SHORTEST_STRETCH
+
+    def close(self, has_device: bool, may_pause: bool) -> None:
+        """Sum up the steps since the last call, which is a single one unless they are very short.
+
+        `may_pause` is false where steps are parts of the real ones, and so unequal.
+        """
         sums, before = self.sums, self.latest
-        sums["seconds"] = now
-        sums["steps"] += 1
-        duration, wait = now - before["seconds"], sums["waited"] - before["waited"]
+        duration, wait = sums["seconds"] - before["seconds"], sums["waited"] - before["waited"]
         collected, compiled = sums["gc"] - before["gc"], sums["compiling"] - before["compiling"]
         batches = sums["batches"] - before["batches"]
         sums["gc_steps"] += collected > _NOTABLE_GC * duration
@@ -61,20 +68,22 @@ class StepLog:
         if is_pause and may_pause and batches <= 2 * self._last_batches + 1:
             sums["paused"] += own if has_device else own - self.usual
             sums["pauses"] += 1
-            self.last_pause = sums["steps"]
+            self.last_pause = before["steps"]
         if not has_device:  # a device's steps are measured later, when it has run them
-            self.measure(duration, wait, 1.0, may_pause)
+            self.measure(duration, wait, 1.0, may_pause, sums["steps"] - before["steps"])
         self._last_batches = batches
         self.latest = dict(sums)
 
-    def measure(self, duration: float, wait: float, weight: float, may_pause: bool = True) -> None:
-        """Count a step that stands for `weight` steps."""
+    def measure(
+        self, duration: float, wait: float, weight: float, may_pause: bool = True, steps: float = 1
+    ) -> None:
+        """Count a stretch of `steps` steps, which stands for `weight` such stretches."""
         sums, work = self.sums, duration - wait
         is_long = may_pause and duration > self.longest_usual
         if len(self._recent) >= _WARM_UP and (self._was_long or not is_long):
             sums["steady"] += weight * duration
             sums["steady_waited"] += weight * wait
-            sums["steady_steps"] += weight
+            sums["steady_steps"] += weight * steps
             sums["measured_steps"] += 1
             # Where the late rank changes, a step with more work has less waiting.
             sums["noise"] += weight * max(0.0, (self._last_work - work) * (wait - self._last_wait))
@@ -86,7 +95,7 @@ class StepLog:
             self.longest_usual = max(3 * self.usual, self.usual + _SHORTEST_PAUSE)
         self._measured += 1
         if self._measured % self._stride == 0:
-            self._durations.append(duration)
+            self._durations.append(duration / steps)
             if len(self._durations) >= _KEPT_DURATIONS:
                 # Multiples of 3 and not of 2, since much happens in every second or tenth step.
                 self._durations, self._stride = self._durations[2::3], 3 * self._stride
@@ -97,7 +106,7 @@ class StepLog:
 
     def windows(self) -> list[Window]:
         """The sums over the last few seconds, over ever longer times, and since the first step."""
-        latest = self.latest
+        latest = {**self.latest, "seconds": self.sums["seconds"], "steps": self.sums["steps"]}
         self._mark(latest)
         starts, marks = [], self._marks[::-1]
         for length in _WINDOWS:

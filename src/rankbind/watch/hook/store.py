@@ -1,6 +1,7 @@
 """The one file in which a process leaves its evidence. It outlives a process that crashes.
 
     BEAT_AT    its heartbeat, as one line of JSON (see `facts.py`)
+    OUTPUT_AT  the last message that C code has printed on stderr (see `last_output.py`)
     TABLE_AT   a line of JSON for each process group, and for each site that calls into one
     RINGS_AT   for each group, its last calls
     DUMP_AT    stacks, as faulthandler writes them
@@ -27,7 +28,8 @@ NO_ROOT = -1
 RING_CALLS = 256
 MAX_GROUPS = 128
 BEAT_AT = 0
-TABLE_AT = 1 << 18
+OUTPUT_AT = 3 << 16
+TABLE_AT = 4 << 16
 RINGS_AT = TABLE_AT + (1 << 19)
 DUMP_AT = RINGS_AT + MAX_GROUPS * RING_CALLS * CALL_SIZE
 WAKE_UP = "wake-up"  # a pipe in the folder, through which a rank wakes its parent
@@ -48,11 +50,21 @@ def start_time() -> str:
         return ""
 
 
-def _line(value: object) -> bytes:
+def as_line(value: object) -> bytes:
     return ("".join(_encoder(value, 0)) + "\n").encode()
 
 
-def _identity(descriptor: int) -> object:
+def open_high(path: str, flags: int) -> int:
+    low = os.open(path, os.O_RDWR | flags, 0o600)
+    try:
+        lowest = min(_HIGH_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") // 2)
+        return fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, lowest)
+    finally:
+        os.close(low)
+
+
+def identity(descriptor: int) -> object:
+    """The script may have closed all descriptors, and another file may have that number now."""
     try:
         return os.fstat(descriptor)[1:3]
     except OSError:
@@ -68,50 +80,44 @@ class Store:
         """`descriptor` is the number to take, if it still holds what `discard_output` put there."""
         self._path = path
         self._table_end = TABLE_AT
-        if descriptor and _identity(descriptor) == os.stat(os.devnull)[1:3]:
+        if descriptor and identity(descriptor) == os.stat(os.devnull)[1:3]:
             os.close(descriptor)
         self._open(os.O_CREAT | os.O_TRUNC)
 
     def _open(self, flags: int = 0) -> None:
-        low = os.open(self._path, os.O_RDWR | flags, 0o600)
-        try:
-            lowest = min(_HIGH_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") // 2)
-            self.descriptor: int = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, lowest)
-        finally:
-            os.close(low)
+        self.descriptor = open_high(self._path, flags)
         os.lseek(self.descriptor, DUMP_AT, os.SEEK_SET)
-        self._identity = _identity(self.descriptor)
+        self._identity = identity(self.descriptor)
 
     def _is_open(self) -> bool:
-        """The script may have closed all descriptors, and another file may have that number."""
-        return _identity(self.descriptor) == self._identity
+        return identity(self.descriptor) == self._identity
 
     def write(self, data: bytes, offset: int) -> None:
         if not self._is_open():
             self._open()
         os.pwrite(self.descriptor, data, offset)
 
-    def map_rings(self) -> Any:
-        """The rings as memory, so that logging a call takes no system call.
+    def map(self, start: int, end: int) -> Any:
+        """That part of the file as memory, so that writing to it takes no system call.
 
         The module `mmap` would keep a descriptor of its own. torch has imported ctypes anyway.
         """
-        ctypes, size = sys.modules["ctypes"], DUMP_AT - RINGS_AT
+        ctypes, size = sys.modules["ctypes"], end - start
         function = ctypes.PyDLL(None).mmap
         function.restype = ctypes.c_ssize_t
-        length, offset = ctypes.c_size_t(size), ctypes.c_long(RINGS_AT)
+        length, offset = ctypes.c_size_t(size), ctypes.c_long(start)
         address = function(None, length, _READ_AND_WRITE, _SHARED, self.descriptor, offset)
         if address == -1:
-            raise OSError("the rings cannot be mapped")
+            raise OSError("the file cannot be mapped")
         return (ctypes.c_char * size).from_address(address)
 
     def write_beat(self, facts: object) -> None:
-        if len(line := _line(facts)) <= TABLE_AT:
+        if len(line := as_line(facts)) <= OUTPUT_AT:
             self.write(line, BEAT_AT)
 
     def add_row(self, row: object) -> bool:
         """False once the table is full."""
-        line, offset = _line(row), self._table_end
+        line, offset = as_line(row), self._table_end
         if offset + len(line) > RINGS_AT:
             return False
         self._table_end += len(line)

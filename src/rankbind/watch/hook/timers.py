@@ -174,10 +174,11 @@ class Timers:
         log, now = self._log, perf_counter()
         if log is None:
             return
-        if not self.has_device:
-            collected, self._gc_at_last_step = self._gc_at_last_step, self._collector_seconds()
-            log.sums["gc"] += self._gc_at_last_step - collected
-        log.close(now, self.has_device, self.may_pause)
+        if log.count(now):
+            if not self.has_device:
+                collected, self._gc_at_last_step = self._gc_at_last_step, self._collector_seconds()
+                log.sums["gc"] += self._gc_at_last_step - collected
+            log.close(self.has_device, self.may_pause)
         if self.has_device:
             steps = log.sums["steps"]
             mean = max(now - self._born - self._start.seconds, 0.0) / steps

@@ -15,7 +15,7 @@ from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
 from .line_calls import fetches_from_device, generator_of
-from .line_log import as_frame, locate
+from .line_log import locate
 from .schedule import Schedule, Sleeps
 from .step_log import OPTIMIZER, StepLog
 from .timers import Timers
@@ -70,7 +70,9 @@ class Timing(Timers):
         is_idle, inside = self.device and self.device.is_idle(), self.inside
         self.has_device |= is_idle is not None
         log, last = self._log, self._sampled
-        seconds = self._schedule.take(at, at - self._born - self._start.seconds if log else None)
+        self._schedule.adapt(at - self._born - self._start.seconds if log else None)
+        overdue = self._schedule.take(at - sys.getswitchinterval())
+        seconds = overdue + self._schedule.take(at)
         if self.thread != self._main:
             stack = frames.of_thread(self.thread) or stack
         self.waits.sample(stack)
@@ -92,14 +94,21 @@ class Timing(Timers):
             kind = COMPILING if is_compiling else inside or OWN
             if where:
                 self._observe(where, kind, last, now)
-                # The thread has let go of the GIL here, but was elsewhere when the sample was due.
-                if delay > _NOTABLE_DELAY and not now.was_forced:
-                    kind, where = self._lines.before.get(where, (kind, where))
                 if seconds and (is_idle if self.has_device else kind != WAITED):
-                    self._book(log, kind, where, seconds, in_gc)
-                    wants_second_look = where is now.where and self._visit(where, stack)
-        second_look = at + _SECOND_LOOK if wants_second_look else float("inf")
-        self._wakes_at = min(self._schedule.due, second_look)
+                    # A thread that holds the GIL makes each sample wait for 5 ms. So the first 5 ms
+                    # of such a stretch are never seen, while the samples of its last 5 ms all come
+                    # at its end. Those samples are therefore booked to its beginning.
+                    first = self._lines.gil_taken_at.get(where) if delay > _NOTABLE_DELAY else None
+                    here = overdue if first else seconds
+                    if here:
+                        self._book(log, kind, where, here, in_gc)
+                        wants_second_look = self._visit(where, stack)
+                    if first and seconds > here:
+                        self._book(log, *first, seconds - here, 0.0)
+        self._wakes_at = self._schedule.due
+        if wants_second_look:
+            pause = _SHORTEST_INTERVAL if now.was_forced else _SECOND_LOOK
+            self._wakes_at = min(self._wakes_at, at + pause)
 
     def _visit(self, where: Where, stack: Sequence[Place]) -> bool:
         """Returns whether a second look at this line is worth its cost."""
@@ -127,7 +136,7 @@ class Timing(Timers):
 
     def _catch_up(self, log: StepLog, sampled_steps: float) -> None:
         if log.latest["steps"] != sampled_steps:
-            self._lines.end_step(had_pause=log.last_pause == sampled_steps + 1)
+            self._lines.end_step(had_pause=log.last_pause == sampled_steps)
             if borders := log.end_period():
                 self._lines.end_period(borders)
 
@@ -161,7 +170,7 @@ class Timing(Timers):
         self._lines.add(kind, where, elapsed)
 
     def _observe(self, where: Where, kind: str, last: _Sample, now: _Sample) -> None:
-        """Learn whether this line computes, and which line follows one that holds the GIL."""
+        """Learn whether this line computes, and at which earlier line the GIL was taken."""
         lines, elapsed, cpu = self._lines, now.at - last.at, now.cpu - last.cpu
         now.kind, is_soon = kind, elapsed < 4 * _SECOND_LOOK
         if now.was_forced:
@@ -169,8 +178,9 @@ class Timing(Timers):
                 lines.observe(where, is_computing=True)
         elif where == last.where and (now.steps == last.steps or is_soon) and not last.was_forced:
             lines.observe(where, is_computing=cpu > elapsed / 5)
-        elif last.where and where != last.where and last.was_forced and is_soon:
-            lines.before[where] = last.kind, last.where
+        has_kept_gil = last.was_forced and elapsed - now.delay < _SECOND_LOOK
+        if has_kept_gil and last.where and where != last.where:
+            lines.gil_taken_at[where] = lines.gil_taken_at.get(last.where, (last.kind, last.where))
 
     def _note_draining(self, is_idle: bool | None, last: _Sample, now: _Sample) -> None:
         """A line that the host leaves just as the device runs out of work has waited for it."""
@@ -210,7 +220,7 @@ class Timing(Timers):
                 known = places.setdefault((next(iter(frames.own_frames(stack)), None), kind), [])
                 known[:] = [a + b for a, b in zip(known or [0.0] * 3, sums)]  # noqa: B905 (3.8)
         return tuple(
-            CallTime(place and as_frame(place), kind, round(sums[0], 4), sums[1], sums[2])
+            CallTime(place and frames.as_frame(place), kind, round(sums[0], 4), sums[1], sums[2])
             for (place, kind), sums in sorted(places.items(), key=lambda item: -item[1][0])
         )[:_KEPT_CALLS]
 

@@ -36,7 +36,7 @@ class Observation(Record):
     has_hook: bool = True  # else it has become another program
     is_traced: bool = False  # a debugger has stopped it
     crash_dump: str = ""  # as faulthandler has written it
-    last_output: str = ""  # on the stderr of a process that has aborted, where that is a file
+    last_output: str = ""  # that C code has printed on the stderr of a process with a device
     quiet: Quiet = Quiet()
     source: Source = Source()
     resources: Resources = Resources()

@@ -66,12 +66,9 @@ def read(seen: Evidence, found: Observation) -> Evidence:
 
 def _device_error(found: Observation, stack: tuple[Frame, ...]) -> tuple[RawError, ...]:
     """torch aborts a rank if NCCL's watchdog or a destructor is the first to meet CUDA's error."""
-    beat = found.beat
-    message = next((error.message for error in beat.device_error), "")
-    # Ranks may share their stderr, so one that has waited for long may only have timed out.
-    if not message and beat.device and beat.last_wait < STALE:
-        printed = _ABORTED_BY_DEVICE.search(found.last_output)
-        message = masked(printed[1], is_ours=False) if printed else ""
+    message = next((error.message for error in found.beat.device_error), "")
+    if not message and (printed := _ABORTED_BY_DEVICE.search(found.last_output)):
+        message = masked(printed[1], is_ours=False)
     return (RawError("AcceleratorError", message, frames.text(stack)),) if message else ()
 
 

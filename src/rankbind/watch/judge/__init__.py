@@ -9,9 +9,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...findings.catalogue import Finding
-from . import failures, hardware, mismatch, pace, stalls
+from . import (
+    coverage,
+    cpus,
+    failures,
+    hardware,
+    host,
+    loader,
+    memory,
+    mismatch,
+    pace,
+    settings,
+    slowing,
+    stalls,
+    transfers,
+)
 from .job import Job
-from .side_notes import RULES as REMARKS
+from .timed import since_first_step
 
 __all__ = ["Job", "remarks", "slowdown", "verdict"]
 
@@ -36,6 +50,25 @@ VERDICTS: tuple[Rule, ...] = (
     stalls.no_progress,
     stalls.all_spin,
 )
+# Why a job that gets on is slow. These rules also get the ranks' steps.
+SLOWDOWNS = (
+    settings.debug_setting,
+    loader.crowded_workers,
+    slowing.growing_steps,
+    pace.recompiling,
+    pace.late_rank,
+    cpus.cpu_starved,
+    loader.loader_bound,
+    pace.long_pauses,
+    host.host_bound,
+    host.generator_bound,
+    pace.uneven_steps,
+    transfers.transfer_bound,
+    slowing.longer_steps,
+    settings.any_debug_setting,
+)
+# These hold beside any other finding.
+REMARKS: tuple[Rule, ...] = (coverage.split_job, coverage.not_watched, memory.memory_growth)
 
 
 def verdict(job: Job) -> Finding | None:
@@ -44,7 +77,8 @@ def verdict(job: Job) -> Finding | None:
 
 
 def slowdown(job: Job) -> Finding | None:
-    return next(filter(None, (rule(job) for rule in pace.RULES)), None)
+    timed = since_first_step(job)
+    return next(filter(None, (rule(job, timed) for rule in SLOWDOWNS)), None) if timed else None
 
 
 def remarks(job: Job) -> list[Finding]:

@@ -8,22 +8,21 @@ from collections.abc import Sequence
 from ...base.text import count
 from ...findings.catalogue import Finding
 from .job import Job
-from .timed import Timed, about, above, commonest_line, windows
+from .timed import Timed, about, above, commonest_line
 from .wording import at
 
 # Shares of the time from which that is worth a finding.
 _QUEUED, _THROTTLED, _IDLE = 0.2, 0.25, 0.15
 
 
-def cpu_starved(job: Job) -> Finding | None:
-    for ranks in windows(job)[:1]:
-        # A host that is short of CPUs costs nothing as long as it keeps its device busy.
-        timed = [t for t in ranks if not t.pace.has_device or t.share("idle") >= _IDLE]
-        throttled = [one for one in timed if one.rank.resources.throttled >= _THROTTLED]
-        queued = above(timed, lambda one: one.queued, _QUEUED)
-        # A rank also queues behind its own workers, which is the loader's cost.
-        if throttled or any(one.rank.resources.queued > one.share("loader") for one in queued):
-            return about_cpus(job, throttled or queued)
+def cpu_starved(job: Job, ranks: Sequence[Timed]) -> Finding | None:
+    # A host that is short of CPUs costs nothing as long as it keeps its device busy.
+    timed = [t for t in ranks if not t.pace.has_device or t.share("idle") >= _IDLE]
+    throttled = [one for one in timed if one.rank.resources.throttled >= _THROTTLED]
+    queued = above(timed, lambda one: one.queued, _QUEUED)
+    # A rank also queues behind its own workers, which is the loader's cost.
+    if throttled or any(one.rank.resources.queued > one.share("loader") for one in queued):
+        return about_cpus(job, throttled or queued)
     return None
 
 

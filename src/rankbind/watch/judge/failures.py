@@ -17,9 +17,8 @@ from . import memory, wording
 from .job import Job, has_failed, has_left, is_own_fault, is_victim
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
-_LONGEST_WAIT = (
-    5.0  # for a culprit that is slow to show itself, or for ranks that are still importing
-)
+# Seconds, for a culprit that is slow to show itself, or for ranks that are still importing.
+_LONGEST_WAIT = 5.0
 _HEARTBEAT = 1.5
 _NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _LATER_CALL = "CUDA reports errors at a later call, so find the line with CUDA_LAUNCH_BLOCKING=1"
@@ -130,9 +129,11 @@ def _raised(error: Error) -> str:
 
 
 def _fix_for(error: Error) -> str:
-    if error.message.startswith("CUDA error") and "out of memory" not in error.message:
-        return _LATER_CALL
-    return "correct that error"
+    if error.kind.endswith("MemoryError") or "out of memory" in error.message:
+        return "use less memory, as with smaller batches or by keeping less from step to step"
+    if "is killed by signal: Killed" in error.message:  # torch's words about a loader worker
+        return "the kernel kills a worker when memory runs out, so use less or ask for more"
+    return _LATER_CALL if error.message.startswith("CUDA error") else "correct that error"
 
 
 def _circumstances(first: Evidence, job: Job) -> list[str]:

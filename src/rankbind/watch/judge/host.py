@@ -11,7 +11,7 @@ from ..hook.facts_pace import DRAINING, OWN, PAUSED, LineTime
 from ..time_split import WAITS_FOR_DEVICE, line_times, lines_of
 from . import wording
 from .job import Job
-from .timed import Timed, about, above, activity, commonest_line, costliest_lines, windows
+from .timed import Timed, about, above, activity, commonest_line, costliest_lines
 from .wording import at, finding, verb, who
 
 _IDLE = 0.15  # the share of the time from which that is worth a finding
@@ -19,28 +19,24 @@ _GENERATOR = 0.25
 _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
 
 
-def host_bound(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
-        with_device = [one for one in timed if one.pace.has_device]
-        if idle := above(with_device, _lost, _IDLE):
-            return _about_host(job, idle)
+def host_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    with_device = [one for one in timed if one.pace.has_device]
+    if idle := above(with_device, _lost, _IDLE):
+        return _about_host(job, idle)
     return None
 
 
-def generator_bound(job: Job) -> Finding | None:
+def generator_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
     """Without a device, nothing tells lost time from work, unless it goes into making the data."""
-    for timed in windows(job)[:1]:
-        on_cpus = [one for one in timed if not one.pace.has_device]
-        if slow := above(on_cpus, _generating, _GENERATOR):
-            part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
-            share, stack = fmean(map(_generating, slow)), [part.frame]
-            what = f"wait for data {share:.0%} of the time{at(stack)}"
-            fix = "make the next batches in a background thread, or in a DataLoader with workers"
-            (line,) = lines_of([part])
-            details = (
-                f"The generator {part.generator} runs between the steps, and {activity(line)}.",
-            )
-            return about("loader-bound", job, slow, what, fix, stack)._replace(details=details)
+    on_cpus = [one for one in timed if not one.pace.has_device]
+    if slow := above(on_cpus, _generating, _GENERATOR):
+        part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
+        share, stack = fmean(map(_generating, slow)), [part.frame]
+        what = f"wait for data {share:.0%} of the time{at(stack)}"
+        fix = "make the next batches in a background thread, or in a DataLoader with workers"
+        (line,) = lines_of([part])
+        details = (f"The generator {part.generator} runs between the steps, and {activity(line)}.",)
+        return about("loader-bound", job, slow, what, fix, stack)._replace(details=details)
     return None
 
 

@@ -18,7 +18,7 @@ from ..evidence import Frame
 from ..hook.facts_loader import Line, Loader, LoaderUse
 from ..resources import WorkerUse
 from .job import Job
-from .timed import Timed, about, above, commonest_line, windows
+from .timed import Timed, about, above, commonest_line, recent, since_first_step
 from .wording import at
 
 _LOADER = 0.15  # the share of the time from which that is worth a finding
@@ -51,20 +51,19 @@ class _Advice(Record):
     is_in_rank: bool = False  # the slow line is the rank's, although the loader has workers
 
 
-def loader_bound(job: Job) -> Finding | None:
-    for timed in windows(job, _RECENT_ENOUGH):
-        if waiting := above(timed, lambda one: one.share("loader"), _LOADER):
+def loader_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    for window in (timed, *recent(timed, _RECENT_ENOUGH)):
+        if waiting := above(window, lambda one: one.share("loader"), _LOADER):
             return about_loader(job, waiting)
     return None
 
 
-def crowded_workers(job: Job) -> Finding | None:
+def crowded_workers(job: Job, timed: Sequence[Timed]) -> Finding | None:
     """Workers whose threads crowd the CPUs also starve their rank, so this rule goes early."""
-    for timed in windows(job)[:1]:
-        waiting = above(timed, lambda one: one.share("loader"), _LOADER / 3)
-        if waiting and _threads(_measure(waiting, waiting[0].share("loader"))):
-            starved = max(one.share("loader") + one.queued for one in waiting)
-            return about_loader(job, waiting) if starved >= _LOADER else None
+    waiting = above(timed, lambda one: one.share("loader"), _LOADER / 3)
+    if waiting and _threads(_measure(waiting, waiting[0].share("loader"))):
+        starved = max(one.share("loader") + one.queued for one in waiting)
+        return about_loader(job, waiting) if starved >= _LOADER else None
     return None
 
 
@@ -113,7 +112,7 @@ def _fellow_sufferers(job: Job, wait: _Wait) -> list[Timed]:
 
     A rank that happens to be a batch ahead then waits for the others, and not for its loader.
     """
-    everyone = next(iter(windows(job)), [])
+    everyone = since_first_step(job)
     least = 0.7 * wait.workers.later_batch if wait.workers else 0.0
     alike = [
         one

@@ -11,14 +11,12 @@ from .. import stacks
 from ..hook.facts_pace import COMPILING, OWN, PAUSED
 from ..time_split import infers_waits
 from . import hardware, wording
-from .cpus import about_cpus, cpu_starved
-from .host import generator_bound, host_bound
+from .cpus import about_cpus
 from .job import Job
-from .loader import about_loader, crowded_workers, loader_bound
-from .settings import any_debug_setting, debug_setting
-from .slowing import duration, growing_steps, longer_steps
-from .timed import SHORTEST, Timed, about, above, activity, commonest_line, costliest_lines, windows
-from .transfers import transfer_bound, waiting_call
+from .loader import about_loader
+from .slowing import duration
+from .timed import SHORTEST, Timed, about, above, activity, commonest_line, costliest_lines, recent
+from .transfers import waiting_call
 from .wording import at, finding, verb, who
 
 _FEWEST_COLLECTIONS, _FEWEST_MEASURED = 3, 3
@@ -29,17 +27,16 @@ _SAMPLED_EVERY = 0.1  # seconds
 _COMPILING, _FEWEST_COMPILATIONS = 0.15, 4  # the first steps and an evaluation may compile anew
 
 
-def late_rank(job: Job) -> Finding | None:
+def late_rank(job: Job, whole: Sequence[Timed]) -> Finding | None:
     """The ranks that wait much less than the others are those that they wait for."""
-    compared = [timed for timed in windows(job) if len(timed) > 1]
-    paces = [one.pace for one in compared[0]] if compared else []
+    paces = [one.pace for one in whole]
     is_inferred = infers_waits(paces)
-    if not (is_inferred or all(pace.sees_calls for pace in paces)):
+    if len(whole) < 2 or not (is_inferred or all(pace.sees_calls for pace in paces)):
         return None
     found = [
         (gap, late, timed)
-        for timed in compared
-        for gap, late in [_lateness(timed, _LATE if timed is compared[0] else _LATE_OF_LATE)]
+        for timed in (whole, *recent(whole))
+        for gap, late in [_lateness(timed, _LATE if timed is whole else _LATE_OF_LATE)]
         if late
     ]
     if not found:
@@ -143,44 +140,40 @@ def _slow_rank(
     return finding("slow-rank", evidence, fix, ranks, stack, details, sites)
 
 
-def recompiling(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
-        often = [one for one in timed if one.window.compiling_steps >= _FEWEST_COMPILATIONS]
-        if found := above(often, lambda one: one.share("compiling"), _COMPILING):
-            share, window = fmean(one.share("compiling") for one in found), found[0].window
-            stack = commonest_line(found, COMPILING)
-            fix = (
-                "run with TORCH_LOGS=recompiles to see which input changes; then pad it to one "
-                "shape, or mark its size with torch._dynamo.mark_dynamic"
-            )
-            what = f"lose {share:.0%} of the time to recompilation{at(stack)}"
-            steps = f"{window.compiling_steps:.0f} of the {window.steps:.0f} steps"
-            details = (f"The compiler has run again in {steps} after the first.",)
-            return about("long-pauses", job, found, what, fix, stack)._replace(details=details)
+def recompiling(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    often = [one for one in timed if one.window.compiling_steps >= _FEWEST_COMPILATIONS]
+    if found := above(often, lambda one: one.share("compiling"), _COMPILING):
+        share, window = fmean(one.share("compiling") for one in found), found[0].window
+        stack = commonest_line(found, COMPILING)
+        fix = (
+            "run with TORCH_LOGS=recompiles to see which input changes; then pad it to one "
+            "shape, or mark its size with torch._dynamo.mark_dynamic"
+        )
+        what = f"lose {share:.0%} of the time to recompilation{at(stack)}"
+        steps = f"{window.compiling_steps:.0f} of the {window.steps:.0f} steps"
+        details = (f"The compiler has run again in {steps} after the first.",)
+        return about("long-pauses", job, found, what, fix, stack)._replace(details=details)
     return None
 
 
-def long_pauses(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
-        repeated = [one for one in timed if one.window.pauses > 1]
-        paused = above(repeated, lambda one: one.share("paused"), _PAUSED)
-        # Compiling makes much garbage, but only at first, and in a few steps.
-        lasting = [one for one in timed if one.pace.windows[-2:][0].gc > one.window.gc / 10]
-        lasting = [one for one in lasting if one.window.gc_steps >= _FEWEST_COLLECTIONS]
-        collecting = above(lasting, lambda one: one.share("gc"), _GC)
-        if collecting and not (paused and paused[0].window.paused > collecting[0].window.gc):
-            return _collector(job, collecting)
-        if paused:
-            share, stack = (
-                fmean(one.share("paused") for one in paused),
-                commonest_line(paused, "paused"),
-            )
-            length = median(one.window.paused / one.window.pauses for one in paused)
-            what = f"lose {share:.0%} of the time in pauses of {length:.1f} s{at(stack)}"
-            fix = "do that less often, or in the background, as with an asynchronous checkpoint"
-            lines = [line for line in costliest_lines(paused, PAUSED) if line.frame in stack]
-            details = tuple(f"That line {activity(line)}." for line in lines)
-            return about("long-pauses", job, paused, what, fix, stack)._replace(details=details)
+def long_pauses(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    repeated = [one for one in timed if one.window.pauses > 1]
+    paused = above(repeated, lambda one: one.share("paused"), _PAUSED)
+    # Compiling makes much garbage, but only at first, and in a few steps.
+    lasting = [one for one in timed if one.pace.windows[-2:][0].gc > one.window.gc / 10]
+    lasting = [one for one in lasting if one.window.gc_steps >= _FEWEST_COLLECTIONS]
+    collecting = above(lasting, lambda one: one.share("gc"), _GC)
+    if collecting and not (paused and paused[0].window.paused > collecting[0].window.gc):
+        return _collector(job, collecting)
+    if paused:
+        share = fmean(one.share("paused") for one in paused)
+        stack = commonest_line(paused, PAUSED)
+        length = median(one.window.paused / one.window.pauses for one in paused)
+        what = f"lose {share:.0%} of the time in pauses of {length:.1f} s{at(stack)}"
+        fix = "do that less often, or in the background, as with an asynchronous checkpoint"
+        lines = [line for line in costliest_lines(paused, PAUSED) if line.frame in stack]
+        details = tuple(f"That line {activity(line)}." for line in lines)
+        return about("long-pauses", job, paused, what, fix, stack)._replace(details=details)
     return None
 
 
@@ -191,41 +184,21 @@ def _collector(job: Job, timed: Sequence[Timed]) -> Finding:
     return about("long-pauses", job, timed, what, fix, stack)
 
 
-def uneven_steps(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
-        waiting = min(one.waiting for one in timed)
-        swing = fmean(math.sqrt(t.window.noise * t.window.steps) / t.window.seconds for t in timed)
-        # With more ranks each is the late one more rarely, and the others wait all the same.
-        lost = min(waiting, swing * math.sqrt(min(len(timed), 16) / 2))
-        if len(timed) > 1 and lost >= _UNEVEN and lost > 2 * max(t.queued for t in timed):
-            is_host = fmean(one.on_host for one in timed) > lost / 2
-            stack = commonest_line(timed, OWN) if is_host else ()
-            call, waits_at = waiting_call(timed)
-            evidence = (
-                f"the ranks wait for each other {waiting:.0%} of the time{call}, and the late one "
-                "changes from step to step"
-            )
-            details = [f"They work mostly in {stacks.place(stack)}."] if stack else []
-            fix = "give the ranks equal work in each step, as by grouping samples of like length"
-            sites = wording.location([one.rank for one in timed], stack)
-            return finding("uneven-steps", evidence, fix, (), stack, details, sites + waits_at)
+def uneven_steps(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    waiting = min(one.waiting for one in timed)
+    swing = fmean(math.sqrt(t.window.noise * t.window.steps) / t.window.seconds for t in timed)
+    # With more ranks each is the late one more rarely, and the others wait all the same.
+    lost = min(waiting, swing * math.sqrt(min(len(timed), 16) / 2))
+    if len(timed) > 1 and lost >= _UNEVEN and lost > 2 * max(t.queued for t in timed):
+        is_host = fmean(one.on_host for one in timed) > lost / 2
+        stack = commonest_line(timed, OWN) if is_host else ()
+        call, waits_at = waiting_call(timed)
+        evidence = (
+            f"the ranks wait for each other {waiting:.0%} of the time{call}, and the late one "
+            "changes from step to step"
+        )
+        details = [f"They work mostly in {stacks.place(stack)}."] if stack else []
+        fix = "give the ranks equal work in each step, as by grouping samples of like length"
+        sites = wording.location([one.rank for one in timed], stack)
+        return finding("uneven-steps", evidence, fix, (), stack, details, sites + waits_at)
     return None
-
-
-# Why a job that gets on is slow. The first rule that finds something has the word.
-RULES = (
-    debug_setting,
-    crowded_workers,
-    growing_steps,
-    recompiling,
-    late_rank,
-    cpu_starved,
-    loader_bound,
-    long_pauses,
-    host_bound,
-    generator_bound,
-    uneven_steps,
-    transfer_bound,
-    longer_steps,
-    any_debug_setting,
-)

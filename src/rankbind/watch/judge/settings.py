@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...findings.catalogue import Finding
 from ..evidence import Evidence
 from ..hook.facts_settings import ANOMALY_DETECTION, TRACEMALLOC, Setting
 from .job import Job
-from .timed import about, windows
+from .timed import Timed, about
 from .wording import at
 
 _LEAST_SHARE = 0.2  # of the time; a setting that is on for a few steps costs little
@@ -67,30 +69,27 @@ def _fix(setting: Setting) -> str:
     return _FIXES.get(setting.name, f"{way} {setting.name}")
 
 
-def debug_setting(job: Job) -> Finding | None:
+def debug_setting(job: Job, timed: Sequence[Timed]) -> Finding | None:
     """A costly setting makes a job look host-bound or transfer-bound, so this rule goes first."""
-    for timed in windows(job)[:1]:
-        is_costly = any(s.name not in _MILD for one in timed for s in _slowing(one.rank))
-        others = max(sum(map(one.share, ("loader", "paused", "compiling"))) for one in timed)
-        if is_costly and others < _OTHER_CAUSES:
-            return any_debug_setting(job)
+    is_costly = any(s.name not in _MILD for one in timed for s in _slowing(one.rank))
+    others = max(sum(map(one.share, ("loader", "paused", "compiling"))) for one in timed)
+    if is_costly and others < _OTHER_CAUSES:
+        return any_debug_setting(job, timed)
     return None
 
 
-def any_debug_setting(job: Job) -> Finding | None:
-    for timed in windows(job)[:1]:
-        affected = [one for one in timed if _slowing(one.rank)]
-        if not affected:
-            return None
-        settings = _slowing(affected[0].rank)
-        first = settings[0]
-        stack = [first.site] if first.site else []
-        what = f"run with {_shown(first)}, which is meant for debugging"
-        fix = " and ".join(_fix(one) for one in settings)
-        affected = [one for one in affected if first.name in (s.name for s in _slowing(one.rank))]
-        found = about("debug-setting", job, affected, what, fix, stack)
-        details = [f"It {_EFFECTS[first.name][1]}."]
-        details += [f"It is turned on{at(stack).removeprefix(',')}."] if stack else []
-        details += [f"{_shown(s)} is on too, which {_EFFECTS[s.name][1]}." for s in settings[1:]]
-        return found._replace(details=tuple(details))
-    return None
+def any_debug_setting(job: Job, timed: Sequence[Timed]) -> Finding | None:
+    affected = [one for one in timed if _slowing(one.rank)]
+    if not affected:
+        return None
+    settings = _slowing(affected[0].rank)
+    first = settings[0]
+    stack = [first.site] if first.site else []
+    what = f"run with {_shown(first)}, which is meant for debugging"
+    fix = " and ".join(_fix(one) for one in settings)
+    affected = [one for one in affected if first.name in (s.name for s in _slowing(one.rank))]
+    found = about("debug-setting", job, affected, what, fix, stack)
+    details = [f"It {_EFFECTS[first.name][1]}."]
+    details += [f"It is turned on{at(stack).removeprefix(',')}."] if stack else []
+    details += [f"{_shown(s)} is on too, which {_EFFECTS[s.name][1]}." for s in settings[1:]]
+    return found._replace(details=tuple(details))

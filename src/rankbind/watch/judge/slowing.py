@@ -12,7 +12,7 @@ from ..evidence import Frame
 from ..hook.facts_pace import WAITED, Period
 from . import wording
 from .job import Job
-from .timed import Timed, activity, costliest_lines, windows
+from .timed import Timed, activity, costliest_lines
 from .wording import at, finding, numbers, sentence
 
 _GROWN, _JUMPED = 1.3, 1.5  # the last quarter's step over the first's
@@ -21,9 +21,9 @@ _FEWEST_PERIODS, _FEWEST_STEPS, _ENOUGH_FOR_MEAN = 8, 40, 100
 _SHORTEST_WITH_JUMP = 30.0  # seconds
 
 
-def growing_steps(job: Job) -> Finding | None:
+def growing_steps(_job: Job, timed: Sequence[Timed]) -> Finding | None:
     """Each quarter of the run is slower than the one before. The growth is then the cause."""
-    for timed, periods in _periods(job):
+    if periods := _periods(timed):
         steps = _quarters([_step(period) for period in periods])
         least = _LEAST_PART * (steps[-1] - steps[0])
         if steps[-1] >= _GROWN * steps[0] and all(b - a >= least for a, b in pairwise(steps)):
@@ -31,9 +31,9 @@ def growing_steps(job: Job) -> Finding | None:
     return None
 
 
-def longer_steps(job: Job) -> Finding | None:
+def longer_steps(_job: Job, timed: Sequence[Timed]) -> Finding | None:
     """Steps have become longer and stayed so, and no other rule knows why."""
-    for timed, periods in _periods(job):
+    if periods := _periods(timed):
         steps, quarter = [period.usual_step for period in periods], len(periods) // 4
         early, late = median(steps[:quarter]), steps[-quarter:]
         if timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
@@ -41,13 +41,11 @@ def longer_steps(job: Job) -> Finding | None:
     return None
 
 
-def _periods(job: Job) -> list[tuple[list[Timed], list[Period]]]:
-    """The ranks keep in step, so the first one's periods stand for all."""
-    for timed in windows(job)[:1]:
-        periods = [period for period in timed[0].pace.periods if period.usual_step]
-        if len(periods) >= _FEWEST_PERIODS and timed[0].window.steps >= _FEWEST_STEPS:
-            return [(timed, periods)]
-    return []
+def _periods(timed: Sequence[Timed]) -> list[Period]:
+    """The ranks keep in step, so the first one's periods stand for all. Empty if too few."""
+    periods = [period for period in timed[0].pace.periods if period.usual_step]
+    is_enough = len(periods) >= _FEWEST_PERIODS and timed[0].window.steps >= _FEWEST_STEPS
+    return periods if is_enough else []
 
 
 def _step(period: Period) -> float:

@@ -70,23 +70,28 @@ class Timed(Record):
         return min(queued, self.share("idle"), 2 * computing)
 
 
-def windows(job: Job, shortest: float = 0.0) -> list[list[Timed]]:
-    """The ranks that make steps, over all steps and then over ever more recent ones."""
+def since_first_step(job: Job) -> list[Timed]:
+    """The ranks that make steps, over all of them. Empty until there are enough to judge by."""
     paced = [(rank, rank.pace) for rank in job.ranks if rank.pace]
     paced = [(rank, pace) for rank, pace in paced if pace.windows[-1].steps >= _FEWEST_STEPS]
-    if not paced or min(pace.windows[-1].seconds for _, pace in paced) < SHORTEST:
-        return []
-    recent = range(min(len(pace.windows) for _, pace in paced) - 2, -1, -1)
-    paces = [pace for _, pace in paced]
-    found = [
-        [Timed(*pair, window) for pair, window in zip(paced, windows_of(paces, n), strict=True)]
-        for n in (-1, *recent)
+    is_enough = paced and min(pace.windows[-1].seconds for _, pace in paced) >= SHORTEST
+    return _in_window(paced, -1) if is_enough else []
+
+
+def recent(timed: Sequence[Timed], shortest: float = 0.0) -> list[list[Timed]]:
+    """The same ranks over ever more recent steps, down to `shortest` seconds."""
+    paced = [(one.rank, one.pace) for one in timed]
+    numbers = reversed(range(min(len(pace.windows) for _, pace in paced) - 1))
+    return [
+        ranks
+        for ranks in (_in_window(paced, number) for number in numbers)
+        if ranks[0].window.seconds >= shortest and ranks[0].window.steps >= _FEWEST_STEPS
     ]
-    return found[:1] + [
-        timed
-        for timed in found[1:]
-        if timed[0].window.seconds >= shortest and timed[0].window.steps >= _FEWEST_STEPS
-    ]
+
+
+def _in_window(paced: Sequence[tuple[Evidence, Pace]], number: int) -> list[Timed]:
+    windows = windows_of([pace for _, pace in paced], number)
+    return [Timed(*pair, window) for pair, window in zip(paced, windows, strict=True)]
 
 
 def commonest_line(timed: Sequence[Timed], kind: str) -> tuple[Frame, ...]:

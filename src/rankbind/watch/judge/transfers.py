@@ -11,7 +11,7 @@ from .. import stacks
 from ..hook.facts_pace import CallTime
 from . import wording
 from .job import Job
-from .timed import Timed, windows
+from .timed import Timed
 from .wording import finding
 
 _TRANSFERS = 0.25  # the share of the time from which that is worth a finding
@@ -31,18 +31,17 @@ def waiting_call(timed: Sequence[Timed]) -> tuple[str, list[Location]]:
     return "", []
 
 
-def transfer_bound(job: Job) -> Finding | None:
+def transfer_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
     """The rank that waits least at a call has come last to it, so its wait is the transfer."""
-    for timed in windows(job)[:1]:
-        window = timed[0].window
-        # A loop of collectives alone is a benchmark, whose time is meant to go there.
-        if len(timed) < 2 or not (window.updates or window.reductions or window.batches):
-            continue
-        calls = [_least(call, timed) for call in timed[0].pace.calls]
-        calls = [call for call in calls if call.kind not in _WITHOUT_TRANSFER]
-        share = min(sum(c.waited for c in calls) / window.seconds, *(t.waiting for t in timed))
-        if share >= _TRANSFERS:
-            return _about_transfers(timed, max(calls, key=lambda call: call.waited), share)
+    window = timed[0].window
+    # A loop of collectives alone is a benchmark, whose time is meant to go there.
+    if len(timed) < 2 or not (window.updates or window.reductions or window.batches):
+        return None
+    calls = [_least(call, timed) for call in timed[0].pace.calls]
+    calls = [call for call in calls if call.kind not in _WITHOUT_TRANSFER]
+    share = min(sum(c.waited for c in calls) / window.seconds, *(t.waiting for t in timed))
+    if share >= _TRANSFERS:
+        return _about_transfers(timed, max(calls, key=lambda call: call.waited), share)
     return None
 
 
