@@ -36,6 +36,27 @@ def test_through_each_framework(framework, modules, workers):
     assert outcome.report["time"]["loader"] > 0
 
 
+VERY_SHORT_STEPS = """
+import sys, torch
+weight = torch.nn.Parameter(torch.ones(1))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+for epoch in range(3):
+    for batch in torch.utils.data.DataLoader(range(1001)):
+        if sys.argv[1] == "optimizer":
+            optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("source", ["optimizer", "loader"])
+def test_steps_that_are_only_counted_are_all_counted(source, tmp_path):
+    need_modules("torch")
+    report = tmp_path / "report.json"
+    command = [sys.executable, "-c", VERY_SHORT_STEPS, source]
+    local.succeeded(local.rankbind("run", "--per-node", 1, "--report", report, *command))
+    record = json.loads(report.read_text())
+    assert record["steps"]["count"] == 3003 and record["time"]["loader"] > 0.1
+
+
 def test_it_is_said_during_the_run_and_by_inspect(tmp_path):
     need_modules("torch")
     report = tmp_path / "report.json"

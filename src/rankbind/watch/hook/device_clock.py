@@ -69,6 +69,10 @@ class DeviceClock:
         self._finished: list[tuple[Span, float]] = []  # of the step that is being read
         self.has_aside = False
 
+    @property
+    def is_timing(self) -> bool:
+        return self._step is not None
+
     def _mark(self, timing: bool) -> Any:
         if len(self._spans) >= _MAX_SPANS:
             return None

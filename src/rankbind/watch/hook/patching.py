@@ -77,12 +77,16 @@ def wrap(
                 guarded(after, note, has_returned)
         return result
 
+    setattr(owner, name, disguise(wrapper, original))
+
+
+def disguise(wrapper: Callable[..., object], original: object) -> Callable[..., object]:
     for attribute in _COPIED:
         if hasattr(original, attribute):
             setattr(wrapper, attribute, getattr(original, attribute))
     # The last keeps torch.compile from tracing into the wrapper.
     vars(wrapper).update(__wrapped__=original, _torchdynamo_disable=True)
-    setattr(owner, name, wrapper)
+    return wrapper
 
 
 def after_import(name: str, attach: Callable[[Any], None]) -> None:

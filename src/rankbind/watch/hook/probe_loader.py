@@ -11,7 +11,8 @@ from .facts_loader import Loader, LoaderUse
 from .facts_pace import LOADER
 from .loader_lines import Lines
 from .loader_worker import Worker
-from .patching import after_import, hide_from_compiler, wrap
+from .patching import after_import, disguise, guarded, hide_frame, hide_from_compiler, wrap
+from .step_log import SHORTEST_STRETCH, is_quick
 
 TYPE_CHECKING = False
 
@@ -39,9 +40,38 @@ class _Tally:
         self.starts += bool(_loaders.began)
         self.in_epoch, self.last_seen = 0, perf_counter()
 
+    def note_wait(self, seconds: float, is_start: bool = False) -> None:
+        now = perf_counter()
+        if _loaders.began:
+            self.seconds += now - self.last_seen
+            self.waited += seconds
+            self.waited_at_starts += seconds * is_start
+        self.last_seen = now
+
+    def note_batches(self, count: int) -> None:
+        self.in_epoch += count
+        self.batches += count
+        _loaders.batches += count
+        _loaders.began = _loaders.began or self.last_seen
+
     def describe(self) -> LoaderUse:
         sums = {name: round(getattr(self, name), 4) for name in _SUMS}
         return self.use._replace(lines=self.lines.commonest(), **sums)
+
+
+class _Quick:
+    """Where batches come very quickly, most of them are only counted and added up here."""
+
+    def __init__(self, tally: _Tally | None = None, iterator: int = 0, until: float = 0.0) -> None:
+        self.tally, self.iterator, self.until, self.thread = tally, iterator, until, get_ident()
+        self.batches, self.seconds = 0, 0.0
+
+    def hand_over(self) -> None:
+        tally, self.tally, self.until = self.tally, None, 0.0
+        if tally and rank.current:
+            tally.note_wait(self.seconds)
+            tally.note_batches(self.batches)
+            rank.current.timing.add_batches(self.batches, self.seconds)
 
 
 class _Loaders:
@@ -55,6 +85,8 @@ class _Loaders:
         self.awaited: _Tally | None = None
         self.batches = 0
         self.began = 0.0  # at the first batch
+        self.iterator = 0  # the id of the one that was last asked for a batch
+        self.quick = _Quick()
 
     def tally(self, loader: Any) -> _Tally:
         tally: _Tally | None = self.of.get(loader)
@@ -86,9 +118,38 @@ def _attach(module: Any) -> None:
     wrap(module.DataLoader, "__iter__", _begin_epoch, _end_wait)
     wrap(module._BaseDataLoaderIter, "__init__", _note_iterator)
     wrap(module._BaseDataLoaderIter, "__next__", _begin_batch, _end_batch)
+    module._BaseDataLoaderIter.__next__ = _with_short_cut(module._BaseDataLoaderIter.__next__)
     wrap(module._utils.signal_handling, "_set_worker_signal_handlers", _become_worker)
     hide_from_compiler(sys.modules["torch"])
     rank.samplers.append(_sample)
+
+
+def _with_short_cut(timed: Any) -> Any:
+    """Timing a batch in full takes some 10 µs, and this short cut less than a tenth of that."""
+    original = timed.__wrapped__
+
+    def __next__(iterator: object) -> object:
+        quick, me, began = _loaders.quick, rank.current, perf_counter()
+        try:
+            is_same = id(iterator) == quick.iterator and get_ident() == quick.thread
+            if not (began < quick.until and is_same and me and not me.timing.inside):
+                return timed(iterator)
+            try:
+                me.timing.inside, _loaders.awaited = LOADER, quick.tally
+                batch = original(iterator)
+                quick.batches += 1
+                me.progress += 1
+                return batch
+            finally:
+                me.timing.inside, _loaders.awaited, now = "", None, perf_counter()
+                quick.seconds += now - began
+                if now >= quick.until:
+                    guarded(quick.hand_over)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    return disguise(__next__, original)
 
 
 def _become_worker(*_: object) -> None:
@@ -131,6 +192,7 @@ def _note_iterator(arguments: tuple[Any, ...], _named: object) -> None:
 def _begin_epoch(arguments: tuple[Any, ...], _named: object) -> float | None:
     if not _is_training_thread() or _loaders.awaited:
         return None
+    _loaders.quick.hand_over()
     tally = _loaders.tally(arguments[0])
     tally.begin_epoch()
     return _begin_wait(tally)
@@ -143,6 +205,8 @@ def _begin_batch(arguments: tuple[Any, ...], _named: object) -> float | None:
     tally = _loaders.of.get(arguments[0])
     if tally is None or get_ident() != rank.current.timing.thread or _loaders.awaited:
         return 0.0
+    _loaders.quick.hand_over()
+    _loaders.iterator = id(arguments[0])
     if not tally.in_epoch:
         pids = tuple(worker.pid for worker in getattr(arguments[0], "_workers", ()))
         earlier = tuple(pid for pid in tally.use.pids[: len(pids)] if pid not in pids)
@@ -159,15 +223,10 @@ def _begin_wait(tally: _Tally) -> float | None:
 
 def _end_wait(began: float, _has_returned: bool, is_start: bool = True) -> None:
     tally, _loaders.awaited = _loaders.awaited, None
-    now = perf_counter()
     if rank.current:
         rank.current.timing.leave()
     if tally:
-        if _loaders.began:
-            tally.seconds += now - tally.last_seen
-            tally.waited += now - began
-            tally.waited_at_starts += (now - began) * is_start
-        tally.last_seen = now
+        tally.note_wait(perf_counter() - began, is_start)
 
 
 def _end_batch(began: float, has_returned: bool) -> None:
@@ -180,14 +239,15 @@ def _end_batch(began: float, has_returned: bool) -> None:
     # Each worker's first batch belongs to the epoch's start, and so does ending the old workers.
     _end_wait(began, True, not has_returned or tally.in_epoch < (tally.use.workers or 1))
     if has_returned:
-        tally.in_epoch += 1
-        tally.batches += 1
-        _loaders.batches += 1
-        _loaders.began = _loaders.began or tally.last_seen
+        tally.note_batches(1)
         me.timing.step()
+        if is_quick(tally.batches, tally.seconds):
+            _loaders.quick = _Quick(tally, _loaders.iterator, tally.last_seen + SHORTEST_STRETCH)
 
 
 def _sample(me: rank.Rank, _elapsed: float) -> None:
+    if me.facts.ended:
+        _loaders.quick.hand_over()
     awaited, tallies = _loaders.awaited, list(_loaders.by_origin.values())
     if awaited and _loaders.began:
         stack = me.stack if me.timing.thread == me.main else frames.of_thread(me.timing.thread)

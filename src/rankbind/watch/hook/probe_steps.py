@@ -48,6 +48,8 @@ def _stepped(optimizer: int) -> None:
     if device.is_capturing:
         me.timing.forget_optimizer()
         return
+    if me.timing.counts_quickly(optimizer):
+        return
     if sys.modules["torch"]._C._current_graph_task_id() == -1:  # else in autograd's own thread
         me.timing.follow_this_thread()
     me.timing.count("updates")

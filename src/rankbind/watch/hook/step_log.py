@@ -14,8 +14,14 @@ _KEPT_DURATIONS = 256
 _USUAL_OF = 9  # steps
 _WARM_UP = 3  # the first steps compile, and fill caches
 _SHORTEST_PAUSE = 0.05
-_SHORTEST_STRETCH = 0.005  # seconds; shorter steps are summed up together, to keep the cost low
+SHORTEST_STRETCH = 0.005  # seconds; shorter steps are summed up together, to keep the cost low
+_MANY_CALLS = 200
 _NOTABLE_GC = 0.05  # of a step
+
+
+def is_quick(calls: float, seconds: float) -> bool:
+    """Whether so many steps or batches have come so quickly that each should only be counted."""
+    return calls >= _MANY_CALLS and seconds < calls * SHORTEST_STRETCH
 
 
 class StepLog:
@@ -43,11 +49,11 @@ class StepLog:
     def has_steps(self) -> bool:
         return self.sums["steps"] > 0 and self.sums["seconds"] >= self._marks[0]["seconds"]
 
-    def count(self, now: float) -> bool:
-        """End a step. Returns whether `close` is due."""
+    def count(self, now: float, steps: int = 1) -> bool:
+        """End that many steps. Returns whether `close` is due."""
         self.sums["seconds"] = now
-        self.sums["steps"] += 1
-        return now - self.latest["seconds"] >= _SHORTEST_STRETCH
+        self.sums["steps"] += steps
+        return now - self.latest["seconds"] >= SHORTEST_STRETCH
 
     def close(self, has_device: bool, may_pause: bool) -> None:
         """Sum up the steps since the last call, which is a single one unless they are very short.
@@ -93,12 +99,12 @@ class StepLog:
         if len(self._recent) >= _WARM_UP:
             self.usual = sorted(self._recent)[len(self._recent) // 2]
             self.longest_usual = max(3 * self.usual, self.usual + _SHORTEST_PAUSE)
-        self._measured += 1
-        if self._measured % self._stride == 0:
-            self._durations.append(duration / steps)
-            if len(self._durations) >= _KEPT_DURATIONS:
-                # Multiples of 3 and not of 2, since much happens in every second or tenth step.
-                self._durations, self._stride = self._durations[2::3], 3 * self._stride
+        before, self._measured = self._measured, self._measured + int(steps)
+        kept = self._measured // self._stride - before // self._stride
+        self._durations += [duration / steps] * kept
+        if len(self._durations) >= _KEPT_DURATIONS:
+            # Multiples of 3 and not of 2, since much happens in every second or tenth step.
+            self._durations, self._stride = self._durations[2::3], 3 * self._stride
 
     def median(self) -> float:
         durations = sorted(self._durations)

@@ -10,7 +10,7 @@ from time import perf_counter, thread_time
 from .device_clock import DeviceClock
 from .facts_pace import LOADER, WAITED, Start
 from .line_log import LineLog
-from .step_log import BATCH, COLLECTIVE, StepLog
+from .step_log import BATCH, COLLECTIVE, OPTIMIZER, SHORTEST_STRETCH, StepLog, is_quick
 
 TYPE_CHECKING = False
 
@@ -54,7 +54,7 @@ class Timers:
         self._setting_up = dict.fromkeys(Start._fields, 0.0)
         self._start = Start()
         self._log: StepLog | None = None
-        self._gc_at_last_step = 0.0
+        self._gc_at_last_step = self._quick_until = 0.0
         self._first_step_ended: Any = None  # an event, until the device has reached it
         self._begin_again()
 
@@ -125,6 +125,32 @@ class Timers:
         self.count("batches")
         self.may_end_step(BATCH, None)
 
+    def add_batches(self, count: int, seconds: float) -> None:
+        """Batches that were only counted, and the time that they have taken together."""
+        self._setting_up["batches"] += count
+        self._setting_up["fetching"] += seconds
+        if self._log is None or not count:
+            return
+        sums = self._log.sums
+        sums["loader_cpu"] += seconds * sums["loader_cpu"] / (sums["fetching"] or 1)
+        sums["fetching"] += seconds
+        sums["batches"] += count
+        sums[LOADER] += 0.0 if self.has_device else seconds
+        if self._source == BATCH:
+            self._end_step(count)
+
+    def counts_quickly(self, optimizer: int) -> bool:
+        """A short cut for an optimizer's step, where steps are very short. False if not taken."""
+        now = perf_counter()
+        if now < self._quick_until and optimizer == self._leader and self._log:
+            sums = self._log.sums
+            sums["seconds"] = now
+            sums["steps"] += 1
+            sums["updates"] += 1
+            return True
+        self._quick_until = 0.0
+        return False
+
     def may_end_step(self, source: int, key: object) -> bool:
         """`key` tells several optimizers, graphs or sites apart. A step ends with one of them.
 
@@ -170,16 +196,18 @@ class Timers:
         self._first_step_ended = self.device.mark() if self.has_device else None
         self._log = StepLog(now)
 
-    def _end_step(self) -> None:
+    def _end_step(self, count: int = 1) -> None:
         log, now = self._log, perf_counter()
         if log is None:
             return
-        if log.count(now):
+        if log.count(now, count):
             if not self.has_device:
                 collected, self._gc_at_last_step = self._gc_at_last_step, self._collector_seconds()
                 log.sums["gc"] += self._gc_at_last_step - collected
             log.close(self.has_device, self.may_pause)
+        steps, seconds = log.sums["steps"], max(now - self._born - self._start.seconds, 0.0)
         if self.has_device:
-            steps = log.sums["steps"]
-            mean = max(now - self._born - self._start.seconds, 0.0) / steps
-            self.clock.end_step(steps, mean)
+            self.clock.end_step(steps, seconds / steps)
+        is_plain = self._source == OPTIMIZER and not self._since_leader and not self.clock.is_timing
+        if is_plain and is_quick(steps, seconds):
+            self._quick_until = log.latest["seconds"] + SHORTEST_STRETCH
