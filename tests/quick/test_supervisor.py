@@ -141,7 +141,7 @@ def test_a_saving_rank_keeps_its_loader_workers_until_it_ends(tmp_path):
 
 
 def test_no_clock_runs_in_the_schedulers_grace(tmp_path):
-    code = "import sys, rankbind.supervisor.stopping as s; s.DEFAULT_TIMEOUT = 0\n"
+    code = "import sys, rankbind.supervisor.shared as s; s.DEFAULT_TIMEOUT = 0\n"
     code += "from rankbind.cli.main import main; sys.exit(main())"
     ranks = program("obedient", tmp_path, f"TERM=rank and sys.exit(143); {SAVE}")
     job = obedient.Job(tmp_path, obedient.start(sys.executable, "-c", code, "run", *TWO, *ranks), 2)

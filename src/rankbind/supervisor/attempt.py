@@ -43,15 +43,7 @@ class Attempt:
         self.status = 0  # of the first failure
         self.is_stopping = False
         self.family = Family(parent.own_sessions, parent.outsiders)
-        self.shutdown = Shutdown(
-            parent.loop,
-            self.family,
-            self._leftovers,
-            parent.timeout,
-            parent.local_job.host,
-            self.say,
-            self._abandon,
-        )
+        self.shutdown = Shutdown(parent, self.family, self._leftovers, self.say, self._abandon)
         self._listener = listener
         self._relay: Relay | None = None
 
@@ -102,11 +94,6 @@ class Attempt:
         if self._relay:
             self._wait_for_logs(self._relay)
             self._relay = None
-
-    def tidy(self) -> None:
-        """Wait for the processes that the ranks left behind. Call it again after a later `stop`."""
-        self._wait_for_leftovers()
-        self.shutdown.cancel()
 
     def _start_children(self) -> None:
         parent = self.parent
@@ -193,10 +180,7 @@ class Attempt:
         self.child_ended(pid, -signal.SIGKILL)
 
     def _leftovers(self) -> list[int]:
-        """The processes to wait for.
-
-        Daemons, such as ssh's, count only if the job is being stopped.
-        """
+        """The processes to wait for. Daemons, such as ssh's, count only if the job is stopped."""
         if not self.parent.tidies:
             return []
         return self.family.leftovers(with_daemons=self.is_stopping or self.shutdown.has_killed)
@@ -206,11 +190,11 @@ class Attempt:
         """Every rank exited with status 0, and nobody has asked the job to stop."""
         return not (self.status or self.is_stopping or self.parent.ended_by)
 
-    def _wait_for_leftovers(self) -> None:
+    def tidy(self) -> None:
         """Give the processes that the ranks left behind the shutdown time to finish.
 
         After a failure or a stop they are then killed. After a success they may be uploading the
-        results, so they are left running, as under torchrun.
+        results, so they are left running, as under torchrun. Call it again after a later `stop`.
         """
         parent = self.parent
         self.family.terminate_postponed()
@@ -247,12 +231,10 @@ class Attempt:
             pause = min(2 * pause, _LEFTOVER_POLL)
         for pid in guarded:
             parent.watchdog.forget(pid)
+        self.shutdown.cancel()
 
     def _wait_for_logs(self, relay: Relay) -> None:
-        """Wait until all output is written, or only briefly after a signal.
-
-        The relay exits later.
-        """
+        """Wait until all output is written, or briefly after a signal. The relay exits later."""
         parent = self.parent
         relay.ask_to_catch_up()
         parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)

@@ -6,12 +6,17 @@ import os
 
 from ..base import procfs
 from ..base.records import TYPE_CHECKING
-from .processes import group_of, send, session_of, signal
+from .processes import group_of, has_terminal, send, session_of, signal
+from .signals import suspend_self
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
     from .model import Child
+
+# These go to a rank's whole process group, to reach the program behind a wrapper script. Other
+# signals go to the rank alone, because they would kill its DataLoader workers.
+_TO_GROUPS = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 class Family:
@@ -22,6 +27,45 @@ class Family:
         self.running: dict[int, Child] = {}
         self.ended: list[int] = []
         self._postponed: set[tuple[int, str]] = set()  # with start times, as pids are reused
+
+    def forward(self, number: int, reached_ranks: bool, stands_in: bool) -> None:
+        """Pass a signal on to the ranks that have not got it from its sender, so each gets it once.
+
+        With `stands_in` a launcher started us as its task, so the signal goes to our one child
+        only, as it would without us.
+        """
+        ranks = list(self.running)
+        if reached_ranks:  # only ranks that have left our process group still need it
+            ranks = [
+                pid for pid in ranks if not self.own_sessions and group_of(pid) != os.getpgrp()
+            ]
+        if number == signal.SIGCONT:
+            self.signal_ranks(list(self.running), number)
+        elif number == signal.SIGTSTP:
+            self._suspend(ranks)
+        elif number == signal.SIGTERM and not stands_in:
+            self.terminate(ranks)
+        elif number in _TO_GROUPS and not stands_in:
+            self.signal_ranks(ranks, number)
+        else:
+            if number == signal.SIGTERM and ranks:
+                self.postpone(procfs.descendants(ranks, procfs.children_by_parent()))
+            for pid in ranks:
+                send(pid, number)
+
+    def _suspend(self, unreached: list[int]) -> None:
+        """Suspend the job. A rank that handles SIGTSTP keeps running, and if all do, so do we."""
+        stopping = [pid for pid in self.running if not procfs.catches(pid, signal.SIGTSTP)]
+        for pid in set(unreached).difference(stopping):
+            send(pid, signal.SIGTSTP)
+        if not self.own_sessions:
+            self.signal_ranks([pid for pid in unreached if pid in stopping], signal.SIGTSTP)
+            if stopping or has_terminal():
+                suspend_self()
+        elif stopping:
+            # SIGTSTP does not stop a process that is in a session of its own.
+            self.signal_ranks(stopping, signal.SIGSTOP)
+            os.kill(os.getpid(), signal.SIGSTOP)
 
     def signal_ranks(self, ranks: Collection[int], number: int) -> None:
         """Signal the ranks and their process groups, as a terminal would."""

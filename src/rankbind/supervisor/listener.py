@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
 from ..base.text import signal_name
 from . import error_files
+from .attempt import Attempt
+from .model import Child, Ending
 from .processes import signal
-
-if TYPE_CHECKING:
-    from .attempt import Attempt
-    from .model import Child, Ending
 
 
 class Listener:

@@ -5,20 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import resource
+from collections.abc import Mapping
 from string import Template
 
 from ..base.errors import UsageError
-from ..base.records import TYPE_CHECKING
+from ..base.options import Options
 from ..base.text import say, shown
 from .error_files import make_private_folder
+from .loop import Loop
+from .model import Child, LocalJob
 from .relay import Relay, Route, warn_unsaved
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..base.options import Options
-    from .loop import Loop
-    from .model import Child, LocalJob
 
 _STREAMS = {1: "stdout", 2: "stderr"}
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -26,14 +22,11 @@ _LABEL = "[rank${rank}]: "
 _TORCHRUNS_LABEL = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
 
 
-def is_shown(child: Child, options: Options) -> bool:
+def _is_shown(child: Child, options: Options) -> bool:
     if options.local_ranks_filter and child.local_rank not in options.local_ranks_filter:
         return False
-    return not options.show_ranks or any(_number(child) in span for span in options.show_ranks)
-
-
-def _number(child: Child) -> int:
-    return child.local_rank if child.rank is None else child.rank
+    number = child.local_rank if child.rank is None else child.rank
+    return not options.show_ranks or any(number in span for span in options.show_ranks)
 
 
 def _chosen(streams: Mapping[int | None, int] | None, child: Child) -> int:
@@ -104,7 +97,7 @@ class Logs:
         files = self._create_files(child, attempt)
         if 2 in files:
             self.stderr_files[child.local_rank] = files[2][1]
-        is_visible = is_shown(child, self._options)
+        is_visible = _is_shown(child, self._options)
         label = _label(child, self._local_job.host, self._options)
         routes = []
         for stream in _STREAMS:

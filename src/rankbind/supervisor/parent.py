@@ -6,16 +6,12 @@ import os
 import time
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
+from ..base.options import Options
 from .attempt import Attempt
-from .forwarding import forward
 from .listener import Listener
+from .model import LocalJob
 from .processes import signal
 from .shared import Shared
-
-if TYPE_CHECKING:
-    from ..base.options import Options
-    from .model import LocalJob
 
 
 def supervise(local_job: LocalJob, options: Options) -> int:
@@ -73,7 +69,7 @@ class Parent(Shared):
 
     def _take_signal(self, attempt: Attempt, number: int, reached_ranks: bool) -> None:
         self.received[number] = time.monotonic()
-        forward(attempt.family, number, reached_ranks, stands_in=not self.local_job.starts_ranks)
+        attempt.family.forward(number, reached_ranks, stands_in=not self.local_job.starts_ranks)
         if number in self.receiver.ignored:
             return  # as under nohup: it matters only to a rank that has set a handler
         if number == signal.SIGINT:
@@ -93,9 +89,8 @@ class Parent(Shared):
         self._is_interrupted = True
         self.ended_by = signal.SIGINT
         attempt.shutdown.start_clock()
-        if (
-            self.local_job.starts_ranks or not self.local_job.children[0].rank
-        ):  # under a launcher, only rank 0's supervisor prints this
+        # Under a launcher, only rank 0's supervisor prints this.
+        if self.local_job.starts_ranks or not self.local_job.children[0].rank:
             attempt.say(
                 f"interrupted: the ranks have {self.timeout:g} s to stop (--shutdown-timeout). "
                 "Ctrl-C again kills them."

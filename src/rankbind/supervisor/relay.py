@@ -9,16 +9,13 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections.abc import Sequence
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.records import Record
 from ..base.text import say
-from .lines import Console, Lines
+from .lines import Console, Lines, unread
 from .loop import Loop, Timer
-from .pacing import unread
 from .processes import fork_helper
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _CHUNK = 1 << 16
 _NAP = 0.001  # seconds; lets many short writes collect, so that we do not wake for each

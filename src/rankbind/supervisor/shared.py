@@ -10,7 +10,6 @@ from . import error_files
 from .loop import Loop
 from .processes import adopt_orphans, has_terminal, signal
 from .signals import Receiver
-from .stopping import DEFAULT_TIMEOUT
 from .watchdog import Watchdog
 from .witness import Witness
 
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
     from ..base.options import Options
     from .logs import Logs
     from .model import LocalJob
+
+DEFAULT_TIMEOUT = 30.0  # of --shutdown-timeout
 
 
 class Shared:

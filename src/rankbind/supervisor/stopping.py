@@ -11,28 +11,25 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from .family import Family
-    from .loop import Loop, Timer
+    from .loop import Timer
+    from .shared import Shared
 
-DEFAULT_TIMEOUT = 30.0
 DYING_TIME = 10.0  # seconds that we wait after SIGKILL, which a process stuck in a driver outlives
 
 
 class Shutdown:
     def __init__(
         self,
-        loop: Loop,
+        parent: Shared,
         family: Family,
         leftovers: Callable[[], list[int]],
-        timeout: float,
-        host: str,
         say: Callable[[str], None],
         abandon: Callable[[int], None],
     ) -> None:
-        self._loop = loop
+        self._parent = parent
         self._family = family
         self._leftovers = leftovers
-        self.timeout = timeout
-        self._host = host
+        self._host = parent.local_job.host
         self._say = say
         self._abandon = abandon
         self._clock: Timer | None = None
@@ -41,8 +38,10 @@ class Shutdown:
     def start_clock(self) -> None:
         """Start the timer, unless it is running already."""
         if self._clock is None:
-            reason = f"still running after the {self.timeout:g} s of --shutdown-timeout"
-            self._clock = self._loop.call_later(self.timeout, lambda: self.kill(reason))
+            reason = f"still running after the {self._parent.timeout:g} s of --shutdown-timeout"
+            self._clock = self._parent.loop.call_later(
+                self._parent.timeout, lambda: self.kill(reason)
+            )
 
     def cancel(self) -> None:
         if self._clock:
@@ -58,7 +57,7 @@ class Shutdown:
         if victims and not self.has_killed:
             self._say(f"killed {' and '.join(victims)} on {self._host}: {reason}")
         if ranks and not self.has_killed:
-            self._loop.call_later(DYING_TIME, self._give_up)
+            self._parent.loop.call_later(DYING_TIME, self._give_up)
         self.has_killed = True
 
     def _give_up(self) -> None:

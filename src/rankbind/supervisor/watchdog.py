@@ -1,5 +1,4 @@
-"""A helper process that kills the ranks if the supervisor is killed, and stops them if it is
-stopped.
+"""A helper process that kills or stops the ranks when the supervisor is killed or stopped.
 
 The supervisor cannot catch SIGKILL or SIGSTOP, so it cannot pass them on itself.
 """
