@@ -9,7 +9,7 @@ import time
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from . import addresses, wire
-from .sockets import Poller, Socket, restore_file_limits
+from .sockets import Poller, Socket
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -44,12 +44,14 @@ class Caller:
             self.sock.settimeout(10)  # only an answer larger than the socket's buffer waits
             self.sock.sendall(data)
         except OSError:
-            pass  # it is gone, and its launcher will tell
+            pass  # the member is gone, and its launcher will report that
 
 
 class Acceptor:
-    def __init__(self, listeners: Sequence[Socket], token: str, size: int) -> None:
-        self.admits: Callable[[Member], bool] = lambda _: True
+    def __init__(
+        self, listeners: Sequence[Socket], token: str, size: int, admits: Callable[[Member], bool]
+    ) -> None:
+        self.admits = admits
         self._token = token
         self._unproven: dict[Caller, None] = {}  # oldest first
         self._unproven_bytes = 0
@@ -72,9 +74,6 @@ class Acceptor:
         except (OSError, ValueError):
             return soft
         return wanted
-
-    def restore_file_limits(self) -> None:
-        restore_file_limits(self.file_limits)
 
     def events(self, timeout: float) -> Iterator[tuple[Caller, bool]]:
         """Members that have just joined (True) or hung up (False)."""

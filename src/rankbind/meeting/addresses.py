@@ -107,7 +107,7 @@ def is_own(name: str) -> bool | None:
 
 
 def gloo_interface(own_address: str, master_addr: str) -> str | None:
-    """The interface that gloo must be told, if this host's name would lead it astray."""
+    """The value for GLOO_SOCKET_IFNAME, if gloo would pick a wrong one from this host's name."""
     named = resolve(_socket.gethostname())[:1]
     usable = bool(named) and not is_loopback(named[0])
     if usable and own_address in ("", named[0]):

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .deadline import Deadline
+from .deadline import Deadline
 
 MAX_CONTACT = 240  # Hydra's limit is 256
 

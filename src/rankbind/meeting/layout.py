@@ -1,16 +1,91 @@
-"""From everyone's answers at the roll call to each member's view of the job. Pure."""
+"""Who has come to the roll call, who is missing, and each node's place in the job. Pure."""
 
 from __future__ import annotations
 
+from ..base import hostlist
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.hostlist import fold
 from ..base.records import TYPE_CHECKING
 from ..base.text import clip
-from .model import Layout, Member
+from .model import Endpoint, Layout, Member
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+
+
+class Roll:
+    def __init__(self, endpoint: Endpoint, server: Member) -> None:
+        self._endpoint = endpoint
+        self._server = server
+        self._numbers_them = server.number is None
+        self.members: dict[int, Member] = {}
+        self.add(server)
+
+    def add(self, member: Member) -> int:
+        """Returns the member's number. Raises if the member cannot belong to this job."""
+        self._check(member)
+        number = len(self.members) if self._numbers_them else member.number or 0
+        if self._numbers_them:
+            member = member._replace(number=number, node=f"node {number}")
+        self.members[number] = member
+        return number
+
+    def describe(self, member: Member) -> str:
+        number = "" if member.number is None else f" {member.number}"
+        return f"{self._endpoint.noun}{number} on {member.host}"
+
+    def _check(self, member: Member) -> None:
+        server, noun = self._server, self._endpoint.noun
+        if member.size != server.size:
+            raise RankbindError(
+                f"the {noun}s disagree on the job's size: {self.describe(member)} says "
+                f"{member.size}, {self.describe(server)} says {server.size}",
+                "give all the same " + ("--nnodes" if noun == "node" else "WORLD_SIZE"),
+            )
+        if (member.number is None) != self._numbers_them:
+            raise RankbindError(
+                f"only one of {self.describe(member)} and {self.describe(server)} has a number",
+                "give --node-rank to all nodes, or to none",
+            )
+        if member.number in self.members:
+            raise RankbindError(
+                f"duplicate {noun} {member.number}: one is on {self.members[member.number].host}, "
+                f"another on {member.host}",
+                f"number the {noun}s apart, and give each job its own MASTER_PORT",
+            )
+        if self._endpoint.chosen_port and member.port != server.port:
+            raise RankbindError(
+                f"the {noun}s disagree on the port: {self.describe(server)} has "
+                f"{self._endpoint.chosen_port}, {self.describe(member)} has {member.port}",
+                "choose the port once, before the launcher, or unset it and rankbind will",
+            )
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.members) == self._server.size
+
+    def in_order(self) -> list[Member]:
+        return [self.members[number] for number in range(self._server.size)]
+
+    def missing(self) -> str:
+        size, noun = self._server.size, self._endpoint.noun
+        numbers = [number for number in range(size) if number not in self.members]
+        plural = "" if len(numbers) == 1 else "s"
+        text = f"{noun}{plural} {clip(format_list(numbers), 400)} of {size}"
+        if hosts := self._hosts_of(numbers):
+            return f"{text} on {clip(hostlist.fold(hosts), 400)}"
+        present = hostlist.fold(member.host for member in self.members.values())
+        return f"{text}; present: {clip(present, 200)}"
+
+    def _hosts_of(self, missing: list[int]) -> list[str]:
+        expected = self._endpoint.hosts
+        nodes = _grouped([*self.members.values()], lambda member: member.node)
+        hosts = [node[0].host for node in nodes if len(node) < (node[0].local_size or 0)]
+        by_number = self._endpoint.noun == "node" and not self._numbers_them
+        if by_number and len(expected) == self._server.size:
+            return hosts + [expected[number] for number in missing]
+        seen = {hostlist.short_name(member.host) for member in self.members.values()}
+        return hosts + [host for host in expected if hostlist.short_name(host) not in seen]
 
 
 def group_by_node(members: Sequence[Member]) -> list[list[Member]]:
@@ -18,7 +93,7 @@ def group_by_node(members: Sequence[Member]) -> list[list[Member]]:
     nodes = _grouped(members, lambda member: member.node)
     odd = next(filter(_contradicts_launcher, nodes), None)
     if odd and all(member.local_rank is not None for member in members):
-        # Containers with host names of their own: the launcher's local ranks know better.
+        # Containers on one node may have different host names, so try grouping by local ranks.
         blocks = _grouped(members, lambda member: (member.number or 0) - (member.local_rank or 0))
         if len(blocks) < len(nodes) and not any(map(_contradicts_launcher, blocks)):
             return blocks
@@ -56,18 +131,8 @@ def _is_whole(node: list[Member]) -> bool:
     return not _contradicts_launcher(node) and all(member.local_size for member in node)
 
 
-def first_ranks(members: Sequence[Member]) -> dict[int | None, int]:
-    """By each member's number."""
-    firsts = {}
-    count = 0
-    for member in members:
-        firsts[member.number] = count
-        count += member.ranks
-    return firsts
-
-
 def lay_out(nodes: list[list[Member]]) -> list[Layout]:
-    """What each node's members learn alike, still without addresses."""
+    """For each node, the part of the layout that its members share, without addresses."""
     counts = [sum(member.ranks for member in node) for node in nodes]
     in_order = (member.number for node in nodes for member in node)
     job = Layout(
@@ -91,9 +156,9 @@ def lay_out(nodes: list[list[Member]]) -> list[Layout]:
 
 
 def _speakers(nodes: list[list[Member]]) -> dict[int, str]:
-    """Of the nodes that are alike the first warns for all: its number, and their hosts."""
-    alike: dict[tuple[tuple[str, int], ...], list[int]] = {}
+    """The first of several identical nodes warns for all. Maps its node rank to their hosts."""
+    alike: dict[tuple[tuple[str, int], ...], dict[int, str]] = {}
     for node_rank, node in enumerate(nodes):
         shape = tuple((member.payload, member.ranks) for member in node)
-        alike.setdefault(shape, []).append(node_rank)
-    return {ranks[0]: clip(fold(nodes[n][0].host for n in ranks)) for ranks in alike.values()}
+        alike.setdefault(shape, {})[node_rank] = node[0].host
+    return {min(hosts): clip(hostlist.fold(hosts.values())) for hosts in alike.values()}

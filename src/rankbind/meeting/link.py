@@ -66,10 +66,10 @@ class Connection:
 
 class Link(Record):
     serves: bool  # the server is usually, but not always, rank 0's member
-    peers: dict[int, Connection]  # the server's by member number; another's has the server under 0
+    peers: dict[int, Connection]  # by member number; a client has only the server, under 0
     members: Sequence[Member] = ()  # known to the server only
     file_limits: tuple[int, int] | None = None  # as they were before the server raised them
 
     def restore_file_limits(self) -> None:
-        """For a child, which must not notice how many connections its parent has."""
+        """Give a forked rank the limit on open files that the job started with."""
         restore_file_limits(self.file_limits)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .deadline import Deadline
-    from .model import Endpoint, Member
-    from .outcome import Meeting
+from .deadline import Deadline
+from .model import Endpoint, Member
+from .outcome import Meeting
 
 
 def meet(endpoint: Endpoint, me: Member, deadline: Deadline, keep_open: bool = False) -> Meeting:

@@ -15,7 +15,7 @@ class Endpoint(Record):
     ports: Sequence[int]  # it takes the first free one
     token: str
     noun: str = "rank"  # for messages: what a member is
-    server: str = "rank 0"  # likewise
+    server: str = "rank 0"  # for messages: who serves
     loopback: bool = False  # all members are on one host
     by_interface: bool = False  # the members' names are addresses on a network that the user chose
     # Where the user has chosen the address or the port, each may be wrong. A member that finds
@@ -24,7 +24,7 @@ class Endpoint(Record):
     chosen_port: str = ""  # how the user gave it, for messages
     spare_names: Sequence[str] = ()
     spare_ports: Sequence[int] = ()
-    hosts: Sequence[str] = ()  # that are expected, to say which are missing
+    hosts: Sequence[str] = ()  # the expected hosts, so that the missing ones can be named
 
 
 class Member(Record):
@@ -35,11 +35,11 @@ class Member(Record):
     host: str  # for messages
     node: str  # equal for members on one node
     payload: str = ""  # passed on unread to the node's other members
-    note: str = ""  # for the server's caller alone
+    note: str = ""  # read only by the code that runs the server
     ranks: int = 1
     local_rank: int | None = None  # if its launcher says so
     local_size: int | None = None
-    name: str = ""  # by which the others can reach it, if it has such a name
+    name: str = ""  # a name or address by which the others can reach it, if it has one
     port: int = 0  # for the framework: the user's, or the one that rank 0 has reserved
     via: str = ""  # the name or address by which it reached the server
     insists: bool = False  # it has been turned away, and has found no other server
@@ -59,7 +59,7 @@ class Layout(Record):
     master_port: int = 0
     run_id: str = ""
     own_address: str = ""  # this node's address towards the others; empty on one node
-    speaks_for: str = ""  # the hosts with this one's payloads, if it is their first
+    speaks_for: str = ""  # on the first of several identical nodes: their hosts, for warnings
     payloads: tuple[str, ...] = ()  # of the node's members, by local rank
 
 
@@ -68,5 +68,5 @@ class Suspicion(Record):
 
     cause: str
     fix: str
-    is_urgent: bool = True  # likely enough to be said after a few seconds
-    is_certain: Callable[[float], bool] | None = None  # after so many seconds with nobody there
+    is_urgent: bool = True  # so likely that it is reported after a few seconds
+    is_certain: Callable[[float], bool] | None = None  # given the seconds without any caller

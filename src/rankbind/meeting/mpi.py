@@ -5,15 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
+from typing import Any
 
 from ..base import procfs
-from ..base.records import TYPE_CHECKING
 from .channel import MAX_CONTACT, Channel
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .deadline import Deadline
+from .deadline import Deadline
 
 
 def initialised_world() -> Any:

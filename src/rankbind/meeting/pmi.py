@@ -1,7 +1,7 @@
 """PMI-1 on the socket PMI_FD, as Hydra (MPICH, Intel MPI) and Flux serve it.
 
-Any command obliges the rank to finalize, or Hydra kills the slower ranks and exits 0. But a
-finalize before the program's own MPI_Init breaks that. So we finalize after the program.
+A rank that has used PMI must finalize, or Hydra kills the slower ranks and exits 0. A finalize
+before the program's own MPI_Init makes that call fail, so we finalize after the program has ended.
 Flux needs no finalize, and kills the whole job if one arrives after its task has ended.
 """
 
@@ -12,6 +12,7 @@ import os
 import select
 import stat
 import sys
+import time
 
 from ..base import procfs
 from ..base.errors import RankbindError
@@ -149,12 +150,12 @@ class Pmi(Channel):
             self.abort(status)
 
     def abort(self, status: int) -> None:
-        self._take_leave(f"abort exitcode={status}", "", 1.0)
+        self._send_last(f"abort exitcode={status}", "", 1.0)
 
     def finalize(self) -> None:
-        self._take_leave("finalize", "finalize_ack", 10.0)
+        self._send_last("finalize", "finalize_ack", 10.0)
 
-    def _take_leave(self, request: str, expected: str, timeout: float) -> None:
+    def _send_last(self, request: str, expected: str, timeout: float) -> None:
         try:
             self._ask(request, expected, Deadline(timeout))
         except RankbindError:
@@ -168,12 +169,35 @@ class Pmi(Channel):
 
     def outlive(self) -> None:
         if not self._is_hydra:
-            return  # only Hydra is known to need, and to bear, a finalize after the rank's end
+            return  # only Hydra is known to need and accept a finalize after the rank's end
         import subprocess
 
-        finalizer = helper_command(
-            f"{__package__}.pmi_finalizer", self._descriptor, str(self._whole_rank())
-        )
+        finalizer = helper_command(__name__, self._descriptor, str(self._whole_rank()))
         subprocess.run(
             finalizer, stdin=subprocess.DEVNULL, pass_fds=[int(self._descriptor)], check=False
         )
+
+
+def _wait_for(pid: int) -> None:
+    try:
+        select.select([os.pidfd_open(pid)], [], [])
+    except (OSError, AttributeError):  # before Linux 5.3
+        while procfs.is_running(pid):
+            time.sleep(0.05)
+
+
+def main() -> None:
+    """The helper of `Pmi.outlive`, which finalizes PMI once its rank has ended."""
+    import fcntl
+
+    descriptor, pid = sys.argv[1], int(sys.argv[2])
+    if os.fork():
+        return  # as an orphan, the finalizer is no child that the program could wait for
+    # It keeps the rank's stdout, so the launcher waits for it.
+    channel = Pmi(descriptor, by_name=True)
+    try:
+        fcntl.lockf(int(descriptor), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return  # an earlier program of this rank has left a finalizer
+    _wait_for(pid)
+    channel.finalize()

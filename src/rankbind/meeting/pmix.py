@@ -21,6 +21,7 @@ _SHORTEST_WAIT = 2.0  # for a call that is made when the meeting's time is up
 _FINALIZE_TIMEOUT = 10.0
 _STRING, _UINT32 = 3, 14
 _WILDCARD = 0xFFFFFFFE
+_NO_INFO = (None, ctypes.c_size_t(0))  # an empty array of pmix_info_t, and its length
 # Open MPI 4 may carry a private copy with renamed symbols.
 _PREFIXES = ("", "OPAL_MCA_PMIX3X_", "OPAL_MCA_PMIX2X_")
 
@@ -57,7 +58,7 @@ def _text(value: _Value) -> str | None:
 
 
 def _library_paths() -> list[str]:
-    """The library that the nearest ancestor has mapped speaks its server's dialect."""
+    """Prefer the library that the nearest ancestor has loaded, as it matches the PMIx server."""
     for pid in procfs.ancestors(os.getpid()):
         paths = procfs.libraries(pid, "pmix")
         for stem in ("libpmix.so", "mca_pmix_pmix"):
@@ -76,7 +77,7 @@ class Pmix(Channel):
         self._is_stuck = False
         self._library, self._prefix = self._load()
         self._me = _Process()
-        status = self._call("Init", ctypes.byref(self._me), None, ctypes.c_size_t(0))
+        status = self._call("Init", ctypes.byref(self._me), *_NO_INFO)
         if status:
             raise RankbindError(f"cannot reach the launcher: PMIx_Init returned {status}", _FIX)
         self._key = b"rankbind-" + self._me.namespace
@@ -126,28 +127,22 @@ class Pmix(Channel):
 
     def read(self, deadline: Deadline | None = None) -> str | None:
         wanted = _Published(key=self._key)
-        self._call("Lookup", ctypes.byref(wanted), ctypes.c_size_t(1), None, ctypes.c_size_t(0))
+        self._call("Lookup", ctypes.byref(wanted), ctypes.c_size_t(1), *_NO_INFO)
         return _text(wanted.value)
 
     def withdraw(self) -> None:
         if self._posted:
-            self._call("Unpublish", (ctypes.c_char_p * 2)(self._key), None, ctypes.c_size_t(0))
+            self._call("Unpublish", (ctypes.c_char_p * 2)(self._key), *_NO_INFO)
 
     def job_fact(self, key: str) -> str | None:
         owner = _Process(self._me.namespace, 0 if key == "pmix.hname" else _WILDCARD)
         found = ctypes.POINTER(_Value)()
-        arguments = (
-            ctypes.byref(owner),
-            key.encode(),
-            None,
-            ctypes.c_size_t(0),
-            ctypes.byref(found),
-        )
+        arguments = ctypes.byref(owner), key.encode(), *_NO_INFO, ctypes.byref(found)
         return None if self._call("Get", *arguments) or not found else _text(found.contents)
 
     def close(self, status: int = 0) -> None:
         self._deadline = Deadline(_FINALIZE_TIMEOUT)
         try:
-            self._call("Finalize", None, ctypes.c_size_t(0))
+            self._call("Finalize", *_NO_INFO)
         except RankbindError:
-            pass  # the launcher will say that we left without a word
+            pass  # the launcher will report that this rank did not finalize

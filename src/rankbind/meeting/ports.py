@@ -63,7 +63,7 @@ def sequence(token: str, allowed: range) -> list[int]:
 
 
 def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> ListeningPort:
-    """Listen on the first free port; failing that, on one that only closed connections hold.
+    """Listen on the first free port; failing that, on one that is only in TIME_WAIT.
 
     A port that the user chose is not `exclusive`: it is the program's to bind as it likes.
     """
@@ -80,12 +80,12 @@ def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> List
     )
 
 
-def reserve_any(allowed: range, loopback: bool = False) -> Reservation:
-    return listen(sequence(wire.random_word(), allowed), loopback).into_reservation()
+def reserve_any(allowed: range) -> Reservation:
+    return listen(sequence(wire.random_word(), allowed), loopback=False).into_reservation()
 
 
 def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> ListeningPort:
-    # Off Linux there are no abstract names, and a reservation would lock out the framework too.
+    # Only Linux has abstract socket names. Elsewhere a reservation would lock out the framework.
     lock = Socket(_socket.AF_UNIX) if exclusive and sys.platform == "linux" else None
     sock = None
     try:

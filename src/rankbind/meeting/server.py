@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import accumulate
 
 from ..base.errors import RankbindError
 from ..base.hostlist import is_loopback
@@ -12,14 +13,14 @@ from .acceptor import Acceptor, Caller
 from .deadline import Deadline
 from .model import Endpoint, Layout, Member, Suspicion
 from .outcome import Meeting
-from .roll import Roll
+from .sockets import restore_file_limits
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     Review = Callable[[list[list[Member]]], None]
 
-_LINGER = 5.0  # after a failure, to tell those who are still on their way
+_LINGER = 5.0  # seconds after a failure in which late members are still told of it
 _SUSPECT_AFTER = 3.0
 _HANG_UP_TIME = 2.0
 
@@ -30,19 +31,18 @@ class Server:
     def __init__(
         self, endpoint: Endpoint, me: Member, belongs: Callable[[Member], bool] | None = None
     ) -> None:
-        """A member of which `belongs` says no must first look for another server."""
+        """A member that `belongs` rejects must first look for another server."""
         self._belongs = belongs
         self._endpoint = endpoint
         self._port_error: RankbindError | None = None  # told to the members once they have come
         self._listeners = self._listen()
         self.port = self._listeners[0].port
         self._me = me
-        self._roll = Roll(endpoint, me)
+        self._roll = layout.Roll(endpoint, me)
         self._callers: dict[int, Caller] = {}
         self._turned_away: list[Caller] = []
         sockets = [listener.sock for listener in self._listeners]
-        self._acceptor = Acceptor(sockets, endpoint.token, me.size)
-        self._acceptor.admits = self._admits
+        self._acceptor = Acceptor(sockets, endpoint.token, me.size, self._admits)
 
     def _admits(self, member: Member) -> bool:
         if self._roll.is_complete:
@@ -141,7 +141,7 @@ class Server:
             except wire.OtherVersion:
                 continue  # it has been told
         self._acceptor.close()
-        self._acceptor.restore_file_limits()
+        restore_file_limits(self._acceptor.file_limits)
         for listener in self._listeners:
             listener.close()
 
@@ -152,9 +152,9 @@ class Server:
             listener.close()
         reservation = own.into_reservation()  # before any rank can start its framework
         members = self._roll.in_order()
-        first_ranks = layout.first_ranks(members)
+        first_ranks = list(accumulate((member.ranks for member in members), initial=0))
         for node, shared in zip(nodes, self._layouts(members, nodes), strict=True):
-            firsts = [first_ranks[member.number] for member in node]
+            firsts = [first_ranks[member.number or 0] for member in node]
             for local_rank, line in enumerate(wire.answers(shared, firsts)):
                 if caller := self._callers.get(node[local_rank].number or 0):
                     caller.send(line)
@@ -162,7 +162,7 @@ class Server:
                     mine = shared._replace(first_rank=firsts[local_rank], local_rank=local_rank)
         meeting = Meeting(self._me, mine, self._endpoint.token, members)
         if self._me.number:
-            reservation.release()  # rank 0 has brought its own
+            reservation.release()  # rank 0 is elsewhere, and has reserved a port there
         else:
             meeting = meeting._replace(reservation=reservation)
         if not keep_open:
@@ -174,7 +174,7 @@ class Server:
         return meeting._replace(link=Link(True, peers, members, self._acceptor.file_limits))
 
     def _hang_up(self) -> None:
-        """Whoever closes first keeps the port for a minute. On the user's, that must not be us."""
+        """Let the members close first, or TIME_WAIT would hold the user's port for a minute."""
         deadline = Deadline(_HANG_UP_TIME if self._endpoint.chosen_port else 0)
         for caller in self._callers.values():
             with caller.sock as sock:
@@ -183,7 +183,7 @@ class Server:
                     sock.recv(1)
                 except OSError:
                     continue
-        self._acceptor.restore_file_limits()
+        restore_file_limits(self._acceptor.file_limits)
 
     def _layouts(self, members: list[Member], nodes: list[list[Member]]) -> list[Layout]:
         routes = self._routes(nodes)
@@ -207,7 +207,7 @@ class Server:
         return [ours if self._is_here(node) else self._ends(node)[0] for node in nodes]
 
     def _master_address(self, nodes: list[list[Member]], routes: list[str]) -> str:
-        """The user's, a name, or an address: the first that has proved to lead to rank 0."""
+        """The first that is known to reach rank 0: the user's address, a name, or an IP address."""
         chosen, name = self._endpoint.chosen_address, self._me.name
         ways = [node[0].via for node in nodes if not self._is_here(node)]
         if not ways:
@@ -226,7 +226,7 @@ class Server:
 
 
 def _number_of(caller: Caller) -> int:
-    """A caller without one counts as another member."""
+    """Each caller without a number counts as one more member."""
     number = caller.hello.member.number if caller.hello else None
     return id(caller) if number is None else number
 

@@ -10,7 +10,7 @@ from ..base.records import TYPE_CHECKING
 if TYPE_CHECKING:
     from typing import Any
 
-# No probe is sent while data is unacknowledged; then only the last of these ends the wait.
+# No keep-alive probe is sent while data is unacknowledged. TCP_USER_TIMEOUT covers that case.
 _TCP_TIMERS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}
 _LAST_RECEIVED = 52  # where `struct tcp_info` has two counts of milliseconds
 
@@ -80,7 +80,7 @@ class Poller:
 
 
 def restore_file_limits(limits: tuple[int, int] | None) -> None:
-    """None where they were never raised, as for all but large jobs."""
+    """`limits` is None if they were never raised. Only large jobs need to raise them."""
     if limits:
         import resource
 

@@ -5,7 +5,7 @@ client  proof=PROOF version=V HELLO     the last as JSON
 server  ok
 server  ANSWER                          as JSON
 
-All but the JSON is the same in every release, so that members of two can tell each other so.
+Only the JSON may change between releases, so that a job that mixes two versions can report it.
 """
 
 from __future__ import annotations
@@ -46,8 +46,8 @@ class Answer(Record):
 
     first_rank: int = 0
     local_rank: int = 0
-    layout: Layout | None = None  # of the node, with each of its payloads once
-    picks: tuple[int, ...] = ()  # each member's, among those
+    layout: Layout | None = None  # the node's, with each distinct payload once
+    picks: tuple[int, ...] = ()  # for each member, the index of its payload in `layout`
     error: str = ""
     fix: str = ""
 
