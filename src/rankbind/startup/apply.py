@@ -1,4 +1,4 @@
-"""The last step: bind this process and export its variables, and report what really happened."""
+"""The last step: bind this process and export its variables. `run` then execs the command."""
 
 from __future__ import annotations
 
@@ -7,18 +7,42 @@ import os
 from ..base import procfs
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
-from ..process import affinity, inherited, memory
+from ..process import affinity, command, inherited, memory
+from . import messages, steps
 from .model import Applied, Spec
 from .planning import trouble
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping
+    from collections.abc import Callable, Mapping, MutableMapping
+    from typing import NoReturn
 
     from ..base.options import Options
     from ..process.rank import Placed
 
 _CPU_FIX = "check the job's cpuset, and that no seccomp profile denies sched_setaffinity"
 _MEMORY_FIX = "drop --memory, or in Docker allow memory policies with --cap-add SYS_NICE"
+
+
+def become(
+    prepared: steps.Prepared,
+    spec: Spec,
+    options: Options,
+    announces: bool = True,
+    before_exec: Callable[[], None] | None = None,
+) -> NoReturn:
+    applied = apply(spec, options)
+    if announces:
+        messages.announce(prepared, spec, applied, options)
+    if steps.may_split(prepared.seen):
+        from . import splits
+
+        if splits.needs_check(prepared.seen, applied.placed.me, options):
+            from . import split_check
+
+            split_check.start(applied.placed.me)
+    if before_exec:
+        before_exec()
+    command.become(prepared.seen.command.path, applied.argv)
 
 
 def apply(spec: Spec, options: Options) -> Applied:

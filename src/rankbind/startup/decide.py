@@ -31,11 +31,21 @@ def decide(
         plan, more = planning.plan(seen, seen.machine, seats, options)
         troubles += more
     replanning = _replanning(seen, plan, seats, options) if plan and seen.view.devices else None
+    # The plan's devices may have come through the roll call, which drops their selectors. Use our
+    # own records of them.
+    by_number = {entry.number: entry for entry in seen.view.devices}
+    is_bound = options.bind != "off" and seen.mode != ALONE
     specs = []
     for child in range(seen.ranks if seen.mode == NODE else 1):
         row = plan.rows[position + child] if plan else None
-        spec = _spec(seen, layout, options, plan, row, child, attempt)
-        specs.append(spec._replace(placed=spec.placed._replace(replanning=replanning)))
+        own = [by_number[entry.number] for entry in row.devices] if row else []
+        placed = _placed(seen, layout, options, child)._replace(replanning=replanning)
+        if plan and row and seen.mode != ALONE:
+            placed = _seated(placed, seen, options, plan, row, own)
+        cpus = row.cpus if row and is_bound else None
+        spec = Spec(placed, cpus, _memory_policy(seen, options, row), {}, seen.command.words)
+        share = variables.Share(plan, own, planning.thread_count(seen, plan, row, options), attempt)
+        specs.append(variables.add(spec, seen, layout, options, share))
     return Decision(specs, plan, seats, troubles)
 
 
@@ -52,34 +62,6 @@ def _replanning(
     return Replanning(
         options.policy, min(len(row.cpus) for row in plan.rows), seats[0].granted_cpus
     )
-
-
-def _spec(
-    seen: Observation,
-    layout: Layout | None,
-    options: Options,
-    plan: Plan | None,
-    row: Row | None,
-    child: int,
-    attempt: int,
-) -> Spec:
-    # The plan's devices may have come through the roll call, which drops their selectors. Use our
-    # own records of them.
-    by_number = {entry.number: entry for entry in seen.view.devices}
-    own = [by_number[entry.number] for entry in row.devices] if row else []
-    placed = _placed(seen, layout, options, child)
-    if plan and row and seen.mode != ALONE:
-        placed = _seated(placed, seen, options, plan, row, own)
-    is_bound = row is not None and options.bind != "off" and seen.mode != ALONE
-    spec = Spec(
-        placed=placed,
-        cpus=row.cpus if row and is_bound else None,
-        memory=_memory_policy(seen, options, row),
-        variables={},
-        argv=seen.command.words,
-    )
-    threads = planning.thread_count(seen, plan, row, options)
-    return variables.add(spec, seen, layout, options, variables.Share(plan, own, threads, attempt))
 
 
 def _identity(seen: Observation, layout: Layout | None, child: int) -> Rank:

@@ -11,8 +11,10 @@ from ..base.records import TYPE_CHECKING
 from ..findings.catalogue import Finding
 from ..launchers.claim import two_agents
 from ..machine import sysfs, vendors, visible
-from ..process import inherited, memory
-from . import planning, seats
+from ..placement.devices import assign
+from ..placement.model import Seat
+from ..process import affinity, inherited, memory
+from . import planning
 from .model import AGENT, ALONE, NODE, RANK, Command, Observation
 from .variables import isolates
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
     from ..base.options import Options
     from ..launchers.claim import Claim
+    from ..machine.model import Machine, View
 
 _DOUBT_FIXES = {
     "stale-variable": "unset it",
@@ -29,6 +32,8 @@ _DOUBT_FIXES = {
     "--launcher none",
 }
 _TELLING_MODULES = ("oneccl_bindings_for_pytorch", "transformer_engine", "megatron")
+# An agent gives each worker a new value of at least one of these.
+_WORKERS_OWN = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "TORCHELASTIC_ERROR_FILE", "LOCAL_SIZE")
 
 
 def observe(
@@ -61,14 +66,14 @@ def observe(
         run_id=_workers_run_id(claim) if claim.under_agent else "",
         doubts=[Finding(code, evidence, _DOUBT_FIXES[code]) for code, evidence in claim.doubts],
     )
-    if mode != ALONE or options.memory or _holds_more_than_granted(claim, seen):
+    if mode != ALONE or options.memory or len(seen.mask) > (_granted_cpus(claim) or len(seen.mask)):
         seen = _with_machine(seen, claim, options, ask_pmix, root)
     if claim.role == ALONE and mode != NODE and command.words:
         seen = seen._replace(may_spawn=_sees_several_devices(seen, options, root))
     if mode in (NODE, AGENT):
         return seen._replace(ranks=planning.ranks_to_start(seen, options))
     if seen.machine and seen.seat and (claim.under_agent or options.meet == "off"):
-        assumed, position = seats.assume(claim, seen.machine, seen.seat, options.devices_per_rank)
+        assumed, position = _assumed_seats(claim, seen.machine, seen.seat, options.devices_per_rank)
         return seen._replace(assumed_seats=assumed, assumed_position=position)
     return seen
 
@@ -113,10 +118,6 @@ def _sees_several_devices(seen: Observation, options: Options, root: str) -> boo
     return len(view.devices) > 1
 
 
-def _holds_more_than_granted(claim: Claim, seen: Observation) -> bool:
-    return len(seen.mask) > (seats.granted_cpus(claim) or len(seen.mask))
-
-
 def _with_machine(
     seen: Observation,
     claim: Claim,
@@ -142,7 +143,7 @@ def _with_machine(
             machine, view, options.device_numa, claim.environ, wanted=options.device
         )
     may_ask = options.bind == "auto" and claim.channel.startswith("pmix")
-    seat = seats.observe(claim, machine, view, ask_pmix if may_ask else None)
+    seat = _seat(claim, machine, view, ask_pmix if may_ask else None)
     return seen._replace(machine=machine, view=view, seat=seat)
 
 
@@ -150,7 +151,7 @@ def _user_set_threads(environ: Mapping[str, str]) -> bool:
     if environ.get("OMP_NUM_THREADS") == "1" and "TORCHELASTIC_RUN_ID" in environ:
         # torchrun sets 1 if the user has set nothing. Its own environment shows whether the user
         # did.
-        agent = seats.agent_pid(environ)
+        agent = _agent_pid(environ)
         words = procfs.command(agent)[:6]
         is_torchrun = any("torchrun" in word or "torch.distributed" in word for word in words)
         return not is_torchrun or "OMP_NUM_THREADS" in (procfs.environ(agent) or environ)
@@ -165,6 +166,93 @@ def _workers_run_id(claim: Claim) -> str:
     if claim.outer and claim.outer.job_id:
         name = claim.outer.job_id
     elif claim.num_nodes == 1 and not claim.row.self_started:
-        agent = seats.agent_pid(claim.environ)
+        agent = _agent_pid(claim.environ)
         name = f"{claim.hostname}-{agent}-{procfs.start_time(agent)}"
     return "".join(char if char.isascii() and char.isalnum() else "-" for char in name[-100:])
+
+
+def _seat(
+    claim: Claim, machine: Machine, view: View, ask_pmix: Callable[[str], str | None] | None
+) -> Seat:
+    """The CPUs and devices that the launcher left to this rank."""
+    mask = affinity.inherited() & machine.cpus or machine.allowed_cpus
+    # In a cgroup namespace the cpuset's files can be missing or wrong, but the CPUs of our own mask
+    # are certainly allowed.
+    seat = Seat(mask, machine.allowed_cpus | mask, view.devices, claim.intent)
+    seat = seat._replace(granted_cpus=_granted_cpus(claim), task_cpus=claim.task_cpus)
+    if memory.current():
+        return seat._replace(intent="asked")
+    if not claim.row.binding:
+        return seat
+    binding = __import__(f"launchers.{claim.row.binding}", globals(), fromlist=["intent"], level=2)
+    wider = procfs.affinity(claim.daemon_pid) if claim.daemon_pid else frozenset()
+    intent = binding.intent(claim.environ, claim.daemon_pid)
+    if intent == "ask-pmix" and ask_pmix:
+        policies = ask_pmix("pmix.bindto"), ask_pmix("pmix.mapby")
+        cores = sum(not mask.isdisjoint(core.cpus) for core in machine.cores)
+        intent = binding.intent_from_pmix(*policies, cores)
+    within_grant = len(wider) <= (seat.granted_cpus or len(wider))
+    if intent == "default" and within_grant and not _rebound(claim.daemon_pid):
+        return seat._replace(intent="default", launcher_mask=wider)
+    return seat._replace(intent="asked") if intent == "asked" else seat
+
+
+def _granted_cpus(claim: Claim) -> int | None:
+    allocation = claim.allocation
+    return allocation.granted_cpus(claim.own_name or claim.hostname) if allocation else None
+
+
+def _rebound(daemon: int) -> bool:
+    """Whether a wrapper between the daemon and us has changed the mask."""
+    for pid in procfs.ancestors(os.getpid()):
+        if pid == daemon:
+            break
+        if procfs.affinity(pid) != affinity.inherited():
+            return True
+    return False
+
+
+def _agent_pid(environ: Mapping[str, str]) -> int:
+    """The process that started this worker: the nearest ancestor that is not the same worker."""
+    for ancestor in procfs.ancestors(os.getpid()):
+        theirs = procfs.environ(ancestor) or {}
+        if any(name in environ and theirs.get(name) != environ[name] for name in _WORKERS_OWN):
+            return ancestor
+    return 0
+
+
+def _assumed_seats(
+    claim: Claim, machine: Machine, seat: Seat, per_rank: int | None
+) -> tuple[list[Seat], int]:
+    """Without a roll call: the node's seats as far as we can infer them, and the index of ours."""
+    ranks, position = claim.local_world_size, claim.local_rank
+    starter = _agent_pid(claim.environ) if claim.under_agent else claim.daemon_pid
+    if position is None:
+        only = seat.devices if len(seat.devices) == 1 else ()
+        return [seat._replace(intent="asked", devices=only)], 0
+    if ranks is None or (seat.intent != "default" and not _all_have_mask(claim, seat, starter)):
+        own = assign([seat] * (ranks or max(position + 1, len(seat.devices))), per_rank)[position]
+        return [seat._replace(intent="asked", devices=own)], 0
+    if _has_private_devices(claim, machine, seat, starter):
+        return [seat], 0
+    return [seat] * ranks, position
+
+
+def _all_have_mask(claim: Claim, seat: Seat, starter: int) -> bool:
+    if claim.masks_alike is not None:
+        return claim.masks_alike
+    if claim.row.self_started:
+        return True  # Lightning's rank 0 binds itself only after it has started the others
+    return seat.mask >= procfs.affinity(starter or os.getppid())
+
+
+def _has_private_devices(claim: Claim, machine: Machine, seat: Seat, starter: int) -> bool:
+    """Whether each rank was given its own devices: we see too few for all, and more exist."""
+    if not 0 < len(seat.devices) < min(claim.local_world_size or 1, len(machine.devices)):
+        return False
+    if claim.row.self_started:
+        return False
+    theirs = procfs.environ(starter) if claim.under_agent else None
+    return theirs is None or any(
+        theirs.get(name) != claim.environ.get(name) for name in vendors.MASKS
+    )

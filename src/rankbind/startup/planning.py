@@ -1,7 +1,4 @@
-"""Prepares the planner's input from an observation, and reads a rank's share from its plan.
-
-Pure.
-"""
+"""The planner's input from an observation, and a rank's share from the plan. Pure."""
 
 from __future__ import annotations
 
@@ -84,13 +81,11 @@ def payload_of(seat: Seat | None) -> str:
 
     if seat is None:
         return ""
-    brief = [
-        seen._replace(device=seen.device._replace(bridges=(), model="", uuid=""))
-        if seen.device
-        else seen
-        for seen in seat.devices
-    ]
-    return codec.encode(seat._replace(devices=tuple(s._replace(selector="") for s in brief)))
+    brief = []
+    for seen in seat.devices:
+        device = seen.device._replace(bridges=(), model="", uuid="") if seen.device else None
+        brief.append(seen._replace(device=device, selector=""))
+    return codec.encode(seat._replace(devices=tuple(brief)))
 
 
 def seats_in(layout: Layout) -> list[Seat]:

@@ -1,30 +1,37 @@
-"""The second step: hold or attend the roll call that a launcher's claim leads to."""
+"""The second step: find from a launcher's claim where the roll call is, and hold or attend it."""
 
 from __future__ import annotations
 
-from ..base import codec
+import time
+
+from ..base import files, hostlist, procfs
 from ..base.errors import OWN_FAILURE, RankbindError
-from ..base.hostlist import is_loopback
 from ..base.records import TYPE_CHECKING
-from ..findings.catalogue import Finding
+from ..base.text import clip, whole_number
+from ..launchers.overrides import replaces_torchrun
 from ..meeting import addresses, ports, wire
+from ..meeting.channel import MAX_CONTACT, Channel
 from ..meeting.deadline import Deadline
-from ..meeting.model import Endpoint, Layout, Member
+from ..meeting.model import Endpoint, Member
 from ..meeting.outcome import Meeting
-from . import endpoints, planning, review
-from .model import AGENT, ALONE, NODE, Observation
+from . import planning, review
+from .model import Observation
 
 if TYPE_CHECKING:
     from ..base.options import Options
     from ..launchers.claim import Claim
-    from ..meeting.channel import Channel
     from ..meeting.server import Server
     from .channels import LauncherChannel
+
+_MAX_SPARE_NAMES = 16
 
 
 def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherChannel) -> Meeting:
     claim.require_address()
-    me = _member(claim, seen, options)
+    me = _member(claim, options, seen)._replace(ranks=seen.ranks)
+    if me.size > 1 and seen.command.words:
+        machine = _machine_id() if seen.command.agent else ""
+        me = me._replace(note=review.note_of(claim, seen.command, machine))
     if me.size == 1 and claim.master_port:
         return _by_itself(claim, me, options)
     channel = _channel(claim, launcher)
@@ -32,13 +39,13 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
     serves = me.number == 0 if claim.listens is None or claim.num_nodes == 1 else claim.listens
     deadline = Deadline(options.timeout, serves or claim.local_rank in (0, None) or me.number == 1)
     if by_contact and not serves:
-        endpoint = endpoints.read_contact(by_contact, deadline)
+        endpoint = _read_contact(by_contact, deadline)
         return _attend(endpoint, me._replace(insists=True), deadline, options)
     # If members were numbered by hand, the server looks up its own address too, so that a missing
     # one fails on every member.
     needs_names = not serves or claim.row.by_hand
-    names = endpoints.names_of_server(claim, options, channel) if needs_names else []
-    endpoint = endpoints.derived(claim, options, names or [claim.master_addr or ""])
+    names = _names_of_server(claim, options, channel) if needs_names else []
+    endpoint = _derived(claim, options, names or [claim.master_addr or ""])
     if by_contact:
         endpoint = endpoint._replace(token=wire.random_word())
     if me.number is None:
@@ -48,12 +55,12 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
     if server is None:
         return _attend(endpoint, me, deadline, options)
     if by_contact:
-        by_contact.post(
-            endpoints.contact(claim, options, me, server.port, endpoint.token), deadline
-        )
+        by_contact.post(_contact(claim, options, me, server.port, endpoint.token), deadline)
     suspicion = review.suspicion(claim, endpoint) if me.size > 1 else None
     try:
-        nodes = server.gather(deadline, lambda met: _review(met, seen, options), suspicion)
+        nodes = server.gather(
+            deadline, lambda met: review.check_nodes(met, seen, options), suspicion
+        )
     except RankbindError as error:
         if suspicion and suspicion.is_certain and server.is_alone:
             launcher.abort_with(error, OWN_FAILURE)
@@ -74,48 +81,31 @@ def beside_agent(claim: Claim, seen: Observation, options: Options) -> Meeting:
     claim.need("RANK")
     restarts = claim.environ.get("TORCHELASTIC_RESTART_COUNT", "")
     token = wire.digest(claim.job_id, restarts, options.token, f"beside {claim.master_port}")
-    names = endpoints.names_of_server(claim, options, None)
+    names = _names_of_server(claim, options, None)
     usual = ports.sequence(token, options.port_range)
     endpoint = Endpoint(names, usual, token, loopback=claim.num_nodes == 1)
-    me = endpoints.member(claim, options)._replace(payload=planning.payload_of(seen.seat), port=0)
+    me = _member(claim, options, seen)._replace(port=0)
     if claim.node_rank is not None:
         me = me._replace(node=f"node {claim.node_rank}")
     return meet(endpoint, me, Deadline(options.timeout, not claim.local_rank), options.needs_link)
 
 
-def _member(claim: Claim, seen: Observation, options: Options) -> Member:
-    me = endpoints.member(claim, options)
-    me = me._replace(payload=planning.payload_of(seen.seat), ranks=seen.ranks)
-    if me.size == 1 or not seen.command.words:
-        return me
-    agent = seen.command.agent
-    stated, machine = (codec.encode(agent.stated), endpoints.machine_id()) if agent else ("", "")
-    return me._replace(note=review.note_of(claim, seen.command.words, stated, machine))
-
-
 def _by_itself(claim: Claim, me: Member, options: Options) -> Meeting:
     """A job of one member with the user's port. We do not listen, as the port may be in use."""
+    from ..meeting.layout import lay_out
     from ..meeting.link import Link
     from ..meeting.server import new_run_id
 
     address = claim.master_addr or ""
-    layout = Layout(
-        first_rank=0,
-        world_size=me.ranks,
-        local_rank=0,
-        node_rank=0,
-        num_nodes=1,
-        master_addr=address if addresses.is_own(address) else "127.0.0.1",
-        master_port=me.port,
-        run_id=new_run_id(),
-        speaks_for=me.host,
-        payloads=(me.payload,),
-    )
+    if not addresses.is_own(address):
+        address = "127.0.0.1"
+    [layout] = lay_out([[me._replace(number=0)]])
+    layout = layout._replace(master_addr=address, master_port=me.port, run_id=new_run_id())
     return Meeting(me, layout, "", [me], link=Link(True, {}, [me]) if options.needs_link else None)
 
 
 def _channel(claim: Claim, launcher: LauncherChannel) -> Channel | None:
-    if not endpoints.needs_contact(claim):
+    if not _needs_contact(claim):
         return None
     try:
         return launcher.open()
@@ -149,37 +139,164 @@ def _attend(endpoint: Endpoint, me: Member, deadline: Deadline, options: Options
     return attend(endpoint, me, deadline, options.needs_link)
 
 
-def _review(nodes: list[list[Member]], seen: Observation, options: Options) -> None:
-    if seen.mode in (NODE, AGENT) and options.meet != "off":
-        review.refuse_crowded(nodes)
-    if seen.mode == AGENT:
-        review.check_agents(nodes)
+def _machine_id() -> str:
+    """Tells two hosts of one name apart."""
+    boot = files.read("/proc/sys/kernel/random/boot_id") or ""
+    return wire.digest(boot, files.link("/proc/self/ns/net"))[:12]
 
 
-def learn(
-    claim: Claim, seen: Observation, meeting: Meeting, options: Options
-) -> tuple[Observation, Meeting]:
-    """Add warnings about variables and options that the roll call has shown to be wrong."""
-    layout, doubts = meeting.layout, []
-    if claim.address_is_users and layout.master_addr != claim.master_addr:
-        words = seen.command.words
-        if seen.job.role == ALONE and seen.mode != NODE and words and "python" not in words[0]:
-            # A shell script may pass the user's MASTER_ADDR to a launcher of its own, so it stays.
-            meeting = meeting._replace(layout=layout._replace(master_addr=claim.master_addr or ""))
-        elif layout.first_rank == 0 and not is_loopback(claim.master_addr or ""):
-            evidence = (
-                f"{claim.cite('master_addr')} is not the host of rank 0, {seen.host}, so the job "
-                f"meets at {layout.master_addr}"
-            )
-            doubts.append(Finding("stale-variable", evidence, "unset it, or correct it"))
-    if astray := review.agents_address(claim, seen, layout):
-        doubts.append(astray)
-    if options.node_rank not in (None, layout.node_rank) and layout.local_rank == 0:
-        evidence = (
-            f"{options.source('node_rank')}={options.node_rank} is ignored, because under "
-            f"{claim.launcher} {seen.host} is node {layout.node_rank}"
-        )
-        doubts.append(Finding("stale-variable", evidence, "drop it"))
-    if meeting.members and (mixed := review.different_commands(meeting.members, claim.noun)):
-        doubts.append(mixed)
-    return seen._replace(own_doubts=doubts), meeting
+def _member(claim: Claim, options: Options, seen: Observation) -> Member:
+    if claim.role == "node":
+        number, size, node = claim.node_rank, claim.num_nodes, f"node {claim.node_rank}"
+    else:
+        number, size = claim.rank, claim.world_size
+        node = "here" if claim.num_nodes == 1 else claim.node_key
+    assert size
+    return Member(
+        number=number,
+        size=size,
+        host=claim.own_name or claim.hostname,
+        node=node or f"{claim.hostname} {_machine_id()}",
+        payload=planning.payload_of(seen.seat),
+        local_rank=claim.local_rank,
+        local_size=claim.local_world_size,
+        name=_own_name(claim, options),
+        port=claim.master_port or 0,
+    )
+
+
+def _own_name(claim: Claim, options: Options) -> str:
+    if claim.num_nodes == 1:
+        return "127.0.0.1"
+    if options.interface:
+        return addresses.address_on(options.interface)
+    if claim.role == "node" and claim.node_rank == 0 and claim.master_addr:
+        return claim.master_addr
+    name = hostlist.with_suffix(claim.own_name or claim.hostname, options.host_suffix)
+    usable = hostlist.is_host_name(name) and not hostlist.is_loopback(name)
+    return name if usable else next(iter(addresses.interfaces()), "")
+
+
+def _job_id(claim: Claim) -> str:
+    """An id that all members share. Empty if only their address and port connect them."""
+    if claim.job_id:
+        return claim.job_id
+    if claim.role == "alone":
+        return wire.random_word()
+    if claim.num_nodes == 1 and claim.channel.startswith("pmi"):
+        from ..meeting.pmi import daemon_of
+
+        daemon = claim.daemon_pid or daemon_of(claim.environ.get("PMI_FD", ""))
+        return f"{daemon}.{procfs.start_time(daemon)}" if daemon else ""  # 0 in a PID namespace
+    # Members that were numbered by hand may come from several allocations, or from none.
+    return claim.allocation.job_id if claim.allocation and not claim.row.by_hand else ""
+
+
+def _needs_contact(claim: Claim) -> bool:
+    """Whether rank 0 must tell the others where it is, through the launcher's channel."""
+    if not claim.channel or claim.world_size == 1:
+        return False
+    if claim.num_nodes != 1 and not claim.master_addr:
+        return True
+    if claim.channel != "pmi-names":
+        return False
+    from ..meeting.pmi import is_usable
+
+    # Hydra may set no variable that tells two jobs apart. It also ends a failed job only if its
+    # ranks have used PMI.
+    launched = "RANKBIND_LAUNCHED" in claim.environ and claim.num_nodes != 1
+    wanted = launched or not (claim.master_port or _job_id(claim))
+    return wanted and is_usable(claim.environ.get("PMI_FD", ""))
+
+
+def _derived(claim: Claim, options: Options, names: list[str]) -> Endpoint:
+    """The endpoint that every member can work out by itself, without talking to the others."""
+    port, known_job = claim.master_port, _job_id(claim)
+    # If the job has an id, the port is left out of the token. Members with different ports can then
+    # still meet, and be told so.
+    apart = "" if known_job and not claim.row.by_hand else str(port or "")
+    token = wire.digest(known_job, claim.secret, options.token + options.rdzv_id, apart)
+    usual = ports.sequence(token, options.port_range)
+    first = claim.meeting_hosts[:1]
+    zero_serves = (
+        not first or claim.num_nodes == 1 or (claim.master_addr or "").startswith(first[0])
+    )
+    # Under torchrun, and from older Kubeflow operators, node 0 alone may be told "localhost".
+    may_be_remote = claim.row.says_localhost or options.rdzv_endpoint or replaces_torchrun(options)
+    told_local = claim.master_addr in ("127.0.0.1", "localhost") and not may_be_remote
+    return Endpoint(
+        names=names,
+        ports=[port] if port else usual,
+        token=token,
+        noun=claim.noun,
+        server=f"{claim.noun} 0" if zero_serves else "local rank 0",
+        loopback=claim.num_nodes == 1 or told_local,
+        by_interface=bool(options.interface),
+        chosen_address=(claim.master_addr or "") if claim.address_is_users else "",
+        chosen_port=claim.cite("master_port") if port else "",
+        spare_names=_spare_names(claim, options, names),
+        spare_ports=usual if port else (),
+        hosts=claim.hosts,
+    )
+
+
+def _names_of_server(claim: Claim, options: Options, channel: Channel | None) -> list[str]:
+    suffix = options.host_suffix
+    if claim.num_nodes == 1:
+        return ["127.0.0.1"]
+    if claim.meeting_hosts:
+        first, *spares = claim.meeting_hosts
+        if claim.own_name == first:
+            return ["127.0.0.1"]
+        first = hostlist.with_suffix(first, suffix)
+        return [first] if addresses.resolve(first) else [first, *spares]
+    if claim.master_addr:
+        return [claim.master_addr]
+    if channel and (host := channel.job_fact("pmix.hname")):
+        return [hostlist.with_suffix(host, suffix)]
+    if claim.allocation:
+        return [hostlist.with_suffix(next(iter(claim.allocation.slots())), suffix)]
+    raise RankbindError(
+        f"MASTER_ADDR is not set, and {claim.launcher} does not say where {claim.noun} 0 runs",
+        "set MASTER_ADDR or pass --master-addr",
+    )
+
+
+def _spare_names(claim: Claim, options: Options, names: list[str]) -> list[str]:
+    """The hosts on which rank 0 may be, if the user's address or our guess is wrong."""
+    is_guess = claim.address_is_users or not (claim.master_addr or claim.meeting_hosts)
+    if claim.num_nodes == 1 or not is_guess or claim.row.by_hand or claim.under_agent:
+        return []
+    try:
+        hosts = claim.hosts or list(claim.allocation.slots() if claim.allocation else ())
+    except RankbindError:
+        return []  # a container may hide the allocation's host file
+    spares = (hostlist.with_suffix(host, options.host_suffix) for host in hosts[:_MAX_SPARE_NAMES])
+    return [name for name in spares if name not in names]
+
+
+def _contact(claim: Claim, options: Options, me: Member, port: int, token: str) -> str:
+    """The text that rank 0 publishes: its port, the token, and its names and addresses."""
+    names = [me.name]
+    if claim.num_nodes != 1 and not options.interface:
+        names += addresses.interfaces()
+    if claim.num_nodes != 1 and claim.master_addr:
+        names.insert(0, claim.master_addr)
+    text = f"{port},{token}"
+    for name in dict.fromkeys(filter(None, names)):
+        if len(text) + len(name) < MAX_CONTACT:
+            text += f",{name}"
+    return text
+
+
+def _read_contact(channel: Channel, deadline: Deadline) -> Endpoint:
+    awaited = "rank 0 to give its address to the launcher"
+    while (text := channel.read(deadline)) is None:
+        if not deadline.left:
+            raise deadline.missed(awaited)
+        deadline.report(lambda: awaited)
+        time.sleep(deadline.pause())
+    port, token, *names = [*text.split(","), ""]
+    if not whole_number(port) or not names[:-1]:
+        raise RankbindError(f"rank 0 gave no usable address: {clip(port)!r}", "set MASTER_ADDR")
+    return Endpoint(names[:-1], [int(port)], token)

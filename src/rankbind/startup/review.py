@@ -1,4 +1,4 @@
-"""What only the roll call's server can check, since it alone sees every member."""
+"""The launch mistakes that a roll call shows, mostly to its server, which sees every member."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from ..findings.rules import forgot_srun
 from ..launchers.claim import two_agents
 from ..meeting import addresses, wire
 from ..meeting.model import Member, Suspicion
+from .model import AGENT, ALONE, NODE, Command, Observation
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from ..base.options import Options
     from ..launchers.claim import Claim
     from ..meeting.model import Endpoint, Layout
-    from .model import Observation
+    from ..meeting.outcome import Meeting
 
 _MAX_WORDS = 64
 _CERTAIN_AFTER = 10.0  # seconds; a launcher starts its ranks together, so one would have come
@@ -34,9 +36,10 @@ class Note(Record):
     is_whole_task: bool = False  # the launcher started it directly, so it is the task's only run
 
 
-def note_of(claim: Claim, words: Sequence[str], agent: str, machine: str) -> str:
+def note_of(claim: Claim, command: Command, machine: str) -> str:
     own = {str(n) for n in (claim.rank, claim.local_rank, claim.node_rank) if n is not None}
-    words = [os.path.basename(word) for word in words[:1]] + list(words[1:_MAX_WORDS])
+    words = [os.path.basename(command.words[0]), *command.words[1:_MAX_WORDS]]
+    agent = codec.encode(command.agent.stated) if command.agent else ""
     digests = _digests(words)
     unnumbered = _digests([_blanked(word, own, claim.hostname) for word in words])
     is_whole_task = bool(claim.job_id and claim.daemon_pid) and claim.daemon_pid == os.getppid()
@@ -62,7 +65,7 @@ def runs_the_same(me: Member, other: Member) -> bool:
     return not _first_difference(codec.decode(Note, me.note), codec.decode(Note, other.note))
 
 
-def different_commands(members: Sequence[Member], noun: str) -> Finding | None:
+def _different_commands(members: Sequence[Member], noun: str) -> Finding | None:
     """Two jobs that were given the same address would otherwise mix in silence."""
     notes = {member.note: member for member in reversed(members) if member.note}
     if len(notes) < 2 or not members[0].note:
@@ -92,27 +95,53 @@ def _first_difference(one: Note, other: Note) -> int | None:
     return None
 
 
-def refuse_crowded(nodes: list[list[Member]]) -> None:
-    if crowded := next((node for node in nodes if len(node) > 1), None):
+def check_nodes(nodes: list[list[Member]], seen: Observation, options: Options) -> None:
+    """Raise if a node has several processes that would each start ranks, or if agents disagree."""
+    crowded = next((node for node in nodes if len(node) > 1), None)
+    if crowded and seen.mode in (NODE, AGENT) and options.meet != "off":
         raise two_agents(f"{len(crowded)} copies of this command run on {crowded[0].host}")
+    if seen.mode == AGENT:
+        from ..frameworks.agents import checks
+        from ..frameworks.agents.model import Stated
+
+        agents = []
+        for member, *_ in nodes:
+            note = codec.decode(Note, member.note or "{}")
+            stated = codec.decode(Stated, note.agent or "{}")
+            agents.append(checks.AgentNode(member.host, note.machine, member.ranks, stated))
+        checks.check(agents)
 
 
-def check_agents(nodes: list[list[Member]]) -> None:
-    from ..frameworks.agents import checks
-    from ..frameworks.agents.model import Stated
-
-    notes = [(node[0], codec.decode(Note, node[0].note or "{}")) for node in nodes]
-    checks.check(
-        [
-            checks.AgentNode(
-                me.host, note.machine, me.ranks, codec.decode(Stated, note.agent or "{}")
+def learn(
+    claim: Claim, seen: Observation, meeting: Meeting, options: Options
+) -> tuple[Observation, Meeting]:
+    """Add warnings about variables and options that the roll call has shown to be wrong."""
+    layout, doubts = meeting.layout, []
+    if claim.address_is_users and layout.master_addr != claim.master_addr:
+        words = seen.command.words
+        if seen.job.role == ALONE and seen.mode != NODE and words and "python" not in words[0]:
+            # A shell script may pass the user's MASTER_ADDR to a launcher of its own, so it stays.
+            meeting = meeting._replace(layout=layout._replace(master_addr=claim.master_addr or ""))
+        elif layout.first_rank == 0 and not hostlist.is_loopback(claim.master_addr or ""):
+            evidence = (
+                f"{claim.cite('master_addr')} is not the host of rank 0, {seen.host}, so the job "
+                f"meets at {layout.master_addr}"
             )
-            for me, note in notes
-        ]
-    )
+            doubts.append(Finding("stale-variable", evidence, "unset it, or correct it"))
+    if astray := _agents_address(claim, seen, layout):
+        doubts.append(astray)
+    if options.node_rank not in (None, layout.node_rank) and layout.local_rank == 0:
+        evidence = (
+            f"{options.source('node_rank')}={options.node_rank} is ignored, because under "
+            f"{claim.launcher} {seen.host} is node {layout.node_rank}"
+        )
+        doubts.append(Finding("stale-variable", evidence, "drop it"))
+    if meeting.members and (mixed := _different_commands(meeting.members, claim.noun)):
+        doubts.append(mixed)
+    return seen._replace(own_doubts=doubts), meeting
 
 
-def agents_address(claim: Claim, seen: Observation, layout: Layout) -> Finding | None:
+def _agents_address(claim: Claim, seen: Observation, layout: Layout) -> Finding | None:
     """Warn if the agent's address is not node 0's. It is no error, as it may be forwarded there."""
     agent = seen.command.agent
     if not agent or claim.role != "rank" or claim.row.by_hand or layout.num_nodes == 1:

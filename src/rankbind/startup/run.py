@@ -10,7 +10,7 @@ from ..base.records import TYPE_CHECKING
 from ..launchers.claim import two_agents
 from ..process import command, inherited
 from . import command_line, identity, steps
-from .become import become
+from .apply import become
 from .model import NODE, Command
 
 if TYPE_CHECKING:

@@ -64,12 +64,8 @@ def may_split(seen: Observation) -> bool:
     """Whether `splits.py` has anything to check. For most launches it is never imported."""
     command, job = seen.command, seen.job
     is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1
-    if (
-        seen.doubts
-        or command.agent
-        or command.scripted
-        or (is_one_per_node and not seen.under_agent)
-    ):
+    may_hide_agent = is_one_per_node and not seen.under_agent
+    if seen.doubts or command.agent or command.scripted or may_hide_agent:
         return True
     names = rows.of_all("commands") + rows.of_all("submitters")
     return any(program.name.startswith(names) for program in command.programs)
@@ -84,7 +80,7 @@ def _meet(
     agent = seen.command.agent
     if seen.mode == AGENT and agent and (agent.stated.stands_alone or agent.stated.finds_peers):
         return seen, None
-    from . import rendezvous
+    from . import rendezvous, review
 
     if claim.under_agent:
         meeting = rendezvous.beside_agent(claim, seen, options)
@@ -92,7 +88,7 @@ def _meet(
     if agent and agent.stated.address and not (claim.master_addr or claim.channel or claim.hosts):
         claim.put("master_addr", agent.stated.address, f"{agent.stated.name}'s flags")
     meeting = rendezvous.hold(claim, seen, options, launcher)
-    return rendezvous.learn(claim, seen, meeting, options)
+    return review.learn(claim, seen, meeting, options)
 
 
 def _gloo_interface(seen: Observation, layout: Layout | None, options: Options) -> str | None:

@@ -9,8 +9,9 @@ from ..base.records import TYPE_CHECKING
 from ..launchers import allocations
 from ..supervisor.model import Child, LocalJob
 from ..supervisor.parent import supervise
+from ..supervisor.processes import signal
 from ..supervisor.signals import die_of
-from .become import become
+from .apply import become
 from .decide import decide
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from .model import Spec
     from .steps import Prepared
 
-_SIGINT = 2
 _NO_ARRAY_TASK, _MAX_PADDING = "4294967294", 10  # both as in Slurm
 
 
@@ -38,13 +38,12 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
     options = options._replace(
         log_dir=with_job_id(options.log_dir, job), report=with_job_id(options.report, job)
     )
-    status = (
-        _watch(prepared, local_job, options)
-        if options.needs_link
-        else supervise(local_job, options)
-    )
+    if options.needs_link:
+        status = _watch(prepared, local_job, options)
+    else:
+        status = supervise(local_job, options)
     prepared.launcher.close(shell_status(status))
-    if status == -_SIGINT or (status < 0 and not starts_ranks):  # SIGINT must end a shell's loop
+    if status == -signal.SIGINT or (status < 0 and not starts_ranks):  # SIGINT ends a shell's loop
         die_of(-status)
     return shell_status(status)
 

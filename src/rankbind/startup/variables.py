@@ -37,10 +37,7 @@ def isolates(options: Options) -> bool:
 def add(
     spec: Spec, seen: Observation, layout: Layout | None, options: Options, share: Share
 ) -> Spec:
-    """Add the variables to a spec.
-
-    `changes` always apply; `defaults` yield to the user's values.
-    """
+    """Add the variables to a spec. `changes` always apply; `defaults` yield to the user's."""
     placed, environ = spec.placed, seen.environ
     changes: Changes = dict.fromkeys(seen.stale)
     defaults = _network(seen, options, placed)
@@ -177,10 +174,7 @@ def _for_agent(spec: Spec, seen: Observation, layout: Layout | None) -> Spec:
 
 
 def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, str]:
-    """Variables from which a shell can fill in the agent's flags.
-
-    RANK and WORLD_SIZE count nodes.
-    """
+    """Variables from which a shell fills in the agent's flags. RANK and WORLD_SIZE count nodes."""
     if agent.stated.name and not agent.in_shell:
         return {}
     values = dict.fromkeys(("RANK", "NODE_RANK", "GROUP_RANK"), layout.node_rank)
@@ -188,10 +182,8 @@ def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, s
     texts = {name: str(value) for name, value in values.items()}
     texts |= {"MASTER_ADDR": layout.master_addr, "MASTER_PORT": str(layout.master_port)}
     if seen.may_spawn and not (agent.stated.name or seen.command.scripted):
-        del (
-            texts["RANK"],
-            texts["WORLD_SIZE"],
-        )  # the command may take them to mean that it is a rank
+        # The command may take these to mean that it is a rank.
+        del texts["RANK"], texts["WORLD_SIZE"]
     if seen.job.role == "alone":  # the user's own may describe nodes that we know nothing of
         return {name: seen.environ.get(name, text) for name, text in texts.items()}
     return texts | {"WORLD_SIZE": seen.environ.get("WORLD_SIZE", texts["WORLD_SIZE"])}

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
+from ..base.options import Options
 from ..findings import rules
 from ..findings.catalogue import Finding
 from ..findings.observations import Node, Observed
 from ..machine import vendors
-from ..placement.model import homes
+from ..placement.model import Plan, homes
 from . import planning
-from .model import AGENT, ALONE, NODE
-
-if TYPE_CHECKING:
-    from ..base.options import Options
-    from ..placement.model import Plan
-    from .model import Decision, Observation, Spec
+from .model import AGENT, ALONE, NODE, Decision, Observation, Spec
 
 
 def about_job(seen: Observation, spec: Spec, options: Options) -> list[Finding]:
