@@ -11,9 +11,9 @@ from ..base.errors import RankbindError
 
 
 def inherited() -> frozenset[int]:
-    """With OMP_PROC_BIND, importing torch deals the mask out among the threads.
+    """The CPUs that we started with. With OMP_PROC_BIND, importing torch splits them by thread.
 
-    A thread that has all of the main one's CPUs, and more, is a runtime's helper that left it.
+    A thread with all of the main thread's CPUs and more is ignored: a runtime has widened its mask.
     """
     main = procfs.affinity(0)
     others = map(procfs.affinity, procfs.threads("self"))
@@ -45,7 +45,7 @@ def bind(cpus: frozenset[int]) -> None:
 
 
 def resize_pools(threads: int) -> None:
-    """OMP_NUM_THREADS comes too late for libraries that are loaded."""
+    """Libraries that are loaded already have read OMP_NUM_THREADS, so tell them directly."""
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)
     if any(name in sys.modules for name in ("numpy", "torch")):

@@ -19,7 +19,7 @@ else:
 
 
 def is_python_script(name: str) -> bool:
-    """By its ending; or a folder or an archive that Python can run."""
+    """Whether it is a .py file, or a folder or an archive that Python can run."""
     if name.endswith((".py", ".pyz")) and os.path.isfile(name):
         return name.endswith(".py") or not os.access(name, os.X_OK)
     if not name.endswith(".py") and not os.path.isfile(f"{name}/__main__.py"):

@@ -28,12 +28,12 @@ _SET_TOGETHER = (
 
 
 class Stamp(Record):
-    """By which a later process recognises this rank and our exports."""
+    """The value of RANKBIND_PLACED, by which a later process knows this rank and our exports."""
 
     placed: Placed
     pid: int
     outer: dict[str, str]  # if one of these changes, a new launcher stands between it and us
-    inner: dict[str, str]  # likewise an agent
+    inner: dict[str, str]  # if one of these changes, a new agent does
     exported: dict[str, str]
 
 
@@ -59,11 +59,11 @@ def _read(environ: Mapping[str, str]) -> Stamp | None:
     try:
         return codec.decode(Stamp, environ[VARIABLE])
     except RankbindError:
-        return None  # another release's. What it exported is then taken as an agent's word
+        return None  # another release wrote it, so its exports are treated as an agent's
 
 
 def _has_same_launcher(earlier: Stamp, environ: Mapping[str, str]) -> bool:
-    """A container may have dropped a launcher's variables, but has changed none."""
+    """A container may drop a launcher's variables, so only new or changed ones count."""
     return _outer(environ).items() <= earlier.outer.items()
 
 
@@ -95,7 +95,7 @@ def _unchanged(earlier: Stamp, environ: Mapping[str, str]) -> list[str]:
 
 
 def run_id(environ: Mapping[str, str]) -> str:
-    """That of the agent above this worker, if rankbind started it."""
+    """The run id of the agent above this worker, if rankbind started that agent."""
     earlier = _read(environ)
     return earlier.placed.run_id if earlier and _has_same_launcher(earlier, environ) else ""
 

@@ -39,7 +39,7 @@ class Replanning(Record):
     """What it takes to plan a node again, should the script choose other devices."""
 
     policy: str  # empty if the user chose the CPUs, which then stay
-    least_cpus: int  # that any rank has now
+    least_cpus: int  # the fewest that any rank has now
     granted_cpus: int | None
     for_script: bool = False  # it has already been planned again
 
@@ -56,7 +56,7 @@ class Placed(Record):
     even: bool = True
     consecutive: bool = True
     joined: bool = True  # false with --meet off: the ranks may not be one job at all
-    mask_launcher: str = ""  # whose flags decide about CPUs and devices
+    mask_launcher: str = ""  # the launcher whose flags decide about CPUs and devices
     virtual_local_rank: bool = False  # LOCAL_RANK is 0, whatever `me.local_rank` is
     run_id: str = ""  # empty where nothing tells this job from another
     replanning: Replanning | None = None
