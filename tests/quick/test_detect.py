@@ -1,12 +1,13 @@
 """Identity from recorded launches, from bug reports, and from every kind of nesting."""
 
-import importlib
 import json
+import pkgutil
 
 import pytest
 
 from rankbind import RankbindError, detect
 from rankbind.launchers import rows
+from rankbind.launchers.claim import Claim
 from support.launches import DATA, LAUNCHES, claim_of, layout, recorded, words
 
 REPORTS = json.loads((DATA / "reports.json").read_text())
@@ -157,6 +158,7 @@ def test_a_script_may_start_its_own_ranks_inside_one_task():
         ("srun_block", "SLURM_STEP_TASKS_PER_NODE=3,2", "SLURM_STEP_TASKS_PER_NODE=3,2"),
         ("srun_block", "SLURM_NODEID=2", "SLURM_NODEID=2"),
         ("srun_block", "SLURM_LOCALID=2", "SLURM_LOCALID=2"),
+        ("srun_block", "SLURM_PTY_PORT=1 SLURM_PROCID=0 SLURM_TASK_PID=²", "SLURM_PTY_PORT=1"),
         ("mpich4_block", "MASTER_ADDR=127.0.1.1", "MASTER_ADDR=127.0.1.1"),
         ("ompi5_block", "MASTER_ADDR=::1", "MASTER_ADDR=::1"),
     ],
@@ -239,8 +241,11 @@ def test_even_the_first_member_knows_that_nobody_could_find_it(variables, cause)
     claim_of(words(f"{variables} MASTER_ADDR=a")).require_address()
 
 
-def test_every_row_has_a_file_and_names_of_its_own():
+def test_every_row_can_be_read_and_has_names_of_its_own():
     names = [name for row in rows.LAUNCHERS for name in (row.name, *row.aliases.split())]
     assert len(names) == len(set(names))
     for row in rows.LAUNCHERS:
-        assert callable(importlib.import_module(f"rankbind.launchers.{row.module}").read)
+        assert row.required or row.reader or rows.find(row.variant_of).reader
+        assert all(hasattr(Claim, field) for field in (*row.required, *row.optional))
+        if row.reader:
+            assert callable(pkgutil.resolve_name(f"rankbind.launchers.{row.reader}"))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rankbind import RankbindError, detect
-from rankbind.launchers.indexed_job import first_pod
+from rankbind.launchers.kubernetes import first_pod
 from support.launches import ALONE, claim_of, layout, recorded, words
 from support.platforms import PLATFORMS
 

@@ -15,7 +15,7 @@ from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE, Options
 from ..base.records import Record
 from ..base.text import shown
 from ..frameworks.agents import recognise
-from ..launchers import allocations, ancestry, rows
+from ..launchers import allocations, nesting, rows
 from ..launchers.hostfile import Hosts
 from ..meeting.wire import random_word
 from ..process import command
@@ -119,7 +119,7 @@ def _needs_step(site: hosts.Site) -> bool:
     slurm = rows.find("slurm")
     if site.launcher != slurm.name or not shutil.which("srun"):
         return False
-    daemon = ancestry.nearest_daemon(os.getpid(), [slurm])
+    daemon = nesting.nearest_daemon(os.getpid(), [slurm])
     return daemon is None or daemon.runs_script
 
 

@@ -1,1 +1,1 @@
-"""Environment to `Job`: one short file per launcher, and `resolve` for their nesting."""
+"""From the environment to a `Job`. `rows.py` lists the launchers, and `resolve.py` asks them."""

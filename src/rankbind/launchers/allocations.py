@@ -2,57 +2,153 @@
 
 from __future__ import annotations
 
-from ..base import hostlist
+from ..base import files, hostlist
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.records import TYPE_CHECKING
 from ..base.text import shown, whole_number
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 
-class _Scheduler(Record):
-    name: str
-    module: str  # its file, which has `slots(allocation)` and `granted_cpus(allocation, host)`
-    job_id: str
-    sources: str  # where it lists hosts, in order of preference
+class Allocation:
+    """Each scheduler has a subclass."""
 
-
-_SCHEDULERS = (
-    _Scheduler("slurm", "slurm_allocation", "SLURM_JOB_ID", "SLURM_JOB_NODELIST SLURM_NODELIST"),
-    _Scheduler("pbs", "pbs", "PBS_JOBID", "PBS_NODEFILE"),
-    _Scheduler(
-        "lsf", "lsf", "LSB_JOBID", "LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_DJOB_RANKFILE LSB_HOSTS"
-    ),
-    _Scheduler("grid-engine", "grid_engine", "JOB_ID", "PE_HOSTFILE NSLOTS"),
-)
-_MODULES = {row.name: row.module for row in _SCHEDULERS}
-
-
-class Allocation(Record):
     scheduler: str
-    job_id: str
-    source: str
-    environ: Mapping[str, str]
+    id_variable: str
+    sources: str  # the variables that may list its hosts, in order of preference
+
+    def __init__(self, source: str, environ: Mapping[str, str]) -> None:
+        self.source, self.environ = source, environ
+        self.job_id = environ.get(self.id_variable, "")
 
     def slots(self) -> dict[str, int | None]:
         """The hosts in order, each with its task slots if stated. Read late: it may be a file."""
-        return dict(__import__(_MODULES[self.scheduler], globals(), level=1).slots(self))
+        from . import hostfile
+
+        return hostfile.read(self.environ[self.source])
 
     def granted_cpus(self, host: str) -> int | None:
         """At most how many CPUs the job was given on a host. None if the scheduler does not say."""
-        module = __import__(_MODULES[self.scheduler], globals(), level=1)
         try:
-            return module.granted_cpus(self, host) or None
+            return self._cpus(host) or None
         except RankbindError:
             return None
 
+    def _cpus(self, host: str) -> int | None:
+        raise NotImplementedError
+
+    def _number(self, variable: str) -> int:
+        return whole_number(self.environ.get(variable, "")) or 0
+
+    def _columns(self, variable: str) -> list[tuple[str, str]]:
+        """The first two words of each line of the file that the variable names."""
+        lines = (files.read(self.environ.get(variable, "")) or "").splitlines()
+        return [(words[0], words[1]) for words in map(str.split, lines) if len(words) > 1]
+
+
+class _Slurm(Allocation):
+    scheduler, id_variable = "slurm", "SLURM_JOB_ID"
+    sources = "SLURM_JOB_NODELIST SLURM_NODELIST"
+
+    def slots(self) -> dict[str, int | None]:
+        slots: dict[str, int | None] = dict.fromkeys(slurm_hosts(self.environ, self.source))
+        # Without a task option, SLURM_TASKS_PER_NODE merely counts CPUs.
+        if "SLURM_NTASKS" in self.environ:
+            slots.update(self._by_host("SLURM_TASKS_PER_NODE"))
+        return slots
+
+    def _cpus(self, host: str) -> int | None:
+        # A heterogeneous step replaces the list of hosts, so that the counts no longer line up.
+        counts = (
+            [] if "SLURM_HET_SIZE" in self.environ else self._by_host("SLURM_JOB_CPUS_PER_NODE")
+        )
+        # SLURM_CPUS_ON_NODE comes second: under mpirun it is another node's, or a daemon's step's.
+        return _count_on(host, counts) or self._number("SLURM_CPUS_ON_NODE")
+
+    def _by_host(self, variable: str) -> list[tuple[str, int]]:
+        """Empty unless the variable has one count for each host."""
+        if variable not in self.environ:
+            return []
+        hosts, counts = slurm_hosts(self.environ, self.source), slurm_counts(self.environ, variable)
+        return list(zip(hosts, counts, strict=True)) if len(counts) == len(hosts) else []
+
+
+class _Pbs(Allocation):
+    scheduler, id_variable, sources = "pbs", "PBS_JOBID", "PBS_NODEFILE"
+
+    def _cpus(self, host: str) -> int | None:
+        """The node file has a line for each process, and NCPUS counts the threads of one.
+
+        Without `ompthreads` NCPUS is the whole chunk's, so the product can be too high. Torque,
+        which sets PBS_NUM_PPN, writes a line for each CPU.
+        """
+        threads = 1 if "PBS_NUM_PPN" in self.environ else self._number("NCPUS")
+        lines = (files.read(self.environ[self.source]) or "").split()
+        return _count_on(host, [(name, threads) for name in lines])
+
+
+class _Lsf(Allocation):
+    scheduler, id_variable = "lsf", "LSB_JOBID"
+    sources = "LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_DJOB_RANKFILE LSB_HOSTS"
+
+    def slots(self) -> dict[str, int | None]:
+        from . import hostfile
+
+        words = self.environ[self.source].split()
+        if self.source == "LSB_MCPU_HOSTS":
+            lines = (" ".join(words[start : start + 2]) for start in range(0, len(words), 2))
+            hosts = hostfile.parse("\n".join(lines), self.source)
+        elif self.source == "LSB_HOSTS":
+            hosts = hostfile.parse("\n".join(words), self.source)
+        else:
+            hosts = super().slots()
+        first, *rest = (count or 1 for count in hosts.values())
+        if self._has_launch_node() and first == 1 and rest and min(rest) > 1:
+            del hosts[next(iter(hosts))]
+        return hosts
+
+    def _cpus(self, host: str) -> int | None:
+        """A slot is a CPU, unless the job asked for an affinity."""
+        if self._has_launch_node():
+            return None  # whole nodes, whose slots leave out the hardware threads
+        # A line for each task: its host, then its CPUs with commas between them.
+        if tasks := self._columns("LSB_AFFINITY_HOSTFILE"):
+            return _count_on(host, [(name, len(cpus.split(","))) for name, cpus in tasks])
+        if self.environ.get("LSB_BIND_CPU_LIST"):
+            return None  # it is bound, and its mask says more than its slots
+        if self.source == "LSB_MCPU_HOSTS":  # the host file's parser is slow to import
+            words = self.environ[self.source].split()
+            counts = [whole_number(word) or 0 for word in words[1::2]]
+            return _count_on(host, list(zip(words[::2], counts, strict=False)))
+        return _count_on(host, [(name, count or 1) for name, count in self.slots().items()])
+
+    def _has_launch_node(self) -> bool:
+        """Only jsrun's sites put one in front of the job's hosts. It runs no rank."""
+        return "JSM_NAMESPACE_RANK" in self.environ or "CSM_ALLOCATION_ID" in self.environ
+
+
+class _GridEngine(Allocation):
+    scheduler, id_variable = "grid-engine", "JOB_ID"
+    sources = "PE_HOSTFILE NSLOTS"  # without a parallel environment it has only NSLOTS
+
+    def slots(self) -> dict[str, int | None]:
+        return {"localhost": None} if self.source == "NSLOTS" else super().slots()
+
+    def _cpus(self, host: str) -> int | None:
+        # Host, slots, queue and binding. A host has a line for each of its queues.
+        if lines := self._columns("PE_HOSTFILE"):
+            return _count_on(host, [(name, whole_number(slots) or 0) for name, slots in lines])
+        # Only the first host may have that file. Each other host holds at least one slot.
+        others = (self._number("NHOSTS") or 1) - 1
+        return max(self._number("NSLOTS") - others, 0)
+
 
 def find(environ: Mapping[str, str]) -> Allocation | None:
-    for row in _SCHEDULERS:
-        for source in row.sources.split():
+    for kind in (_Slurm, _Pbs, _Lsf, _GridEngine):
+        for source in kind.sources.split():
             if environ.get(source):
-                return Allocation(row.name, environ.get(row.job_id, ""), source, environ)
+                return kind(source, environ)
     return None
 
 
@@ -64,7 +160,7 @@ def position(hosts: Sequence[str], host: str) -> int | None:
     return names.index(wanted) if wanted in names else None
 
 
-def count_on(host: str, counts: Sequence[tuple[str, int]]) -> int | None:
+def _count_on(host: str, counts: Sequence[tuple[str, int]]) -> int | None:
     """The sum of a host's counts. A host by another name is taken for the smallest."""
     totals: dict[str, int] = {}
     for name, count in counts:

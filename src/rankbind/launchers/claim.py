@@ -1,4 +1,4 @@
-"""What one launcher says about this process, and how its file reads that from variables."""
+"""What one launcher says about this process. Every value remembers the variable that gave it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
 from ..base.records import TYPE_CHECKING
 from ..base.text import shown, whole_number
 from . import rows
-from .job import Job
-from .numbering import Numbering
+from .job import VALUES, Job
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -17,18 +16,36 @@ if TYPE_CHECKING:
     from .allocations import Allocation
 
 _COUNTS = ("world_size", "local_world_size", "num_nodes")
+_TEXTS = ("job_id", "secret", "own_name", "master_addr")  # for these, empty means unset
+_LESS_THAN = (
+    ("rank", "world_size"),
+    ("local_rank", "local_world_size"),
+    ("node_rank", "num_nodes"),
+    ("local_rank", "world_size"),
+    ("node_rank", "world_size"),
+)
+_AT_MOST = (("local_world_size", "world_size"), ("num_nodes", "world_size"))
 
 
-class Claim(Numbering):
-    """A launcher's file fills one in; the resolver completes the one that wins."""
+class Claim:
+    """A launcher's row and reader fill one in, and the resolver completes the one that wins."""
 
-    # Given to the launcher's file.
+    rank: int | None = None
+    world_size: int | None = None
+    local_rank: int | None = None
+    local_world_size: int | None = None
+    node_rank: int | None = None
+    num_nodes: int | None = None
+    master_addr: str | None = None
+    master_port: int | None = None
+
+    # Given to the launcher's reader.
     daemon_pid = 0  # the launcher's process on this node, if it is an ancestor
     daemon_command: Sequence[str] = ()
     as_node = False  # the command starts a node's ranks, or its options describe a node
     is_agent = False  # the command is an agent, which can hold a rendezvous of its own
 
-    # Set by the launcher's file.
+    # Set by the launcher's row or reader.
     job_id = ""  # the same on all ranks, and different for any other job, step or attempt
     secret = ""  # a random value that the launcher gave to all ranks; never shown
     node_key = ""  # the launcher's own name for this node, which a container does not change
@@ -37,7 +54,6 @@ class Claim(Numbering):
     meeting_hosts: Sequence[str] = ()  # names of the roll call's host, if not `master_addr`
     listens: bool | None = None  # whether the roll call is held here, if not at rank 0
     learns_address = False  # node 0 is not told its address, but those who call it are
-    why_no_address = "does not say where the job meets"
     channel = ""  # how to ask the launcher for the roll call's address, if one must
     owns_pmi = True  # the PMI and PMIx variables, if any, are this launcher's
     under_agent = False  # an agent has held a rendezvous of its own: wait for nobody
@@ -48,16 +64,18 @@ class Claim(Numbering):
     intent = "unknown"  # "asked" if the user provably chose the inherited CPU mask
 
     # Set by the resolver.
-    error: RankbindError | None = None  # what stopped its file; raised only if this claim counts
+    error: RankbindError | None = None  # what stopped the reading; raised only if this claim counts
     passed_through = False  # its variables were inherited from outside the nearest launcher
     outer: Claim | None = None  # the launcher that started this one
     allocation: Allocation | None = None
     address_is_users = False  # the user chose `master_addr`, so it is exported as it is
 
     def __init__(self, launcher: str, role: str, environ: Mapping[str, str], hostname: str) -> None:
-        super().__init__(role, environ)
         self.launcher = launcher
+        self.role = role  # "rank", "node" or "alone"
+        self.environ = environ
         self.hostname = hostname
+        self.sources: dict[str, str] = {}
         self.doubts: list[tuple[str, str]] = []  # (finding's code, evidence)
 
     @property
@@ -68,6 +86,50 @@ class Claim(Numbering):
     def binder(self) -> Claim:
         """The launcher whose flags decide about CPUs. An agent has none, and passes its own on."""
         return self.outer if self.under_agent and self.outer else self
+
+    @property
+    def size_field(self) -> str:
+        """The field that counts the processes that the launcher started: ranks, or one a node."""
+        return "world_size" if self.role == "rank" else "num_nodes"
+
+    @property
+    def noun(self) -> str:
+        """What messages call each of those processes."""
+        return "node" if self.role == "node" else "rank"
+
+    @property
+    def spans_nodes(self) -> bool:
+        """True only if that is certain."""
+        partly_local = 0 < (self.local_world_size or 0) < (self.world_size or 0)
+        return partly_local or (self.num_nodes or 0) > 1
+
+    @property
+    def all_ranks_local(self) -> bool:
+        """True only if that is certain."""
+        return self.world_size is not None and self.world_size in (1, self.local_world_size)
+
+    def put(self, field: str, value: int | str, source: str) -> None:
+        setattr(self, field, value)
+        self.sources[field] = source
+
+    def fill(self, field: str, value: int | str | None, source: str) -> None:
+        if value is not None and getattr(self, field) is None:
+            self.put(field, value, source)
+
+    def fill_from(self, other: Claim, *fields: str) -> None:
+        for field in fields:
+            self.fill(field, getattr(other, field), other.sources.get(field, ""))
+
+    def forget(self, *fields: str) -> None:
+        for field in fields:
+            setattr(self, field, None)
+            self.sources.pop(field, None)
+
+    def cite(self, field: str) -> str:
+        source = self.sources[field]
+        if source in self.environ:
+            return shown(source, self.environ[source])
+        return f"{field}={getattr(self, field)} (from {source})"
 
     def need(self, variable: str) -> str:
         if variable not in self.environ:
@@ -89,28 +151,39 @@ class Claim(Numbering):
         evidence = shown(source, self.environ[source]) if source in self.environ else source
         return RankbindError(f"{evidence} {why}", "correct or unset it")
 
-    def require(self, field: str, variable: str) -> None:
-        if field == "master_port":
-            value = self.number(variable, 1, 65535)
-        else:
-            value = self.number(variable, low=1 if field in _COUNTS else 0)
-        self.put(field, value, variable)
+    def require(self, **fields: str) -> None:
+        """Read each field from its variable, or from the first of several that is set."""
+        for field, variables in fields.items():
+            self._read(field, self._first_set(field, variables) or variables.split()[0])
 
-    def take(self, field: str, *variables: str) -> None:
-        """Read a number from the first of the variables that is set."""
-        for variable in variables:
-            if variable in self.environ:
-                self.require(field, variable)
-                return
+    def take(self, **fields: str) -> None:
+        """As `require`, but a field whose variables are all unset stays as it is."""
+        for field, variables in fields.items():
+            if variable := self._first_set(field, variables):
+                self._read(field, variable)
 
-    def take_gpu_count(self, variable: str) -> None:
-        """One rank for each GPU that the platform counts; a node without any runs one."""
-        if variable in self.environ:
+    def _first_set(self, field: str, variables: str) -> str:
+        for variable in variables.split():
+            if variable in self.environ and (self.environ[variable] or field not in _TEXTS):
+                return variable
+        return ""
+
+    def _read(self, field: str, variable: str) -> None:
+        text = self.need(variable)
+        if field in ("job_id", "secret"):
+            setattr(self, field, text)
+        elif field == "own_name":
+            self.node_key = self.own_name = text
+        elif field == "hosts":
+            self.put_hosts(text.split(), variable)
+        elif field == "master_addr":
+            self.put_address(hostlist.without_port(text), variable)
+        elif field == "master_port":
+            self.put(field, self.number(variable, 1, 65535), variable)
+        elif field == "per_node":  # a platform's count of GPUs; a node without any runs one rank
             self.per_node = self.number(variable, high=MAX_RANKS_PER_NODE) or None
-
-    def take_address(self, variable: str) -> None:
-        if self.environ.get(variable):
-            self.put_address(hostlist.without_port(self.environ[variable]), variable)
+        else:
+            self.put(field, self.number(variable, low=1 if field in _COUNTS else 0), variable)
 
     def put_address(self, host: str, source: str) -> None:
         if not hostlist.is_host_name(host):
@@ -129,25 +202,54 @@ class Claim(Numbering):
         """Fail on every member, the first included, where the others could never find it."""
         others = (self.meeting_hosts, self.channel, self.allocation, self.learns_address)
         if not self.master_addr and not self.under_agent and not any(others):
+            why = self.row.why_no_address.format(hostname=self.hostname)
             raise RankbindError(
-                f"MASTER_ADDR is not set, and {self.launcher} {self.why_no_address}",
+                f"MASTER_ADDR is not set, and {self.launcher} {why}",
                 f"set MASTER_ADDR to the host of {self.role} 0, or pass --master-addr",
             )
 
-    def job(self) -> Job:
-        return Job(
-            role=self.role,
-            launcher=self.launcher,
-            rank=self.rank,
-            world_size=self.world_size,
-            local_rank=self.local_rank,
-            local_world_size=self.local_world_size,
-            node_rank=self.node_rank,
-            num_nodes=self.num_nodes,
-            master_addr=self.master_addr,
-            master_port=self.master_port,
-            sources=dict(self.sources),
+    def _contradiction(self, *fields: str) -> RankbindError:
+        return RankbindError(
+            f"{' and '.join(map(self.cite, fields))} contradict each other",
+            "correct them, or unset them if they are left over from another job",
         )
+
+    def check(self) -> None:
+        known = {field: getattr(self, field) for field in self.sources}
+        for index, count in _LESS_THAN:
+            if index in known and count in known and known[index] >= known[count]:
+                raise self._contradiction(index, count)
+        for part, whole in _AT_MOST:
+            if part in known and whole in known and known[part] > known[whole]:
+                raise self._contradiction(part, whole)
+        if self.num_nodes and not self.fits_on(self.num_nodes) and self.local_world_size:
+            raise self._contradiction("world_size", "local_world_size", "num_nodes")
+
+    def fits_on(self, nodes: int) -> bool:
+        """Whether the ranks can be spread over that many nodes at all."""
+        if self.world_size is None:
+            return True
+        elsewhere = self.world_size - (self.local_world_size or 1)
+        if nodes == 1:
+            return elsewhere == 0 or self.local_world_size is None
+        return elsewhere >= nodes - 1
+
+    def deduce(self) -> None:
+        """Fill in what must be true whatever the layout."""
+        if self.role != "node":
+            if self.all_ranks_local:
+                self.fill("num_nodes", 1, "all ranks being local")
+            if self.num_nodes == 1:
+                self.fill("local_rank", self.rank, "there being one node")
+                self.fill("local_world_size", self.world_size, "there being one node")
+            if self.rank == 0:
+                self.fill("node_rank", 0, "being rank 0")
+        if self.num_nodes == 1:
+            self.fill("node_rank", 0, "there being one node")
+
+    def job(self) -> Job:
+        values = {field: getattr(self, field) for field in VALUES}
+        return Job(self.role, self.launcher, sources=dict(self.sources), **values)
 
 
 def two_agents(evidence: str) -> RankbindError:

@@ -13,20 +13,18 @@ if TYPE_CHECKING:
 
 def read(claim: Claim) -> bool:
     """Lenient about what is missing: a launcher, a platform or an option may still say it."""
-    claim.take("rank", "RANK")
-    claim.take("world_size", "WORLD_SIZE")
+    claim.take(rank="RANK", world_size="WORLD_SIZE")
     if claim.environ.get("LOCAL_RANK") != "-1":  # Hugging Face's way to say "unset"
-        claim.take("local_rank", "LOCAL_RANK")
-    claim.take("local_world_size", "LOCAL_WORLD_SIZE")
-    claim.take("node_rank", "GROUP_RANK", "NODE_RANK")
-    claim.take("num_nodes", "GROUP_WORLD_SIZE", "NNODES")
+        claim.take(local_rank="LOCAL_RANK")
+    claim.take(local_world_size="LOCAL_WORLD_SIZE")
+    claim.take(node_rank="GROUP_RANK NODE_RANK", num_nodes="GROUP_WORLD_SIZE NNODES")
     if claim.node_rank is not None:
         claim.node_key = f"node {claim.node_rank}"
         if claim.rank is None and claim.num_nodes is None:
-            claim.take("num_nodes", "NUM_NODES")
+            claim.take(num_nodes="NUM_NODES")
     if "AZUREML_RUN_ID" in claim.environ or "AZUREML_EXPERIMENT_ID" in claim.environ:
         claim.launcher = "azure-ml"
-        claim.job_id = claim.environ.get("AZUREML_RUN_ID", "")
+        claim.take(job_id="AZUREML_RUN_ID")
     return bool(claim.sources)
 
 
@@ -56,7 +54,7 @@ def is_inside(hand: Claim, launcher: Claim, platform: Claim | None) -> bool:
 
 
 def yields_to(hand: Claim, platform: Claim) -> bool:
-    """Whether the platform speaks, and not a script that has numbered its ranks itself."""
+    """Whether the platform's variables win. They lose to a script that numbers its ranks itself."""
     if hand.rank is not None and hand.local_rank is not None:
         return False
     if platform.row.sets_rank and platform.role != "alone":

@@ -1,10 +1,11 @@
-"""Launchers nest, and variables are inherited: which of the launchers speaks for this process."""
+"""Launchers nest, and variables are inherited: which launcher has really started this process?"""
 
 from __future__ import annotations
 
+from ..base import procfs
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING, Record
-from . import allocations, ancestry, rows
+from . import allocations, rows
 from .claim import Claim
 
 if TYPE_CHECKING:
@@ -13,8 +14,36 @@ if TYPE_CHECKING:
     from ..base.options import Options
 
 
+class Daemon(Record):
+    """A launcher's process among our ancestors."""
+
+    pid: int
+    name: str
+    command: list[str]
+    task: int  # its child on the way to us, which may be ourselves
+    runs_script: bool  # that child is a job's script or shell, and no rank
+
+    def belongs_to(self, row: rows.Launcher) -> bool:
+        return self.name in row.daemons.split()
+
+
+def nearest_daemon(pid: int, candidates: list[rows.Launcher]) -> Daemon | None:
+    owners = {name: row for row in candidates for name in row.daemons.split()}
+    if not owners or not pid:
+        return None
+    task = pid
+    for ancestor in procfs.ancestors(pid):
+        name = procfs.name(ancestor)
+        if name in owners:
+            command = procfs.command(ancestor) or [""]
+            runs_script = any(mark in command[0] for mark in owners[name].scripts.split())
+            return Daemon(ancestor, name, command, task, runs_script)
+        task = ancestor
+    return None
+
+
 class ClaimReader(Record):
-    """Asks the launchers' files what they make of one process."""
+    """Asks the launchers' rows and readers what they make of one process."""
 
     environ: Mapping[str, str]
     hostname: str
@@ -22,30 +51,30 @@ class ClaimReader(Record):
     as_node: bool = False
     is_agent: bool = False
 
-    def read(self, row: rows.Launcher, daemon: ancestry.Daemon | None = None) -> Claim | None:
+    def read(self, row: rows.Launcher, daemon: Daemon | None = None) -> Claim | None:
         """One launcher's claim. If its variables are damaged, the claim holds the error."""
-        if not row.is_marked(self.environ):
+        if not row.may_have_started(self.environ):
             return None
         role = "node" if row.layer == rows.PLATFORM else "rank"
         claim = Claim(row.name, role, self.environ, self.hostname)
         claim.as_node, claim.is_agent = self.as_node, self.is_agent
+        claim.under_agent = row.holds_rendezvous
+        if ("PMIX_RANK" if row.channel.startswith("pmix") else "PMI_FD") in self.environ:
+            claim.channel = row.channel
         if daemon and daemon.belongs_to(row) and not daemon.runs_script:
             claim.daemon_pid, claim.daemon_command = daemon.pid, daemon.command
         try:
-            if not __import__(row.module, globals(), level=1).read(claim):
+            claim.require(**row.required)
+            claim.take(**row.optional)
+            module, _, function = row.reader.partition(".")
+            if module and not getattr(__import__(module, globals(), level=1), function)(claim):
                 return None
         except RankbindError as error:
             claim.error = error
         return claim
 
     def first(self, layer: str) -> Claim | None:
-        for row in rows.in_layers(layer):
-            if claim := self.read(row):
-                return claim
-        return None
-
-    def nearest_daemon(self, candidates: list[rows.Launcher]) -> ancestry.Daemon | None:
-        return ancestry.nearest_daemon(self.pid, candidates) if self.pid else None
+        return next(filter(None, map(self.read, rows.in_layer(layer))), None)
 
 
 def innermost(reader: ClaimReader, options: Options) -> Claim:
@@ -74,19 +103,18 @@ def innermost(reader: ClaimReader, options: Options) -> Claim:
 def _launchers(reader: ClaimReader) -> list[Claim]:
     """The claims that are not stale, innermost first."""
     agent = reader.first(rows.AGENT)
-    starters = rows.in_layers(rows.TASKS)
+    starters = rows.in_layer(rows.TASKS)
     if not agent and not any(row.is_marked(reader.environ) for row in rows.LAUNCHERS):
         return []
-    daemon = reader.nearest_daemon(
-        [row for row in starters if row.scripts or row.is_marked(reader.environ)]
-    )
+    candidates = [row for row in starters if row.scripts or row.is_marked(reader.environ)]
+    daemon = nearest_daemon(reader.pid, candidates)
     claims = [claim for row in starters if (claim := reader.read(row, daemon))]
     if not any(claim.owns_pmi for claim in claims) and (other := reader.first(rows.ANY_PMI)):
         claims.insert(0, other)
     if agent:
         claims.insert(0, agent)
     if daemon:
-        claims = ancestry.drop_stale(claims, daemon)
+        claims = _drop_stale(claims, daemon)
     # Only the innermost launcher must be whole. Hand-set variables may be a mere copy of it.
     for claim in claims:
         if claim.error:
@@ -94,6 +122,28 @@ def _launchers(reader: ClaimReader) -> list[Claim]:
         if not claim.row.by_hand:
             break
     return [claim for claim in claims if not claim.error]
+
+
+def _drop_stale(claims: list[Claim], daemon: Daemon) -> list[Claim]:
+    """Drop what seems to be inside the nearest launcher, but was only inherited through it.
+
+    By their variables alone, `mpirun torchrun` and `torchrun mpirun` look the same. So do a task,
+    and the batch script of a job that the task has submitted.
+    """
+    if daemon.runs_script:
+        claims = inside = [claim for claim in claims if not daemon.belongs_to(claim.row)]
+    else:
+        nearest = next((claim for claim in claims if claim.daemon_pid), None)
+        inside = claims[: claims.index(nearest)] if nearest else []
+    at_start = procfs.environ(daemon.task) if inside else None
+    if at_start is None:
+        return claims
+    for claim in inside:
+        names = [*claim.row.markers.split(), *claim.sources.values()]
+        ours = {name: claim.environ[name] for name in names if name in claim.environ}
+        claim.passed_through = ours.items() <= at_start.items()
+    # What is set by hand may well be meant for the job that inherits it.
+    return [claim for claim in claims if not claim.passed_through or claim.row.by_hand]
 
 
 def _nest(claim: Claim, outer: Claim) -> None:
@@ -135,12 +185,8 @@ def _hold_against_platform(claim: Claim, reader: ClaimReader, options: Options) 
         _spread_evenly(claim)
     on_one_node = claim.num_nodes == 1 or claim.all_ranks_local
     # A scheduler that runs on a platform's nodes starts jobs of any size there.
-    if (
-        not on_one_node
-        or options.nnodes
-        or allocations.find(reader.environ)
-        or claim.row.pools_nodes
-    ):
+    is_scheduled = allocations.find(reader.environ) or claim.row.pools_nodes
+    if not on_one_node or options.nnodes or is_scheduled:
         return
     platform = reader.first(rows.PLATFORM)
     if not platform or platform.role != "node" or (platform.num_nodes or 1) == 1:

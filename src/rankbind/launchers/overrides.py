@@ -114,7 +114,7 @@ def _apply_port(claim: Claim, options: Options) -> None:
     elif options.master_port and not claim.under_agent:
         claim.put("master_port", options.master_port, options.source("master_port"))
     elif claim.environ.get("MASTER_PORT"):
-        claim.require("master_port", "MASTER_PORT")
+        claim.require(master_port="MASTER_PORT")
 
 
 def _apply_host(claim: Claim, options: Options) -> bool:

@@ -59,12 +59,11 @@ def seems_first(environ: Mapping[str, str], hostname: str) -> bool:
 def _chosen(reader: ClaimReader, options: Options) -> Claim:
     name = options.launcher or ""
     choice = shown(options.source("launcher"), name)
-    module = rows.find(name).module
-    row = next((row for row in rows.LAUNCHERS if row.module == module), None)
-    if row is None:
+    row = rows.find(rows.find(name).variant_of or name)
+    if not row.layer:
         near = closest(name, rows.NAMES)
         raise UsageError(f"{choice} names no launcher", f"use {near or ', '.join(rows.NAMES)}")
-    claim = reader.read(row, reader.nearest_daemon([row]))
+    claim = reader.read(row, nesting.nearest_daemon(reader.pid, [row]))
     if claim is None:
         raise RankbindError(
             f"{choice}, but that launcher did not start this process (looked for {row.markers})",

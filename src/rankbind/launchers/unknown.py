@@ -8,7 +8,7 @@ from ..base import files, procfs
 from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
 from ..base.text import shown, whole_number
-from . import ancestry, rows
+from . import nesting, rows
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -36,7 +36,7 @@ def check_alone(alone: Claim, pid: int) -> None:
     _refuse_tpu_worker(alone.hostname)
     agents = [row._replace(daemons=row.agents) for row in rows.LAUNCHERS if row.agents]
     candidates = [*rows.LAUNCHERS, *agents]
-    daemon = ancestry.nearest_daemon(pid, candidates) if pid else None
+    daemon = nesting.nearest_daemon(pid, candidates)
     if daemon and daemon.runs_script:  # what a job's script starts with is its submitter's
         _refuse_lookalikes(alone.environ, inherited=procfs.environ(daemon.task) or {})
         return
@@ -79,7 +79,7 @@ def _size_beside(name: str, environ: Mapping[str, str]) -> str:
     return next((size for size in sizes if size in environ), "")
 
 
-def _count_tasks(alone: Claim, daemon: ancestry.Daemon) -> None:
+def _count_tasks(alone: Claim, daemon: nesting.Daemon) -> None:
     """A launcher is above us, but something has cleaned its variables away."""
     tasks = len(procfs.children_by_parent().get(daemon.pid, ()))
     if tasks > 1:
@@ -111,7 +111,7 @@ def _slurm_step(pid: int) -> str:
     for line in (files.read("/proc/net/unix") or "").splitlines():
         path = line.rpartition(" ")[2]  # SPOOL/NODE_JOB.STEP
         job, _, step = path.rpartition("_")[2].partition(".")
-        is_step = job.isdigit() and step.isdigit() and int(step) < _SPECIAL_STEPS
+        is_step = job.isdigit() and step.isdecimal() and int(step) < _SPECIAL_STEPS
         if is_step and "slurm" in path.lower():
             return f"srun runs the step {job}.{step} on this host"
     return ""
