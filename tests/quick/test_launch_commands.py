@@ -13,6 +13,7 @@ from rankbind.launch.start import culprits_status
 from rankbind.launchers import rows
 from support import flux
 from support.local import program, rankbind, records, refused, run, succeeded
+from support.needs import PROJECT
 
 
 def dry_run(*flags, **keywords):
@@ -63,7 +64,13 @@ def test_an_engine_has_its_launchers_names(name):
     row = rows.find(name)
     assert row in rows.LAUNCHERS
     assert len({dry_run("--via", via, "--hosts=a,b") for via in [name, *row.aliases.split()]}) == 1
-    assert (name in OPTIONS["as"].choices) == bool(DIALECTS[name].binding_flags)
+
+
+@pytest.mark.parametrize("name", [name for name in OPTIONS["as"].choices if name != "numactl"])
+def test_a_plan_as_flags_is_in_an_engines_own_dialect(name):
+    flags = ["--machine", PROJECT / "examples/lumi.json", "--as", name]
+    assert name in DIALECTS
+    assert "numactl" not in succeeded(rankbind("plan", *flags)).stdout
 
 
 def test_every_option_of_run_is_passed_on():

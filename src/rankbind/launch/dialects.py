@@ -1,27 +1,176 @@
-"""The engines that `launch` speaks to."""
+"""The engines that `launch` speaks to, and each one's command for a job."""
 
 from __future__ import annotations
 
-from ..base.records import Record
-from . import flux, hydra, openmpi, pals, slurm
-from .request import Dialect, Invocation, Request
+from collections.abc import Callable
 
-_ALL = (slurm.SLURM, openmpi.OPEN_MPI, hydra.INTEL_MPI, hydra.MPICH, pals.PALS, flux.FLUX)
-DIALECTS = {dialect.name: dialect for dialect in _ALL}
+from ..base.errors import UsageError
+from ..base.records import Record
+from . import slurm
+from .request import HOSTFILE, Invocation, Request
+
+# Open MPI passes on only the variables that it is told to. These describe one host, one login or
+# one launcher, and would be wrong on the other hosts.
+_STAY_BEHIND = (
+    "SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_", "PRTE_", "OMPI_", "PBS_", "LSB_", "SSH_",
+    "BASH_FUNC_", "XDG_SESSION_",
+)  # fmt: skip
+_THIS_HOSTS = (
+    "HOSTNAME", "HOST", "DISPLAY", "PWD", "OLDPWD", "SHLVL", "_", "TMPDIR", "LS_COLORS",
+    "XDG_RUNTIME_DIR", "XDG_SEAT", "XDG_VTNR",
+)  # fmt: skip
+_PBS_JOB = ("PBS_JOBID", "PBS_JOBNAME", "PBS_ARRAY", "PBS_O_")
+_WHOLE_JOBS = (*_PBS_JOB, "LSB_JOBID", "LSB_JOBINDEX", "LSB_JOBNAME")  # these hold on every host
+
+
+class Dialect(Record):
+    """One engine's row. Its name is that of its launcher's row, whose aliases hold here too."""
+
+    name: str
+    programs: tuple[str, ...]
+    invocation: Callable[[str, Request], Invocation]  # from the program's path
+    # What `--version` prints. Schedulers' programs have none: they are known by name, not run.
+    banners: tuple[str, ...] = ()
+    uses_ssh: bool = False
+    hostfile_variables: tuple[str, ...] = ()  # each may name its default host file
+    # For an engine whose own status hides the failed rank's: the tasks' statuses in its stderr.
+    reported_statuses: Callable[[str], list[int]] | None = None
 
 
 class Engine(Record):
     dialect: Dialect
     program: str
 
+    def invocation(self, request: Request) -> Invocation:
+        invocation = self.dialect.invocation(self.program, request)
+        # A default host file would add to the request's hosts, or filter them.
+        defaults = [name for name in self.dialect.hostfile_variables if name in request.environ]
+        notes = list(invocation.notes)
+        if (request.users or request.ports) and not self.dialect.uses_ssh:
+            notes.append(
+                f"the hosts' users and ports are for ssh, which {self.program} does not use"
+            )
+        variables = {**dict.fromkeys(defaults), **invocation.variables}
+        return invocation._replace(variables=variables, notes=notes)
 
-def command_line(engine: Engine, request: Request) -> Invocation:
-    invocation = engine.dialect.invocation(engine.program, request)
-    # A default host file would add to the request's hosts, or filter them.
-    defaults = [name for name in engine.dialect.hostfile_variables if name in request.environ]
-    notes = list(invocation.notes)
-    if (request.users or request.ports) and not engine.dialect.uses_ssh:
-        notes.append(f"the hosts' users and ports are for ssh, which {engine.program} does not use")
-    return invocation._replace(
-        variables={**dict.fromkeys(defaults), **invocation.variables}, notes=notes
-    )
+
+def _openmpi(program: str, request: Request) -> Invocation:
+    """Also for PRRTE's prterun, which takes the same flags."""
+    hostfile = _hostfile(request) if request.users or request.ports else ""
+    listed = ",".join(f"{host}:{count}" for host, count in request.tasks.items())
+    words = [program, "-n", str(request.total)]
+    words += ["--hostfile", HOSTFILE] if hostfile else ["--host", listed]
+    mapping = f"ppr:{request.per_host}:node" if request.per_host else "slot"
+    words += request.unless_given("--map-by", mapping)
+    words += request.unless_given("--bind-to", "none")
+    words += ["--wdir", request.directory]
+    for name in sorted(filter(_travels, request.environ)):
+        words += ["-x", name]
+    return Invocation([*words, *request.flags, *request.command], hostfile=hostfile)
+
+
+def _hostfile(request: Request) -> str:
+    """--host takes no port, and a user there crashes Open MPI 4's daemons."""
+    lines = []
+    for host, count in request.tasks.items():
+        port = f" port={request.ports[host]}" if host in request.ports else ""
+        lines.append(f"{request.login(host)} slots={count}{port}\n")
+    return "".join(lines)
+
+
+def _travels(name: str) -> bool:
+    if not name.isidentifier() or name in _THIS_HOSTS:
+        return False
+    return name.startswith(_WHOLE_JOBS) or not name.startswith(_STAY_BEHIND)
+
+
+def _logins(request: Request) -> dict[str, int]:
+    """The tasks by `user@host`, which Hydra hands to ssh as it is."""
+    if request.ports:
+        raise UsageError(
+            f"the host file gives a port for {next(iter(request.ports))}, which Hydra cannot take",
+            "move it to `Port` in ~/.ssh/config",
+        )
+    return {request.login(host): count for host, count in request.tasks.items()}
+
+
+def _mpich(program: str, request: Request) -> Invocation:
+    """For MPICH's Hydra, which MVAPICH also ships."""
+    tasks = _logins(request)
+    words = [program, "-n", str(request.total), "-hosts"]
+    if request.per_host:
+        words += [",".join(tasks), "-ppn", str(request.per_host)]
+    else:
+        words.append(",".join(f"{host}:{count}" for host, count in tasks.items()))
+    words += ["-genvall", "-wdir", request.directory, *request.unless_given("-bind-to", "none")]
+    return Invocation([*words, *request.flags, *request.command])
+
+
+def _intel(program: str, request: Request) -> Invocation:
+    tasks = _logins(request)
+    words = [program, "-genv", "I_MPI_PIN=off"]
+    # Inside an allocation Intel MPI would otherwise ignore -ppn.
+    words += ["-genv", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=off"]
+    words += ["-genvall", "-gwdir", request.directory, *request.flags]
+    if request.per_host:
+        words += ["-n", str(request.total), "-hosts", ",".join(tasks)]
+        return Invocation([*words, "-ppn", str(request.per_host), *request.command])
+    for host, count in tasks.items():  # its -hosts silently ignores `host:count`
+        words += ["-n", str(count), "-host", host, *request.command, ":"]
+    return Invocation(words[:-1])
+
+
+def _pals(program: str, request: Request) -> Invocation:
+    words = [program, "-n", str(request.total), "--ppn", str(request.even_count("PALS"))]
+    words += ["--hosts", ",".join(request.tasks), *request.unless_given("--cpu-bind", "none")]
+    # By default it runs a copy of the program, which would not find its Python environment.
+    words += ["--no-transfer", "--envall", "--wdir", request.directory]
+    return Invocation([*words, *request.flags, *request.command])
+
+
+def _flux(program: str, request: Request) -> Invocation:
+    words = [program, "run", f"--nodes={len(request.tasks)}", "--exclusive"]
+    words += [f"--tasks-per-node={request.even_count('Flux')}"]
+    words += [f"--requires=host:{','.join(request.tasks)}", f"--cwd={request.directory}"]
+    # By default a job is killed 30 s after its first task ends, even well.
+    words += ["--setopt=exit-on-error", "--setopt=exit-timeout=none"]
+    return Invocation([*words, *request.flags, *request.command])
+
+
+SLURM = Dialect("slurm", ("srun",), slurm.invocation, reported_statuses=slurm.reported_statuses)
+_ALL = (
+    SLURM,
+    Dialect(
+        "openmpi",
+        ("mpirun", "mpiexec", "mpirun.openmpi", "prterun"),
+        _openmpi,
+        banners=("Open MPI", "OpenRTE", "PRRTE"),
+        uses_ssh=True,
+        hostfile_variables=("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"),
+    ),
+    Dialect(
+        "intel-mpi",
+        ("mpiexec", "mpiexec.hydra", "mpirun"),
+        _intel,
+        banners=("Intel(R) MPI",),
+        uses_ssh=True,
+        hostfile_variables=("I_MPI_HYDRA_HOST_FILE",),
+    ),
+    Dialect(
+        "mpich",
+        ("mpiexec", "mpirun", "mpiexec.hydra", "mpiexec.mpich"),
+        _mpich,
+        banners=("HYDRA",),
+        uses_ssh=True,
+        hostfile_variables=("HYDRA_HOST_FILE",),
+    ),
+    Dialect(
+        "pals",
+        ("mpiexec", "mpirun"),
+        _pals,
+        banners=("mpiexec version ", "mpirun version "),
+        hostfile_variables=("PALS_HOSTFILE",),
+    ),
+    Dialect("flux", ("flux",), _flux),
+)
+DIALECTS = {dialect.name: dialect for dialect in _ALL}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 
 from ..base.errors import RankbindError, UsageError
 from ..base.text import clip, closest
 from ..launchers import rows
-from .dialects import DIALECTS, Engine
-from .request import Dialect
+from .dialects import DIALECTS, Dialect, Engine
 
 
 def find(via: str | None, preferred: str, dry_run: bool) -> Engine:
@@ -54,8 +53,7 @@ def _missing(wanted: str) -> RankbindError:
     )
 
 
-def _first_on_path(dialects: Iterable[Dialect]) -> Engine | None:
-    wanted = list(dialects)
+def _first_on_path(wanted: Collection[Dialect]) -> Engine | None:
     names = dict.fromkeys(name for dialect in wanted for name in dialect.programs)
     found = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in names)
     for program in dict.fromkeys(filter(None, found)):
@@ -70,17 +68,19 @@ def _dialect_of(program: str) -> Dialect | None:
         if not dialect.banners and os.path.basename(program) in dialect.programs:
             return dialect  # not run: away from its cluster, srun would wait for DNS
     try:
-        done = subprocess.run(
-            [program, "--version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=30,
-            check=False,
-        )
+        done = ask([program, "--version"], timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    banner = (done.stdout + done.stderr).decode(errors="replace")
     for dialect in DIALECTS.values():
-        if any(text in banner for text in dialect.banners):
+        if any(text in done.stdout + done.stderr for text in dialect.banners):
             return dialect
     return None
+
+
+def ask(
+    words: list[str], timeout: float, environ: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    stdin = subprocess.DEVNULL
+    return subprocess.run(
+        words, env=environ, stdin=stdin, capture_output=True, errors="replace", timeout=timeout
+    )

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
 from collections.abc import Mapping
 
 from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.records import Record
+from ..base.text import clip
 from ..launchers import allocations, hostfile
 from ..launchers.hostfile import Hosts
 from .dialects import DIALECTS
+from .find import ask
 
 
 class Site(Record):
@@ -20,9 +24,8 @@ class Site(Record):
 
 def choose(options: Options, environ: Mapping[str, str]) -> Site:
     given = _from_options(options)
-    for dialect in DIALECTS.values():  # first, as such an instance may run in another's allocation
-        if dialect.allocated_hosts and (names := dialect.allocated_hosts(environ)):
-            return Site(given or _plain(dict.fromkeys(names)), dialect.name)
+    if names := _flux_hosts(environ):  # first, as Flux may run in another scheduler's allocation
+        return Site(given or _plain(dict.fromkeys(names)), "flux")
     if allocation := allocations.find(environ):
         return Site(given or _plain(allocation.slots()), allocation.scheduler)
     for dialect in DIALECTS.values():
@@ -34,6 +37,29 @@ def choose(options: Options, environ: Mapping[str, str]) -> Site:
 
 def _plain(slots: dict[str, int | None]) -> Hosts:
     return Hosts(slots, limits={}, users={}, ports={}, unused=set())
+
+
+def _flux_hosts(environ: Mapping[str, str]) -> list[str]:
+    """Empty in a task, or on a login node: there the Flux instance holds more than this job."""
+    if not environ.get("FLUX_URI") or "FLUX_TASK_RANK" in environ:
+        return []
+    if _flux_attribute("security.owner", environ) != str(os.getuid()):
+        return []
+    return hostlist.expand(_flux_attribute("hostlist", environ))
+
+
+def _flux_attribute(name: str, environ: Mapping[str, str]) -> str:
+    try:
+        done = ask(["flux", "getattr", name], 60, environ)
+        if done.returncode == 0:
+            return done.stdout.strip()
+        reason = done.stderr.strip()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        reason = str(error)
+    raise RankbindError(
+        f"FLUX_URI is set, but `flux getattr {name}` failed: {clip(reason)}",
+        "put flux on PATH, or unset FLUX_URI",
+    )
 
 
 def _from_options(options: Options) -> Hosts | None:
@@ -52,9 +78,8 @@ def _from_variable(variable: str, environ: Mapping[str, str]) -> Hosts:
     try:
         return hostfile.read_hosts(environ[variable])
     except RankbindError as error:
-        raise UsageError(
-            f"{variable}: {error.message}", error.fix or "correct or unset it"
-        ) from None
+        fix = error.fix or "correct or unset it"
+        raise UsageError(f"{variable}: {error.message}", fix) from None
 
 
 def naming_this_host(hosts: Hosts, here: str) -> Hosts:

@@ -19,20 +19,13 @@ from ..launchers import allocations, nesting, rows
 from ..launchers.hostfile import Hosts
 from ..meeting.wire import random_word
 from ..process import command
-from . import dialects, hosts
+from . import hosts
+from .dialects import Engine
 from .find import find
-from .request import Dialect, Invocation, Request
+from .request import Invocation, Request
 
-_OWN_FLAGS = (
-    "hosts",
-    "hostfile",
-    "via",
-    "engine-args",
-    "spare-nodes",
-    "dry-run",
-    "per-node",
-    "token",
-)
+_HOST_FLAGS = ("hosts", "hostfile", "spare-nodes", "per-node")
+_OWN_FLAGS = (*_HOST_FLAGS, "via", "engine-args", "dry-run", "token")  # not passed on to `run`
 # As `python -m rankbind`, but blind to the working directory's modules.
 _MAIN = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
@@ -43,19 +36,15 @@ _MAIN = (
 class Launch(Record):
     invocation: Invocation
     secrets: dict[str, str]  # variables that are never shown
-    dialect: Dialect | None = None  # None on this host alone
-    engine: dialects.Engine | None = None
+    engine: Engine | None = None  # None on this host alone
     request: Request | None = None
 
 
 def rankbind_command() -> list[str]:
     """This very installation, by a path that holds on hosts that share our file system."""
     script = os.path.abspath(sys.argv[0])
-    if (
-        os.path.basename(script) == "rankbind"
-        and os.path.isfile(script)
-        and os.access(script, os.X_OK)
-    ):
+    is_executable = os.path.isfile(script) and os.access(script, os.X_OK)
+    if os.path.basename(script) == "rankbind" and is_executable:
         return [script]
     return [sys.executable, HOME] if os.path.isfile(HOME) else [sys.executable, "-c", _MAIN, HOME]
 
@@ -82,9 +71,8 @@ def prepare(
     counts = _rank_counts(chosen, options)
     notes = [f"the host file's {key}= has no effect" for key in sorted(chosen.unused)]
     only_here = len(counts) == 1 and allocations.position([here], next(iter(counts))) == 0
-    if only_here and not (
-        options.via or options.engine_args or options.spare_nodes or _needs_step(site)
-    ):
+    wants_engine = options.via or options.engine_args or options.spare_nodes
+    if only_here and not wants_engine and not _needs_step(site):
         (count,) = chosen.slots.values()
         per_node = options.per_node or count or (None if by_node else 1)
         run += ["--launcher=none", *([f"--per-node={per_node}"] if per_node else [])]
@@ -107,11 +95,11 @@ def prepare(
         users=chosen.users,
         ports=chosen.ports,
     )
-    invocation = dialects.command_line(engine, request)
+    invocation = engine.invocation(request)
     invocation = invocation._replace(
         variables={**invocation.variables, **variables}, notes=[*notes, *invocation.notes]
     )
-    return Launch(invocation, secrets, engine.dialect, engine, request)
+    return Launch(invocation, secrets, engine, request)
 
 
 def _needs_step(site: hosts.Site) -> bool:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 
 from ..supervisor.processes import signal_trees
-from . import dialects
 from .launch import Launch
 from .start import command_line
 
@@ -64,7 +63,7 @@ def _probe(launch: Launch, hosts: Sequence[str]) -> subprocess.Popen[bytes]:
     assert launch.engine and launch.request
     request = launch.request._replace(tasks=dict.fromkeys(hosts, 1), command=["true"])
     environ = dict(request.environ)
-    words = command_line(dialects.command_line(launch.engine, request), environ)
+    words = command_line(launch.engine.invocation(request), environ)
     return subprocess.Popen(
         words,
         env=environ,

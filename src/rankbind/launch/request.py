@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..base.errors import UsageError
 from ..base.records import Record
-from ..machine.model import Machine
-from ..placement.model import Plan
 
 HOSTFILE = "HOSTFILE"  # in a command line, stands for the path of `Invocation.hostfile`
 
@@ -31,6 +29,9 @@ class Request(Record):
         counts = set(self.tasks.values())
         return counts.pop() if len(counts) == 1 else None
 
+    def login(self, host: str) -> str:
+        return f"{self.users[host]}@{host}" if host in self.users else host
+
     def even_count(self, engine: str) -> int:
         if self.per_host is None:
             counts = self.tasks.values()
@@ -52,20 +53,3 @@ class Invocation(Record):
     variables: Mapping[str, str | None] = {}  # None unsets
     hostfile: str = ""  # the text of a file that the engine must be given
     notes: Sequence[str] = ()
-
-
-class Dialect(Record):
-    """One engine's row. Its name is that of its launcher's row, whose aliases hold here too."""
-
-    name: str
-    programs: tuple[str, ...]
-    invocation: Callable[[str, Request], Invocation]  # from the program's path
-    # What `--version` prints. Schedulers' programs have none: they are known by name, not run.
-    banners: tuple[str, ...] = ()
-    uses_ssh: bool = False
-    hostfile_variables: tuple[str, ...] = ()  # each may name its default host file
-    # The hosts of its own allocation, where `launchers.allocations` cannot read them.
-    allocated_hosts: Callable[[Mapping[str, str]], list[str]] | None = None
-    # For an engine whose own status hides the failed rank's: the tasks' statuses in its stderr.
-    reported_statuses: Callable[[str], list[int]] | None = None
-    binding_flags: Callable[[Machine, Plan], str] | None = None  # for `plan --as`

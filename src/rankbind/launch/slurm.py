@@ -1,4 +1,4 @@
-"""srun."""
+"""srun's command for a job, and what srun says about the tasks that have failed."""
 
 from __future__ import annotations
 
@@ -6,22 +6,14 @@ import re
 import signal
 from collections.abc import Mapping
 
-from ..base.cpulist import format_mask
 from ..base.errors import UsageError
 from ..base.text import shown, whole_number
 from ..launchers import allocations
-from ..machine.model import Machine
-from ..placement.model import Plan
-from .request import Dialect, Invocation, Request
+from .request import Invocation, Request
 
 # srun reads these as flags. They shape the allocation's own tasks, and clash with our step's shape.
 _TASK_SHAPE = ("SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES", "SLURM_CPUS_PER_GPU", "SLURM_HINT")
-_GPUS_OF_A_TASK = (
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_GPU_BIND",
-    "SLURM_TRES_BIND",
-)
+_TASK_GPUS = ("SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND")
 _OF_A_STEP = ("SLURM_CPU_BIND", "SLURM_DISTRIBUTION")
 _TASK_END = re.compile(r"srun: error: \S+: tasks? [\d,-]+: (.+?)(?: \(core dumped\))?$", re.M)
 _ENDINGS = {
@@ -30,15 +22,15 @@ _ENDINGS = {
 }
 
 
-def _invocation(program: str, request: Request) -> Invocation:
+def invocation(program: str, request: Request) -> Invocation:
     environ = request.environ
     allocation = allocations.find(environ)
-    allocated = allocation.slots() if allocation and allocation.scheduler == SLURM.name else {}
+    allocated = allocation.slots() if allocation and allocation.scheduler == "slurm" else {}
     words = [program, *_layout(request), *_cpus(request, allocated)]
     dropped = list(_TASK_SHAPE)
     if allocated and any(allocated.get(host) != count for host, count in request.tasks.items()):
         words += _gpus(request, allocated)
-        dropped += _GPUS_OF_A_TASK
+        dropped += _TASK_GPUS
     if allocated and "SLURM_STEP_ID" in environ:
         _check_is_first_task(environ)
         words.append("--overlap")  # or it would wait for the CPUs of the shell's own step
@@ -103,23 +95,9 @@ def _gpus_per_task(environ: Mapping[str, str]) -> int | None:
     return whole_number(re.split("[:=]", environ.get("SLURM_GPUS_PER_TASK") or gpus)[-1])
 
 
-def _reported_statuses(output: str) -> list[int]:
+def reported_statuses(output: str) -> list[int]:
     statuses = (
         _ENDINGS.get(ending) or whole_number(ending.removeprefix("Exited with exit code "))
         for ending in _TASK_END.findall(output)
     )
     return list(filter(None, statuses))
-
-
-def _binding_flags(machine: Machine, plan: Plan) -> str:
-    masks = ",".join(format_mask(row.cpus) for row in plan.rows)
-    return f"--ntasks-per-node={len(plan.rows)} --cpu-bind=mask_cpu:{masks}"
-
-
-SLURM = Dialect(
-    "slurm",
-    ("srun",),
-    _invocation,
-    reported_statuses=_reported_statuses,
-    binding_flags=_binding_flags,
-)

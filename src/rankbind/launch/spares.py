@@ -23,12 +23,11 @@ from ..supervisor.processes import adopt_orphans, signal_trees
 from ..watch import policy, record_file, step_variable
 from ..watch import record as records
 from ..watch.driver import notifier
-from ..watch.driver.job_notes import JobNotes
 from ..watch.driver.slurm_job import SlurmJob
 from ..watch.record import JobRecord
 from . import hosts, reach, start
+from .dialects import SLURM
 from .launch import Launch, prepare
-from .slurm import SLURM
 
 _RESTARTS_PER_SPARE = 2  # a host that is not lost must fail twice to be left out
 
@@ -44,11 +43,6 @@ def _kill(pids: set[int]) -> None:
             os.waitpid(pid, os.WNOHANG)
 
 
-def _job_notes(options: Options) -> JobNotes | None:
-    is_requeued = options.requeue and not options.dry_run and "SLURM_JOB_ID" in os.environ
-    return SlurmJob(os.environ).notes() if is_requeued else None
-
-
 class SpareLaunch:
     def __init__(self, words: Sequence[str], options: Options, flags: Mapping[str, str]) -> None:
         self._words, self._options = words, options
@@ -61,16 +55,15 @@ class SpareLaunch:
                 f"{count(len(slots), 'host')} to run on",
                 "ask for more hosts, or for fewer spares",
             )
-        self._notes = _job_notes(options)
+        is_requeued = options.requeue and not options.dry_run and "SLURM_JOB_ID" in os.environ
+        self._notes = SlurmJob(os.environ).notes() if is_requeued else None
         # Slurm may give a requeued job the same hosts. Those that were bad use up spares at once.
         known_bad = self._notes.find("bad-host") if self._notes else []
         self._left_out = [host for host in slots if host in known_bad][: options.spare_nodes]
         for host in self._left_out:
             say(f"{host} stays left out, as it was before the requeue")
-        good, needed = (
-            [h for h in slots if h not in self._left_out],
-            len(slots) - options.spare_nodes,
-        )
+        good = [host for host in slots if host not in self._left_out]
+        needed = len(slots) - options.spare_nodes
         self._active = {host: slots[host] for host in good[:needed]}
         self._spares = good[needed:]
         self._attempt = 0
@@ -92,14 +85,14 @@ class SpareLaunch:
         self._record: JobRecord | None = None
 
     def next_step(self) -> Launch:
-        """Under a new token, so that nothing of an earlier step can join it."""
+        """The next launch. It gets a new token, so that no rank of an earlier step can join it."""
         options = self._options._replace(token=self._options.token + random_word())
         step = step_variable.LaunchStep(self._attempt, len(self._spares), tuple(self._left_out))
         # A step with a lost host never gives its CPUs back.
         variables = {step_variable.VARIABLE: step.text(), "SLURM_OVERLAP": "1"}
         site = self._site._replace(hosts=self._site.hosts._replace(slots=dict(self._active)))
         launch = prepare(self._words, options, self._flags, {**os.environ, **variables}, site)
-        if launch.dialect is SLURM and self._site.launcher != SLURM.name:
+        if launch.engine and launch.engine.dialect is SLURM and self._site.launcher != SLURM.name:
             raise UsageError(
                 "--spare-nodes through srun needs an allocation that holds the spares too",
                 "run it in sbatch or salloc, or give --via mpiexec",
@@ -149,11 +142,11 @@ class SpareLaunch:
         return record if is_current else None
 
     def _has_lost_a_host(self) -> bool:
-        """And the ranks that can be reached have been stopped."""
+        """Whether a host is lost, and the ranks that can still be reached have been stopped."""
         record = self._this_step()
-        verdict = (
-            record and record.end and record.attempts[-1].ended and policy.last_verdict(record)
-        )
+        if not (record and record.end and record.attempts[-1].ended):
+            return False
+        verdict = policy.last_verdict(record)
         return bool(verdict and verdict.code == "host-lost")
 
     def _bad_hosts(self, launch: Launch, record: JobRecord | None) -> dict[str, str] | None:
@@ -204,7 +197,7 @@ class SpareLaunch:
         return goes_on
 
     def _begin_record(self, has_attempt: bool) -> None:
-        """With the last attempt closed, which a step that was killed has left undone."""
+        """Take over the record, and close its last attempt, which a killed step leaves open."""
         now = records.clock_time(time.time())
         record = self._record or JobRecord(self._job, now)
         last = record.attempts[-1] if has_attempt else None

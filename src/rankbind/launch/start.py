@@ -33,20 +33,56 @@ _LONGEST_REPORT = 1 << 16
 
 
 def start(launch: Launch) -> int:
+    if launch.engine and launch.engine.dialect.reported_statuses and sys.platform == "linux":
+        return run(launch)[0]
     os.environ.update(launch.secrets)
     words = command_line(launch.invocation, os.environ)
-    path = command.find(words[0])
-    if launch.dialect and launch.dialect.reported_statuses and sys.platform == "linux":
-        return _stay(path, words, os.environ, launch.dialect.reported_statuses)[0]
-    return command.become(path, words)
+    return command.become(command.find(words[0]), words)
 
 
-def run(launch: Launch, is_over: Callable[[], bool]) -> tuple[int, bool]:
+def run(launch: Launch, is_over: Callable[[], bool] | None = None) -> tuple[int, bool]:
     """The status, and whether we were told to end. Once `is_over`, the engine is ended too."""
     environ = {**os.environ, **launch.secrets}
     words = command_line(launch.invocation, environ)
-    reported_statuses = (launch.dialect and launch.dialect.reported_statuses) or (lambda _: [])
-    return _stay(command.find(words[0]), words, environ, reported_statuses, is_over)
+    path = command.find(words[0])
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    prctl = ctypes.CDLL(None).prctl
+
+    def before_exec() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # as if the engine had been killed in our place
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    engine = subprocess.Popen(
+        words,
+        executable=path,
+        env=environ,
+        stderr=subprocess.PIPE,
+        close_fds=False,
+        preexec_fn=before_exec,
+    )
+    reported: list[int] = []
+    relay = threading.Thread(target=_relay, args=(engine, launch, reported))
+    relay.start()
+    is_told, ended_at = False, None
+    while engine.poll() is None:
+        received = signal.sigtimedwait(awaited, _POLL) if is_over else signal.sigwaitinfo(awaited)
+        if received is None:
+            if ended_at is None and not is_told and is_over and is_over():
+                ended_at = time.monotonic()
+                engine.terminate()
+            elif ended_at and time.monotonic() > ended_at + _LAST_WAIT:
+                engine.kill()
+            continue
+        is_told |= received.si_signo in _ENDING
+        # The terminal has told the engine too, and srun takes a second Ctrl-C as an abort.
+        if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_THE_TERMINAL:
+            engine.send_signal(received.si_signo)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    relay.join()
+    status = engine.returncode
+    return shell_status(status) if status < 0 else culprits_status(status, reported), is_told
 
 
 def command_line(invocation: Invocation, environ: MutableMapping[str, str]) -> list[str]:
@@ -80,58 +116,7 @@ def culprits_status(engine_status: int, reported: list[int]) -> int:
     return max(status for status in reported if status not in _STOPPED)
 
 
-def _stay(
-    path: str,
-    words: list[str],
-    environ: MutableMapping[str, str],
-    reported_statuses: Callable[[str], list[int]],
-    is_over: Callable[[], bool] | None = None,
-) -> tuple[int, bool]:
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    prctl = ctypes.CDLL(None).prctl
-
-    def before_exec() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # as if the engine had been killed in our place
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    engine = subprocess.Popen(
-        words,
-        executable=path,
-        env=environ,
-        stderr=subprocess.PIPE,
-        close_fds=False,
-        preexec_fn=before_exec,
-    )
-    reported: list[int] = []
-    relay = threading.Thread(target=_relay, args=(engine, reported_statuses, reported))
-    relay.start()
-    is_told, ended_at = False, None
-    while engine.poll() is None:
-        received = signal.sigtimedwait(awaited, _POLL) if is_over else signal.sigwaitinfo(awaited)
-        if received is None:
-            if ended_at is None and not is_told and is_over and is_over():
-                ended_at = time.monotonic()
-                engine.terminate()
-            elif ended_at and time.monotonic() > ended_at + _LAST_WAIT:
-                engine.kill()
-            continue
-        is_told |= received.si_signo in _ENDING
-        # The terminal has told the engine too, and srun takes a second Ctrl-C as an abort.
-        if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_THE_TERMINAL:
-            engine.send_signal(received.si_signo)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    relay.join()
-    status = engine.returncode
-    return shell_status(status) if status < 0 else culprits_status(status, reported), is_told
-
-
-def _relay(
-    engine: subprocess.Popen[bytes],
-    reported_statuses: Callable[[str], list[int]],
-    reported: list[int],
-) -> None:
+def _relay(engine: subprocess.Popen[bytes], launch: Launch, reported: list[int]) -> None:
     """Copy the engine's stderr to ours as it comes, and collect what it says of its tasks."""
     assert engine.stderr
     source, unfinished = engine.stderr.fileno(), b""
@@ -145,7 +130,8 @@ def _relay(
         if not data:
             return
         lines, _, unfinished = (unfinished[-_LONGEST_REPORT:] + data).rpartition(b"\n")
-        reported += reported_statuses(lines.decode(errors="replace"))
+        if launch.engine and launch.engine.dialect.reported_statuses:
+            reported += launch.engine.dialect.reported_statuses(lines.decode(errors="replace"))
         with contextlib.suppress(OSError):  # a closed stderr must not stop the job
             while data:
                 data = data[os.write(2, data) :]

@@ -11,11 +11,9 @@ from ..base.errors import RankbindError, UsageError
 from ..base.records import Record
 from ..base.text import clip
 from ..launchers import allocations
-from . import dialects
-from .dialects import Engine
+from .dialects import SLURM, Engine
 from .find import find
 from .request import Request
-from .slurm import SLURM
 
 _SRUN = Engine(SLURM, "srun")
 _CONFIGURATION = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -118,7 +116,7 @@ def environment(environ: Mapping[str, str]) -> dict[str, str]:
 def command_line(route: Route, hosts: Sequence[str], command: Sequence[str]) -> list[str]:
     if not route.job:
         request = Request(dict.fromkeys(hosts, 1), command, "/", dict.fromkeys(route.variables, ""))
-        return dialects.command_line(route.engine, request).words
+        return route.engine.invocation(request).words
     words = [route.engine.program, "--overlap", f"--jobid={route.job}", "--job-name=rankbind"]
     words += [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", f"--nodelist={','.join(hosts)}"]
     words += ["--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--export=ALL", "--chdir=/"]

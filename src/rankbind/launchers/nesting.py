@@ -96,7 +96,7 @@ def innermost(reader: ClaimReader, options: Options) -> Claim:
     if len(claims) > 1:
         _nest(claim, claims[1])
     else:
-        _hold_against_platform(claim, reader, options)
+        _compare_with_platform(claim, reader, options)
     return claim
 
 
@@ -163,7 +163,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
 
 
 def _has_own_world(claim: Claim) -> bool:
-    """Whether an agent's job ends at this node's edge."""
+    """Whether an agent's job has only this node."""
     is_agent = claim.under_agent and not claim.row.pools_nodes
     return is_agent and 1 in (claim.num_nodes, claim.world_size)
 
@@ -176,7 +176,7 @@ def _repeats(claim: Claim, outer: Claim) -> bool:
     )
 
 
-def _hold_against_platform(claim: Claim, reader: ClaimReader, options: Options) -> None:
+def _compare_with_platform(claim: Claim, reader: ClaimReader, options: Options) -> None:
     """A launcher that each of a platform's nodes runs by itself makes a world on each."""
     if claim.row.self_started:
         claim.fill("num_nodes", options.nnodes, options.source("nnodes"))

@@ -1,4 +1,4 @@
-"""What the user says about the nodes and the address, held against the launcher's claim."""
+"""What the user says about the nodes and the address, combined with the launcher's claim."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _is_one_of_several_launches(claim: Claim, options: Options) -> bool:
 
 
 def _meets_at_endpoint(claim: Claim, options: Options) -> bool:
-    """A c10d endpoint may be any node. An mpirun's rank 0 could not serve on another's."""
+    """A c10d endpoint may be any node, so an mpirun's rank 0 may be unable to listen there."""
     is_c10d = options.rdzv_endpoint is not None and options.node_rank is None
     is_one_per_node = claim.local_world_size == 1 and claim.world_size == options.nnodes != 1
     is_rank_0_unknown = bool(claim.channel) and not (claim.master_addr or claim.under_agent)
@@ -95,7 +95,7 @@ def _number_node(claim: Claim, options: Options) -> None:
 
 
 def apply_address(claim: Claim, options: Options) -> None:
-    """A flag wins, then MASTER_ADDR, then loopback on one node, then the launcher's word."""
+    """A flag wins, then MASTER_ADDR, then loopback on one node, then the launcher's address."""
     launchers_own = claim.master_addr
     _apply_port(claim, options)
     if _apply_host(claim, options):

@@ -75,7 +75,7 @@ def _chosen(reader: ClaimReader, options: Options) -> Claim:
 
 
 def _alone(claim: Claim, options: Options, pid: int) -> Claim:
-    """A world of one. Unless someone has said so, that is held against all other signs first."""
+    """A world of one. Unless the user or a platform says so, look for a hidden launcher first."""
     alone = Claim("none", "alone", claim.environ, claim.hostname)
     for field in ("rank", "local_rank", "node_rank"):
         alone.put(field, 0, "no launcher")

@@ -32,7 +32,7 @@ _CONTAINER_INITS = ("appinit", "sinit")
 
 
 def check_alone(alone: Claim, pid: int) -> None:
-    """Called before settling for a world of one."""
+    """Raise or warn if a process that seems to run alone may be one of several."""
     _refuse_tpu_worker(alone.hostname)
     agents = [row._replace(daemons=row.agents) for row in rows.LAUNCHERS if row.agents]
     candidates = [*rows.LAUNCHERS, *agents]
