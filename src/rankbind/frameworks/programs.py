@@ -6,7 +6,6 @@ import os
 
 from ..base import files, procfs
 from ..base.records import TYPE_CHECKING, Record
-from .words import Position, Word
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,19 @@ _OURS = (
     "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "NNODES", "GROUP_RANK",
     "GROUP_WORLD_SIZE", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT",
 )  # fmt: skip
+
+# An offset in one of the command's arguments (by its number) or in a variable (by its name).
+Position = tuple[int | str, int]
+
+
+class Word(Record):
+    """A word of a command. Its positions are None in a file, where we cannot insert flags."""
+
+    text: str
+    end: Position | None
+    inner: str  # what a shell would read if it ran this word: no outer quotes, nothing filled in
+    start: Position | None  # of `inner`
+    is_quoted: bool = False
 
 
 class Program(Record):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from ..base.records import TYPE_CHECKING
-from .words import Position, Word
+from .programs import Position, Word
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping

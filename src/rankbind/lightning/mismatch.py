@@ -1,4 +1,4 @@
-"""What to say when a script's `num_nodes` or `devices` cannot be right for the job."""
+"""What to do when a script's `num_nodes` or `devices` cannot be right for the job."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..findings import fixes
 from ..launchers import rows
 from ..process.inherited import earlier_placement
 from ..process.rank import Placed
-from . import devices as gpus
+from ..startup import other_devices
 from . import requeue
-from .strategy import JobStrategy
+from .families import JobEnvironment, JobStrategy
 
 _HOMES = {
     "lightning.pytorch": "rankbind.lightning",
@@ -33,11 +33,11 @@ def examine(trainer_package: str) -> list[object]:
         return []
     owner = arguments["self"]
     strategy, stated = owner.strategy, _disagreements(placed, arguments)
-    if indexes := gpus.listed(arguments["devices"]):
-        gpus.restore(placed, strategy, indexes)
+    if indexes := _listed_gpus(arguments["devices"]):
+        _restore_gpus(placed, strategy, indexes)
     if not hasattr(strategy, "num_processes"):
         if placed.me.world_size == 1:
-            gpus.follow(placed, strategy, indexes, _one_line_fix(owner))
+            _follow_gpus(placed, strategy, indexes, _one_line_fix(owner))
             return requeue.callbacks(trainer_package, placed)
         fix = f"remove num_nodes, devices and strategy from the script, or {_one_line_fix(owner)}"
         if placed.visible_devices == 1 and not placed.virtual_local_rank and not stated:
@@ -52,7 +52,7 @@ def examine(trainer_package: str) -> list[object]:
         return [_refusing_callback(trainer_package, error)]  # testing on one device is fine
     if not isinstance(strategy, JobStrategy):
         _check_sharding(placed, owner, stated)
-    gpus.follow(placed, strategy, indexes, _one_line_fix(owner))
+    _follow_gpus(placed, strategy, indexes, _one_line_fix(owner))
     if stated and placed.me.rank == 0:
         say(f"warning: {stated}; training goes on with all {placed.me.world_size} ranks")
     return requeue.callbacks(trainer_package, placed)
@@ -76,21 +76,18 @@ def _constructor_arguments() -> dict[str, Any]:
 def _disagreements(placed: Placed, arguments: dict[str, Any]) -> str:
     me, owner = placed.me, type(arguments["self"]).__name__
     nodes, devices = arguments["num_nodes"], arguments["devices"]
-    defaults = {
-        "num_nodes": os.environ.get("PL_TRAINER_NUM_NODES"),
-        "devices": os.environ.get("PL_TRAINER_DEVICES"),
-    }
     unstated = nodes == 1 and owner != "Trainer"  # no other class takes our value as its default
     if placed.virtual_local_rank and nodes == me.world_size:
         unstated = True  # there, Lightning takes each rank for a node
     found = []
     if me.num_nodes and nodes != me.num_nodes and not unstated:
-        source = "PL_TRAINER_NUM_NODES" if str(nodes) == defaults["num_nodes"] else owner
+        default = os.environ.get("PL_TRAINER_NUM_NODES")
+        source = "PL_TRAINER_NUM_NODES" if str(nodes) == default else owner
         job = f"{count(me.num_nodes, 'node')} ({me.launcher}, GROUP_WORLD_SIZE={me.num_nodes})"
         found.append(f"{source} has num_nodes={nodes}, but the job has {job}")
-    number = len(gpus.listed(devices)) or devices
-    local = me.local_world_size
-    if local and str(number).isdigit() and str(number) not in (str(local), defaults["devices"]):
+    number = len(_listed_gpus(devices)) or devices
+    local, default = me.local_world_size, os.environ.get("PL_TRAINER_DEVICES")
+    if local and str(number).isdigit() and str(number) not in (str(local), default):
         job = f"{count(local, 'rank')} on this node ({me.launcher}, LOCAL_WORLD_SIZE={local})"
         found.append(f"{owner} has devices={devices}, but the job has {job}")
     return "; ".join(found)
@@ -135,6 +132,69 @@ def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
             if local == 1 and placed.visible_devices > 1
             else f"remove num_nodes and devices from the script, or {fix}",
         )
+
+
+def _listed_gpus(devices: object) -> list[int]:
+    """The indexes that a `devices` argument names; none if it is a count."""
+    if isinstance(devices, str) and "," in devices:
+        devices = [int(word) for word in devices.split(",") if word.strip().isdigit()]
+    if isinstance(devices, str) or not hasattr(devices, "__iter__"):
+        return []
+    return [index for index in devices if isinstance(index, int)]
+
+
+def _restore_gpus(placed: Placed, strategy: Any, indexes: list[int]) -> None:
+    """Fabric lets our LT_DEVICES, a count, overrule the GPUs that the script names."""
+    devices = getattr(strategy, "parallel_devices", None) or [strategy.root_device]
+    if devices[0].type == "cpu" or [device.index for device in devices] == indexes:
+        return
+    visible = strategy.accelerator.auto_device_count()
+    if not all(0 <= index < visible for index in indexes):
+        raise RankbindError(
+            f"the script has devices={indexes}, but rank {placed.me.rank} sees "
+            f"{count(visible, 'GPU')}",
+            "remove devices from the script, or let each rank see all of the node's GPUs",
+        )
+    own = [type(devices[0])(devices[0].type, index) for index in indexes]
+    if hasattr(strategy, "parallel_devices"):
+        strategy.parallel_devices = own
+    elif len(own) == 1:
+        strategy.root_device = own[0]
+    else:
+        raise RankbindError(
+            f"the script has devices={indexes}, but the job has one rank on this node",
+            "add --per-node gpu to rankbind run, or name one device",
+        )
+
+
+def _follow_gpus(placed: Placed, strategy: Any, indexes: list[int], fix: str) -> None:
+    """Compare Lightning's GPU with the planned one. The script's own list, `indexes`, wins."""
+    me = placed.me
+    if not me.device_indexes or strategy.root_device.type == "cpu":
+        return
+    ranks, own = me.local_world_size or 1, me.local_rank or 0
+    was_moved = placed.replanning is not None and placed.replanning.for_script
+    if not indexes and was_moved and not isinstance(strategy, JobStrategy):
+        indexes = list(range(ranks))  # an earlier Trainer had a list, and this one has none
+    if not indexes:
+        if strategy.root_device.index not in me.device_indexes:
+            raise RankbindError(
+                f"rank {me.rank} was placed for device {me.device_index}, but Lightning's own "
+                f"strategies take its local rank, and so {strategy.root_device}",
+                f"{fix}, or add --virtual-local-rank to rankbind run",
+            )
+        return
+    chosen = [indexes[rank % len(indexes)] for rank in range(ranks)]
+    # All of the node's ranks must move, or none: one's device may stay while another's changes.
+    in_turn = chosen == list(range(ranks)) and len(me.device_indexes) == 1 and not was_moved
+    if chosen[own] in me.device_indexes and (in_turn or ranks == 1 or placed.visible_devices == 1):
+        return
+    moved = other_devices.move(placed, chosen)
+    environment = getattr(strategy, "cluster_environment", None)
+    if isinstance(environment, JobEnvironment):
+        environment.me = moved.me
+    if me.rank == 0 and moved.me != me:
+        say(f"the script has devices={indexes}, so the ranks are now placed for those")
 
 
 def _one_line_fix(owner: Any) -> str:

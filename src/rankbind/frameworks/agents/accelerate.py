@@ -28,18 +28,14 @@ SWITCHES = (
 def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
     flags, settings = agent.flags, _settings(agent.flags, environ)
     address = flags.get("main_process_ip", "")
-    has_address = address or (settings or {}).get("main_process_ip", "null") not in (
-        "null",
-        "~",
-        "",
-    )
+    given = {**(settings or {}), **flags}
+    has_address = given.get("main_process_ip", "") not in ("null", "~", "")
     is_told = not (has_address and ("machine_rank" in flags or "rdzv_backend" in flags))
     stated = agent.stated._replace(
         node_rank=None if "rdzv_backend" in flags else whole_number(flags.get("machine_rank", "")),
         num_nodes=whole_number(flags.get("num_machines", "")),
         address=address if is_host_name(address) else "",
-        zero_listens=flags.get("rdzv_backend", (settings or {}).get("rdzv_backend", "static"))
-        == "static",
+        zero_listens=given.get("rdzv_backend", "static") == "static",
         needs_even_nodes=is_told and "num_processes" not in flags,
         is_told=is_told,
         is_unaware=is_told and _is_unaware(flags, settings),
@@ -56,10 +52,7 @@ def _is_unaware(flags: Mapping[str, str], settings: Mapping[str, str] | None) ->
 
 
 def _settings(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str] | None:
-    """The values in its YAML or JSON file.
-
-    None if it has none; empty if we cannot find the file.
-    """
+    """The values in its YAML or JSON file. None if it has none, and empty if we cannot find it."""
     cache = environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.path.expanduser(environ.get("HF_HOME", f"{cache}/huggingface"))
     path = flags.get("config_file") or f"{home}/accelerate/default_config.yaml"

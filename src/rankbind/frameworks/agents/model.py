@@ -7,7 +7,7 @@ from ...base.records import TYPE_CHECKING, Record
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from ..words import Position
+    from ..programs import Position
 
 ATTACHMENT = "/rankbind-attachment"  # in a flag, stands for the path of `Additions.attachment`
 
