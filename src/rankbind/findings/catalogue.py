@@ -9,28 +9,23 @@ from ..base.text import clip, masked
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-# Code: what follows from it. Programs match on the codes, so they never change.
+_ERRORS = (
+    "cannot-start", "collective-failed", "device-fault", "rank-failed", "rank-killed", "rank-left",
+    "host-lost", "collective-mismatch",
+)  # fmt: skip
+SLOWDOWNS = (
+    "slow-rank", "loader-bound", "cpu-starved", "long-pauses", "uneven-steps", "host-bound",
+    "transfer-bound", "slowing", "debug-setting",
+)  # fmt: skip
+_NAME_THEIR_HOSTS = (*_ERRORS[2:], "rank-stuck", "memory-growth", "cannot-save", *SLOWDOWNS)
+# Every code, gravest first, with its consequence. Programs match on them, so they never change.
 CONSEQUENCES = {
-    "cannot-start": "",
+    **dict.fromkeys(_ERRORS, ""),
     "collective-failed": "Training would fail or hang in the same way",
-    "device-fault": "",
-    "rank-failed": "",
-    "rank-killed": "",
-    "rank-left": "",
-    "host-lost": "",
-    "collective-mismatch": "",
     "rank-stuck": "",
     "all-stuck": "",
     "no-progress": "",
-    "slow-rank": "",
-    "loader-bound": "",
-    "cpu-starved": "",
-    "long-pauses": "",
-    "uneven-steps": "",
-    "host-bound": "",
-    "transfer-bound": "",
-    "slowing": "",
-    "debug-setting": "",
+    **dict.fromkeys(SLOWDOWNS, ""),
     "memory-growth": "",
     "cannot-save": "",
     "not-resumed": "",
@@ -64,15 +59,6 @@ CONSEQUENCES = {
     "cyclic-order": "Tensor-parallel groups are consecutive ranks, so they would span nodes",
     "bind-failed": "The job runs on as it was launched",
 }
-_ERRORS = (
-    "cannot-start", "collective-failed", "device-fault", "rank-failed", "rank-killed", "rank-left",
-    "host-lost", "collective-mismatch",
-)  # fmt: skip
-SLOWDOWNS = (
-    "slow-rank", "loader-bound", "cpu-starved", "long-pauses", "uneven-steps", "host-bound",
-    "transfer-bound", "slowing", "debug-setting",
-)  # fmt: skip
-_NAME_THEIR_HOSTS = (*_ERRORS[2:], "rank-stuck", "memory-growth", "cannot-save", *SLOWDOWNS)
 
 
 class Location(Record):
@@ -92,7 +78,7 @@ class Finding(Record):
     file: str | None = None
     line: int | None = None
     details: tuple[str, ...] = ()  # whole lines
-    sites: tuple[Location, ...] = ()  # of every side that the text shows
+    sites: tuple[Location, ...] = ()  # each group of ranks whose line the text shows
     attempt: int = 0
     at: str | None = None  # ISO 8601
 
@@ -135,7 +121,7 @@ class Finding(Record):
 
 
 def fold(findings: Iterable[Finding]) -> list[Finding]:
-    """One for all the hosts that have the same, gravest first."""
+    """Merge findings that differ only in their hosts, and put the gravest first."""
     hosts: dict[Finding, list[str]] = {}
     for finding in findings:
         hosts.setdefault(finding._replace(hosts=()), []).extend(finding.hosts)

@@ -8,7 +8,6 @@ from ..base.records import TYPE_CHECKING
 from ..base.text import count, shown, whole_number
 from ..launchers import rows
 from ..placement.topology import Topology
-from . import fixes
 from .catalogue import Finding
 
 if TYPE_CHECKING:
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
     from .observations import Node, Observed
 
+USE_PREFIX = "start the command with `rankbind run`"
 _TENSOR_PARALLEL_HINTS = ("NVTE_", "UB_SKIPMC", "CUDA_DEVICE_MAX_CONNECTIONS")
 
 
@@ -74,7 +74,7 @@ def cpus_named(cpus: frozenset[int]) -> str:
     return f"{'CPUs' if len(cpus) > 1 else 'CPU'} {format_list(cpus)}"
 
 
-def _cpus_of(ranks: Iterable[Observed]) -> frozenset[int]:
+def cpus_of(ranks: Iterable[Observed]) -> frozenset[int]:
     return frozenset().union(*map(usable_cpus, ranks))
 
 
@@ -84,8 +84,8 @@ def _crowded(node: Node) -> list[Observed]:
 
 
 def _main_threads(node: Node) -> Node:
-    """The node with only busy main threads' CPUs, since those share however helper threads run."""
-    if is_on(node.variables, "OMP_PROC_BIND"):  # then they do not show the ranks' masks
+    """Narrow busy ranks to their main threads' CPUs, which they share wherever helpers run."""
+    if is_on(node.variables, "OMP_PROC_BIND"):  # a pinned main thread hides the rank's mask
         return node
     ranks = (
         rank._replace(activity=None) if rank.activity and rank.activity.main_is_busy else rank
@@ -95,27 +95,34 @@ def _main_threads(node: Node) -> Node:
 
 
 def _more_cpus(node: Node, idle: int) -> str:
+    """The fix for ranks with too few CPUs. `idle` counts the job's cores that no rank uses."""
+    launcher = rows.find(node.launcher)
+
+    def ask_for(cores: int) -> str:
+        return launcher.more_cpus.format(cores=max(1, cores // node.tasks))
+
     if node.unused_cpus:
         return "add `--policy spread` to rankbind run"
-    cores = len(node.machine.cores)
+    cores = fair_share = len(node.machine.cores)
     devices = {device for rank in node.ranks for device in rank.devices}
-    fair_share = cores
     if devices and node.machine.devices:
         fair_share = cores * len(devices) // len(node.machine.devices)
     if not is_partial(node):
-        return fixes.more_cpus(node.launcher, max(1, fair_share // node.tasks))
-    if idle and fixes.asks_scheduler(node.launcher):
-        return fixes.more_cpus(node.launcher, max(1, own_cores(node) // node.tasks))
+        return ask_for(fair_share)
+    if idle and launcher.asks_scheduler:
+        return ask_for(own_cores(node))
     if idle:  # merely lifting the launcher's binding would let the ranks onto the whole node
-        return "drop the launcher's binding flags" if node.has_prefix else fixes.PREFIX
+        return "drop the launcher's binding flags" if node.has_prefix else USE_PREFIX
+    if not launcher.asks_scheduler:
+        return "ask the scheduler for more CPUs, or start fewer ranks"
     wanted = fair_share if devices else min(cores, 2 * len(node.ranks))
-    return fixes.larger_grant(node.launcher, max(1, wanted // node.tasks))
+    return f"ask the scheduler for more: {ask_for(wanted)}"
 
 
 def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     if not _crowded(node) and _crowded(_main_threads(node)):
         node = _main_threads(node)
-    used = _cpus_of(node.ranks)
+    used = cpus_of(node.ranks)
     idle = max(0, own_cores(node) - len(topology.cores(used)))
     fix = _more_cpus(node, idle)
     context = ""
@@ -127,32 +134,33 @@ def _too_few_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     if crowded := _crowded(node):
         if not context and len(used) < len(node.ranks):
             fix = f"start at most {count(len(used), 'rank')} on a node"
-        evidence = f"{who(crowded)} share {cpus_named(_cpus_of(crowded))}{context}"
+        evidence = f"{who(crowded)} share {cpus_named(cpus_of(crowded))}{context}"
         yield Finding("shared-cpus", evidence, fix)
         return
     narrow = [rank for rank in node.ranks if len(topology.cores(usable_cpus(rank))) == 1]
-    # One core for each task is what a scheduler's own launcher asks for unless it is told more.
-    by_default = not idle and is_partial(node) and fixes.asks_scheduler(node.launcher)
+    # By default, a scheduler's own launcher asks for one core for each task.
+    by_default = not idle and is_partial(node) and rows.find(node.launcher).asks_scheduler
     could_ask = by_default and len(node.machine.cores) >= 2 * len(narrow)
     if not narrow or node.deliberate or not (idle >= len(narrow) or could_ask):
         return
-    held = len(topology.cores(_cpus_of(narrow)))
-    if held < len(narrow):  # on a core's hardware threads
+    held = len(topology.cores(cpus_of(narrow)))
+    if held < len(narrow):  # some ranks sit on the hardware threads of one core
         yield Finding("shared-cpus", f"{who(narrow)} share {count(held, 'core')}{context}", fix)
     else:
         verb = "have one core each" if len(narrow) > 1 else "has one core"
         yield Finding("one-core", f"{who(narrow)} {verb}{context}", fix)
 
 
-def _homes(ranks: Iterable[Observed]) -> set[int]:
+def homes(ranks: Iterable[Observed]) -> set[int]:
+    """The NUMA nodes of the ranks' devices."""
     return {numa for rank in ranks for device in rank.devices for numa in device.numa}
 
 
 def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
     far, floating = [], []
-    wanted = _homes(node.ranks)
+    wanted = homes(node.ranks)
     for rank in node.ranks:
-        home = _homes([rank]) & topology.cores_in.keys()
+        home = homes([rank]) & topology.cores_in.keys()
         actual = topology.numa_of(rank.cpus)
         if home and not home & actual:
             far.append(rank)
@@ -169,33 +177,33 @@ def _far_cpus(node: Node, topology: Topology) -> Iterator[Finding]:
         yield Finding("far-cpus", evidence, _nearer_cpus(node, far))
     elif floating:
         evidence = f"{who(floating)} may run on NUMA nodes far from the device"
-        yield Finding("far-cpus", evidence, fixes.PREFIX)
+        yield Finding("far-cpus", evidence, USE_PREFIX)
 
 
 def _near_cores_are_taken(node: Node, rank: Observed, topology: Topology) -> bool:
     """Whether more ranks want the cores next to this device than exist, so no fix would help."""
-    home = _homes([rank])
-    rivals = sum(_homes([other]) == home for other in node.ranks)
+    home = homes([rank])
+    rivals = sum(homes([other]) == home for other in node.ranks)
     near = topology.cores(node.machine.cpus_of(home))
     return node.has_prefix and not node.deliberate and len(near) < rivals
 
 
 def _nearer_cpus(node: Node, far: list[Observed]) -> str:
-    if is_partial(node):  # `--bind force` could take another job's CPUs
-        near = node.machine.cpus_of(_homes(far))
-        holds_near = any(rank.cpus & near for rank in node.ranks)
-        if holds_near and not node.has_prefix:
-            return fixes.PREFIX
-        if holds_near and node.deliberate:
-            return (
-                f"drop the launcher's binding flags, if any, or {fixes.nearer_grant(node.launcher)}"
-            )
-        return fixes.nearer_grant(node.launcher)
-    if not node.has_prefix:
-        return fixes.PREFIX
-    if node.deliberate:
-        return "drop the launcher's binding flags, or add `--bind force` to rankbind run"
-    return rows.find(node.launcher).near_cpus
+    launcher = rows.find(node.launcher)
+    near = node.machine.cpus_of(homes(far))
+    holds_near = any(rank.cpus & near for rank in node.ranks)
+    if not node.has_prefix and (holds_near or not is_partial(node)):
+        return USE_PREFIX
+    if not is_partial(node):
+        forcing = "drop the launcher's binding flags, or add `--bind force` to rankbind run"
+        return forcing if node.deliberate else launcher.near_cpus
+    fix = launcher.near_cpus
+    # On a shared node, `--bind force` could take another job's CPUs.
+    if not launcher.asks_scheduler or "--bind force" in fix:
+        fix = "ask the scheduler for CPUs on the device's NUMA node, or for whole nodes"
+    if holds_near and node.deliberate:
+        return f"drop the launcher's binding flags, if any, or {fix}"
+    return fix
 
 
 def _shared_device(node: Node) -> Iterator[Finding]:
@@ -204,10 +212,11 @@ def _shared_device(node: Node) -> Iterator[Finding]:
         for device in rank.devices:
             users.setdefault((device.pci, device.part), []).append(rank)
     idle = [device for device in node.visible_devices if (device.pci, device.part) not in users]
+    fix = "select the device by RANKBIND_DEVICE_INDEX, or add `--isolate-device` to rankbind run"
     for (pci, _), ranks in users.items():
         if len(ranks) > 1 and idle:
             evidence = f"{who(ranks)} use the device {pci}, while {idle[0].pci} is unused"
-            yield Finding("shared-device", evidence, fixes.OWN_DEVICE)
+            yield Finding("shared-device", evidence, fix)
             return
 
 
@@ -216,11 +225,9 @@ def _too_many_threads(node: Node) -> Iterator[Finding]:
     shares = [max(1, int(share)) for share in cpu_shares(node)]
     crowded = [rank for rank, share in zip(node.ranks, shares, strict=True) if threads > share]
     if crowded:
-        verb = "is" if min(shares) == 1 else "are"
+        cpus = "is 1 CPU" if min(shares) == 1 else f"are {min(shares)} CPUs"
         whom = f"each of {who(crowded)}" if len(crowded) > 1 else who(crowded)
-        evidence = (
-            f"OMP_NUM_THREADS={threads}, but there {verb} {count(min(shares), 'CPU')} for {whom}"
-        )
+        evidence = f"OMP_NUM_THREADS={threads}, but there {cpus} for {whom}"
         yield Finding("too-many-threads", evidence, f"set `OMP_NUM_THREADS={min(shares)}`")
 
 
@@ -249,18 +256,14 @@ def _small_quota(node: Node) -> Iterator[Finding]:
 def unknown_variables(variables: Mapping[str, str]) -> list[Finding]:
     findings = []
     for name, meant in flags.unknown_variables(variables).items():
+        evidence = f"{name} is not one of rankbind's variables"
         fix = f"use `{meant}`" if meant else "unset it"
-        findings.append(
-            Finding("unknown-variable", f"{name} is not one of rankbind's variables", fix)
-        )
+        findings.append(Finding("unknown-variable", evidence, fix))
     return findings
 
 
 def forgot_srun(variables: Mapping[str, str], is_no_task: bool = False) -> Finding | None:
-    """For a process that runs alone.
-
-    `is_no_task` says that srun is known not to have started it.
-    """
+    """For a process that runs alone. With `is_no_task`, srun is known not to have started it."""
     # The script of a job that a task has submitted inherits that task's step.
     is_resubmitted = is_no_task and variables.get("ENVIRONMENT") == "BATCH"
     if "SLURM_PROCID" not in variables or ("SLURM_STEP_ID" in variables and not is_resubmitted):
@@ -287,4 +290,4 @@ def cyclic_order(
     if not hints:
         return None
     evidence = f"ranks alternate between nodes, and {hints[0]} suggests tensor parallelism"
-    return Finding("cyclic-order", evidence, fixes.consecutive_ranks(launcher))
+    return Finding("cyclic-order", evidence, rows.find(launcher).consecutive)
