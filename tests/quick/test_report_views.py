@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rankbind.cli.report import chart_data, compare, jobs, picture, request, wording
-from rankbind.cli.report.found import Entry
+from rankbind.cli.report.jobs import Entry
 from rankbind.watch import record as records
 from rankbind.watch import record_file
 from rankbind.watch.driver.output import Output

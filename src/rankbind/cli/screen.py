@@ -9,14 +9,38 @@ import os
 import shutil
 import sys
 import textwrap
+import time
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from ..base.text import masked, printable
+from ..base.text import count, masked, printable, say_unmasked
 from ..findings.catalogue import Finding
 
 _STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
 _GAP = "  "
+_PROGRESS_INTERVAL = 5.0  # seconds between two lines in a log
+
+
+def aligned(rows: Sequence[Sequence[str]], gap: str = _GAP, widest: int = sys.maxsize) -> list[str]:
+    """One line for each row. Unlike a table it is never folded, so `grep` and `sort` work on it."""
+    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
+    return [gap.join(map(str.ljust, row, widths)) for row in rows]
+
+
+class Progress:
+    """A count on stderr. On a terminal it is one line that changes; a log gets one now and then."""
+
+    def __init__(self, verb: str, noun: str) -> None:
+        self._verb, self._noun, self._said_at = verb, noun, time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        text = f"{self._verb} {done} of {count(total, self._noun)}"
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            shown = f"rankbind: {text}" if done < total else ""
+            print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
+        elif done < total and time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
+            self._said_at = time.monotonic()
+            say_unmasked(text)
 
 
 class Screen:
@@ -29,7 +53,7 @@ class Screen:
         self.width = min(self._columns, 100)
 
     def line(self, text: str = "", style: str = "") -> None:
-        self._print(printable(masked(text)), style)
+        self._print(printable(masked(text)).rstrip(), style)
 
     def _print(self, text: str, style: str) -> None:
         """Text is masked before it is wrapped, which could cut a secret in two."""
@@ -70,7 +94,7 @@ class Screen:
     def finding(self, finding: Finding, when: str = "") -> None:
         self.line()
         colour = "bold red" if finding.severity == "error" else "bold yellow"
-        self.line(f"{finding.severity} [{finding.code}] {when}".rstrip(), colour)
+        self.line(f"{finding.severity} [{finding.code}] {when}", colour)
         self.paragraph(finding.message, indent="  ")
         for line in finding.details:
             self.line(f"  {line}")

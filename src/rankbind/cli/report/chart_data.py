@@ -112,9 +112,8 @@ class Chart:
         for rank in culprits if size > 1 else ():
             leads = [dict(s.period.late).get(rank, 0.0) for s in self.stretches]
             cells = self._cells(rank // size, leads, is_single=True)
-            rows.append(
-                Row(clip(hosts.get(rank, ""), 18), range(rank, rank + 1), True, cells, True)
-            )
+            label = clip(hosts.get(rank, ""), 18)
+            rows.append(Row(label, range(rank, rank + 1), True, cells, is_extra=True))
         for band, first in enumerate(range(0, ranks, size)):
             members = range(first, min(first + size, ranks))
             names = list(dict.fromkeys(hosts[rank] for rank in members if rank in hosts))
@@ -129,19 +128,15 @@ class Chart:
         ranks = {row.rank for row in self.record.ranks}
         findings = wording.telling_findings(self.record)
         few = (f.ranks for f in findings if len(f.ranks) < len(ranks) or len(ranks) == 1)
-        named = [
-            rank for some in few for rank in (some if size == 1 else some[:1]) if rank in ranks
-        ]
+        named = [rank for some in few for rank in (some if size == 1 else some[:1])]
         leads: Counter[int] = Counter()
         for stretch, bands in zip(self.stretches, late_bands, strict=True):
             for rank, seconds in stretch.period.late:
                 if size == 1 or rank // size not in bands:  # a late band shows by itself
                     leads[rank] += round(seconds * 1000)
         least = 1000 * timeline.LATE_SHARE * totals.of_job(self.record).stepping
-        waited_for = [
-            rank for rank, lead in leads.most_common(2) if lead >= least and rank in ranks
-        ]
-        culprits = list(dict.fromkeys([*waited_for, *named]))
+        waited_for = [rank for rank, lead in leads.most_common(2) if lead >= least]
+        culprits = [rank for rank in dict.fromkeys([*waited_for, *named]) if rank in ranks]
         return culprits if size == 1 else culprits[:_MAX_CULPRITS]
 
     def _cells(
@@ -160,7 +155,7 @@ class Chart:
 
 
 def _cell(stretch: Stretch, band: int, lead: float, waited_less: float) -> dict[str, float]:
-    """`lead` is how long others waited for the row. It waited `waited_less` than its band."""
+    """Others waited `lead` seconds for this row, which waited `waited_less` less than its band."""
     period = stretch.period
     parts = period.bands[band] if band < len(period.bands) else ()
     if not (seconds := sum(parts)):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from ...base import hostlist
 from ...base.records import Record
 from ...base.text import clip
-from ...watch.record import JobRecord, stored, totals
-from ...watch.record.lines import LineShare
+from ...watch import record_file
+from ...watch.record import JobRecord, totals
+from ...watch.record.summaries import LineShare
 from ..screen import Screen
 from . import wording
+from .wording import duration
 
 _VERSIONS = {
     "gpu": "GPU",
@@ -31,12 +33,6 @@ class LineChange(Record):
     line: LineShare  # B's, or A's with no share if B has none there
     a: float  # seconds a step
     b: float
-
-
-class Change(Record):
-    what: str
-    a: str | None  # None where a variable was not set
-    b: str | None
 
 
 def median_step(record: JobRecord) -> float | None:
@@ -68,33 +64,28 @@ def line_changes(a: JobRecord, b: JobRecord) -> list[LineChange]:
 
     left = {line: seconds(line, step_a) for line in a.lines}
     right = {line: seconds(line, step_b) for line in b.lines}
+
+    def is_identical(old: LineShare, new: LineShare) -> bool:
+        return old[:3] == new[:3]
+
+    def is_in_other_folder(old: LineShare, new: LineShare) -> bool:
+        return os.path.basename(old.file) == os.path.basename(new.file) and old[1:3] == new[1:3]
+
+    def has_moved(old: LineShare, new: LineShare) -> bool:
+        """An edit moves the lines below it, which still do the same and take about as long."""
+        less, more = sorted((left[old], right[new]))
+        return (old.function, old.doing) == (new.function, new.doing) and more < 1.5 * less
+
     changes = []
-    for is_same in _WAYS_TO_MATCH:
+    for is_same in (is_identical, is_in_other_folder, has_moved):
         for line, spent in list(right.items()):
-            twins = [old for old in left if is_same(old, line, left[old], spent)]
-            if twins:
+            if twins := [old for old in left if is_same(old, line)]:
                 twin = min(twins, key=lambda old: abs(left[old] - spent))
                 changes.append(LineChange(line, left.pop(twin), right.pop(line)))
     changes += [LineChange(line, 0.0, spent) for line, spent in right.items()]
-    gone = {"share": 0.0, "rank": None, "rank_share": 0.0}
-    changes += [LineChange(old._replace(**gone), spent, 0.0) for old, spent in left.items()]  # type: ignore[arg-type]
+    for line, spent in left.items():
+        changes.append(LineChange(line._replace(share=0.0, rank=None, rank_share=0.0), spent, 0.0))
     return sorted(changes, key=lambda change: change.a - change.b)
-
-
-def _same_place(old: LineShare, new: LineShare, _a: float, _b: float) -> bool:
-    return os.path.basename(old.file) == os.path.basename(new.file) and old[1:3] == new[1:3]
-
-
-def _moved(old: LineShare, new: LineShare, a: float, b: float) -> bool:
-    """An edit moves the lines below it, which still do the same and take about as long."""
-    return (old.function, old.doing) == (new.function, new.doing) and max(a, b) < 1.5 * min(a, b)
-
-
-_WAYS_TO_MATCH: Sequence[Callable[[LineShare, LineShare, float, float], bool]] = (
-    lambda old, new, a, b: old[:3] == new[:3],
-    _same_place,
-    _moved,
-)
 
 
 def _span(numbers: Iterable[int]) -> str:
@@ -116,36 +107,37 @@ def _facts(record: JobRecord) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def changes(a: JobRecord, b: JobRecord) -> list[Change]:
-    """What only one of the records has is not known to have changed, and is left out."""
+def changes(a: JobRecord, b: JobRecord) -> list[tuple[str, str | None, str | None]]:
+    """Each name whose values in A and B are known to differ. None is a variable that was unset."""
     old, new = _facts(a), _facts(b)
-    found = [Change(name, old[name], new[name]) for name in old if name in new]
+    names = [name for name in old if name in new]
     if a.setup and b.setup:
-        old, new = (
-            dict(text.partition("=")[::2] for text in s.settings) for s in (a.setup, b.setup)
-        )
-        found += [Change(name, old.get(name), new.get(name)) for name in sorted(old | new)]
-    return [change for change in found if change.a != change.b]
+        was = dict(text.partition("=")[::2] for text in a.setup.settings)
+        now = dict(text.partition("=")[::2] for text in b.setup.settings)
+        names += sorted(was | now)
+        old, new = old | was, new | now
+    values = ((name, old.get(name), new.get(name)) for name in names)
+    return [(name, in_a, in_b) for name, in_a, in_b in values if in_a != in_b]
 
 
-def _differing_words(old: Sequence[str], new: Sequence[str]) -> tuple[str, str]:
-    """Each stretch of arguments that differs, with the flag that it is the value of."""
-    sides: tuple[list[str], list[str]] = [], []
-    for kind, *bounds in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        for side, words, (first, end) in zip(
-            sides, (old, new), (bounds[:2], bounds[2:]), strict=True
-        ):
-            if kind != "equal" and first < end:
-                has_flag = first and words[first - 1][:1] == "-" and words[first][:2] != "--"
-                side.append(shlex.join(words[first - bool(has_flag) : end]))
-    return " ... ".join(sides[0]) or "(none)", " ... ".join(sides[1]) or "(none)"
+def _differing_words(words: Sequence[str], spans: Iterable[tuple[int, int]]) -> str:
+    """Those stretches of the arguments, each with the flag that it is the value of."""
+    stretches = []
+    for first, end in spans:
+        if first < end:
+            has_flag = first > 0 and words[first - 1][:1] == "-" and words[first][:2] != "--"
+            stretches.append(shlex.join(words[first - has_flag : end]))
+    return " ... ".join(stretches) or "(none)"
 
 
 def change_rows(a: JobRecord, b: JobRecord) -> list[tuple[str, str, str]]:
     rows = []
     for what, old, new in changes(a, b):
         if what == "arguments" and a.setup and b.setup:
-            old, new = _differing_words(a.setup.arguments, b.setup.arguments)
+            matcher = SequenceMatcher(None, a.setup.arguments, b.setup.arguments, autojunk=False)
+            edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
+            old = _differing_words(a.setup.arguments, (edit[1:3] for edit in edits))
+            new = _differing_words(b.setup.arguments, (edit[3:] for edit in edits))
         old, new = ("(not set)" if value is None else clip(value, 200) for value in (old, new))
         rows.append((what, old, new))
     return rows
@@ -165,7 +157,7 @@ def verdict(a: JobRecord, b: JobRecord) -> str:
 
 
 def _in_words(a: float, b: float) -> str:
-    times = f"{wording.duration(a)} in A and {wording.duration(b)} in B"
+    times = f"{duration(a)} in A and {duration(b)} in B"
     if abs(b / a - 1) < _SAME:
         return f"{times}, which is about the same"
     return f"{times}, {b / a:.2f} times as long"
@@ -178,7 +170,7 @@ def notable_lines(a: JobRecord, b: JobRecord) -> list[LineChange]:
 
 
 def signed(seconds: float) -> str:
-    return f"{'-' if seconds < 0 else '+'}{wording.duration(abs(seconds))}"
+    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
 
 def _part_rows(a: JobRecord, b: JobRecord) -> list[tuple[str, ...]]:
@@ -191,7 +183,7 @@ def _part_rows(a: JobRecord, b: JobRecord) -> list[tuple[str, ...]]:
         if step_a and step_b and shares[0] is not None and shares[1] is not None:
             was, now = shares[0] * step_a, shares[1] * step_b
             change = signed(now - was) if abs(now - was) >= 0.005 * step_a else ""
-            rows.append((name, wording.duration(was), wording.duration(now), change))
+            rows.append((name, duration(was), duration(now), change))
         elif any(shares):
             rows.append((name, *("" if s is None else f"{s:.0%}" for s in shares), ""))
     return rows
@@ -209,11 +201,7 @@ def show(screen: Screen, a: JobRecord, b: JobRecord, now: float) -> None:
     if lines := notable_lines(a, b):
         screen.line()
         rows = (
-            (
-                f"{wording.place(line)} ({wording.doing(line)})",
-                *map(wording.duration, (was, spent)),
-                signed(spent - was),
-            )
+            (wording.place_and_doing(line), duration(was), duration(spent), signed(spent - was))
             for line, was, spent in lines
         )
         screen.table(("Lines that differ", "A", "B", "Change"), rows)
@@ -238,13 +226,13 @@ def about_changes(a: JobRecord, b: JobRecord) -> str:
 
 def as_json(a: JobRecord, b: JobRecord) -> dict[str, object]:
     def side(record: JobRecord) -> dict[str, object]:
-        whole = stored.as_json(record._replace(timeline=(), events=()))
+        whole = record_file.as_json(record._replace(timeline=(), events=()))
         keys = ("job", "end", "steps", "spent", "time", "device_idle", "setup")
         return {key: whole[key] for key in keys}
 
     def line(change: LineChange) -> dict[str, object]:
         seconds = {"a": change.a, "b": change.b, "seconds": change.b - change.a}
-        return stored.line_as_json(change.line) | {k: round(v, 6) for k, v in seconds.items()}
+        return record_file.line_as_json(change.line) | {k: round(v, 6) for k, v in seconds.items()}
 
     return {
         "step_ratio": _ratio(median_step(a), median_step(b)),

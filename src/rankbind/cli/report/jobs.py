@@ -9,14 +9,15 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from ...base.errors import RankbindError
 from ...base.records import Record
 from ...base.text import clip, count, masked
 from ...findings.catalogue import Finding
 from ...watch import record as records
-from ...watch.record import JobRecord, stored, totals
-from ..screen import Screen
+from ...watch import record_file
+from ...watch.record import JobRecord, totals
+from ..screen import Screen, aligned
 from . import wording
-from .found import Entry
 
 _UNREADABLE, _NO_END, _RUNNING, _STEP_FAILED = "unreadable", "no end", "running", "step failed"
 _WRONG = (records.FAILED, records.HUNG, _STEP_FAILED, _NO_END, _UNREADABLE)
@@ -36,6 +37,27 @@ _SHOWN_OTHERS = 5
 _BY_CHANCE, _EXCEPTIONS_BY_CHANCE = 0.2, 0.05
 
 
+class Entry(Record):
+    path: str
+    record: JobRecord | None
+    error: RankbindError | None = None  # why there is no record
+
+    @property
+    def short_path(self) -> str:
+        return self.path.removesuffix(f"/{records.FILE_NAME}")
+
+    @property
+    def name(self) -> str:
+        return (self.record and self.record.job) or self.short_path
+
+    def state(self, now: float) -> str:
+        if self.record is None:
+            return _UNREADABLE
+        if wording.failed_job_step(self.record):
+            return _STEP_FAILED
+        return self.record.end or (_RUNNING if wording.is_running(self.record, now) else _NO_END)
+
+
 class BadHost(Record):
     host: str
     jobs: tuple[str, ...]  # in which it was at fault
@@ -43,29 +65,12 @@ class BadHost(Record):
     codes: tuple[str, ...]
 
 
-def _state(entry: Entry, now: float) -> str:
-    record = entry.record
-    if record is None:
-        return _UNREADABLE
-    if wording.failed_job_step(record):
-        return _STEP_FAILED
-    return record.end or (_RUNNING if wording.is_running(record, now) else _NO_END)
-
-
-def _name(entry: Entry) -> str:
-    return (entry.record and entry.record.job) or _short_path(entry)
-
-
-def _short_path(entry: Entry) -> str:
-    return entry.path.removesuffix(f"/{records.FILE_NAME}")
-
-
 def _in_order(entries: Sequence[Entry], now: float) -> list[Entry]:
     """Failures first, then finished jobs with a finding. 26_2 comes before 26_10."""
 
     def key(entry: Entry) -> tuple[object, ...]:
-        state = _state(entry, now)
-        name = re.sub(r"\d+", lambda digits: digits[0].zfill(20), _name(entry))
+        state = entry.state(now)
+        name = re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.name)
         is_clean = not (entry.record and entry.record.findings)
         return _ORDER.index(state) if state in _ORDER else len(_ORDER), is_clean, name
 
@@ -73,7 +78,7 @@ def _in_order(entries: Sequence[Entry], now: float) -> list[Entry]:
 
 
 def _counts(entries: Sequence[Entry], now: float) -> str:
-    states = Counter(_state(entry, now) for entry in _in_order(entries, now))
+    states = Counter(entry.state(now) for entry in _in_order(entries, now))
     return ", ".join(f"{n} {_AS_VERBS.get(state, state)}" for state, n in states.items())
 
 
@@ -100,23 +105,27 @@ def _figures(record: JobRecord | None) -> list[str]:
 
 
 def _show_table(screen: Screen, entries: Sequence[Entry], now: float) -> None:
-    """A row is never folded, so that `grep` and `sort` work on it."""
-    names = Counter(map(_name, entries))
+    names = Counter(entry.name for entry in entries)
     rows = [["Job", "End", "Ranks", "Ran", "In steps", "Steps", "Step", "Finding"]]
     for entry in entries:
-        name = _name(entry)
+        name = entry.name
         if names[name] > 1:  # several steps of one job
-            name = f"{name} ({os.path.basename(_short_path(entry))})"
-        rows.append([name, _state(entry, now), *_figures(entry.record), clip(_problem(entry), 160)])
-    widths = [min(max(len(row[column]) for row in rows), 40) for column in range(7)]
-    for number, (*cells, problem) in enumerate(rows):
-        padded = ((cell or "-").ljust(width) for cell, width in zip(cells, widths, strict=True))
-        screen.line("  ".join([*padded, problem]).rstrip(), "" if number else "bold")
+            name = f"{name} ({os.path.basename(entry.short_path)})"
+        figures = (figure or "-" for figure in _figures(entry.record))
+        rows.append([name, entry.state(now), *figures, clip(_problem(entry), 160)])
+    for number, line in enumerate(aligned(rows, widest=40)):
+        screen.line(line, "" if number else "bold")
 
 
 def show(screen: Screen, entries: Sequence[Entry], now: float) -> None:
     screen.paragraph(f"{count(len(entries), 'job')}: {_counts(entries, now)}.", "bold")
-    _show_bad_hosts(screen, entries)
+    for bad in bad_hosts(entries)[:10]:
+        screen.paragraph(
+            f"{bad.host} was at fault in {len(bad.jobs)} of the {bad.of} jobs that ran on it "
+            f"({', '.join(bad.codes)}): {clip(', '.join(bad.jobs), 80)}. Leave it out with "
+            f"--exclude={bad.host}, and tell the site.",
+            "yellow",
+        )
     screen.line()
     _show_table(screen, _in_order(entries, now), now)
 
@@ -131,19 +140,9 @@ def show_others(screen: Screen, folder: str, others: Sequence[Entry], now: float
         return
     screen.line()
     screen.paragraph(f"That was the newest run. {about_others(folder, others, now)}", "bold")
-    if wrong := [entry for entry in _in_order(others, now) if _state(entry, now) in _WRONG]:
+    if wrong := [entry for entry in _in_order(others, now) if entry.state(now) in _WRONG]:
         _show_table(screen, wrong[:_SHOWN_OTHERS], now)
     screen.line(f"For a row each: rankbind report {shlex.quote(folder.rstrip('/'))}/*")
-
-
-def _show_bad_hosts(screen: Screen, entries: Sequence[Entry]) -> None:
-    for bad in bad_hosts(entries)[:10]:
-        screen.paragraph(
-            f"{bad.host} was at fault in {len(bad.jobs)} of the {bad.of} jobs that ran on it "
-            f"({', '.join(bad.codes)}): {clip(', '.join(bad.jobs), 80)}. Leave it out with "
-            f"--exclude={bad.host}, and tell the site.",
-            "yellow",
-        )
 
 
 def _may_be_the_host(found: Finding) -> bool:
@@ -165,11 +164,10 @@ def bad_hosts(entries: Sequence[Entry]) -> list[BadHost]:
             ran.update(hosts)
             exposure |= {host: exposure.get(host, 0.0) + 1 / len(hosts) for host in hosts}
             for host in blamed:
-                faults.setdefault(host, []).append(
-                    (entry, [f for f in findings if host in f.hosts])
-                )
+                on_host = [found for found in findings if host in found.hosts]
+                faults.setdefault(host, []).append((entry, on_host))
     all_exposure, all_faults = sum(exposure.values()), sum(map(len, faults.values()))
-    found = []
+    named = []
     for host, own in faults.items():
         codes = tuple(sorted({f.code for _, findings in own for f in findings}))
         in_hardware = sum(any(f.code in _HARDWARE for f in findings) for _, findings in own)
@@ -183,8 +181,8 @@ def bad_hosts(entries: Sequence[Entry]) -> list[BadHost]:
             and not _follows_rank_0(own)
         )
         if stands_out or in_hardware > 1:
-            found.append(BadHost(host, tuple(_name(entry) for entry, _ in own), ran[host], codes))
-    return sorted(found, key=lambda bad: (-len(bad.jobs), bad.host))
+            named.append(BadHost(host, tuple(entry.name for entry, _ in own), ran[host], codes))
+    return sorted(named, key=lambda bad: (-len(bad.jobs), bad.host))
 
 
 def _follows_rank_0(faults: Sequence[tuple[Entry, list[Finding]]]) -> bool:
@@ -198,7 +196,7 @@ def _follows_rank_0(faults: Sequence[tuple[Entry, list[Finding]]]) -> bool:
 
 
 def _chance(faults: int, jobs: int, rate: float) -> float:
-    """Of at least so many faults in so many jobs, if each job has one at that rate."""
+    """The probability of at least so many faults in so many jobs, at that rate for each job."""
 
     def exactly(n: int) -> float:
         ways = math.lgamma(jobs + 1) - math.lgamma(n + 1) - math.lgamma(jobs - n + 1)
@@ -210,7 +208,7 @@ def _chance(faults: int, jobs: int, rate: float) -> float:
 def as_json(entries: Sequence[Entry], now: float) -> dict[str, object]:
     ordered = _in_order(entries, now)
     return {
-        "jobs": [{**stored.as_json(e.record), "path": e.path} for e in ordered if e.record],
+        "jobs": [{**record_file.as_json(e.record), "path": e.path} for e in ordered if e.record],
         "unreadable": [
             {"path": e.path, "message": masked(e.error.message)} for e in ordered if e.error
         ],

@@ -1,17 +1,24 @@
-"""A picture of one job or two: step time over the run, and below it what each host did. Pure."""
+"""An SVG of one job or two: step time over the run, and below it what each host did. Pure."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
+from html import escape
 
-from ...base.text import clip
+from ...base.text import clip, masked, printable
 from ...findings.catalogue import Finding
 from ...watch.record import JobRecord, totals
 from . import chart_data as data
 from . import compare, request, wording
 from .chart_data import Chart
-from .svg import DARK, GREY, LEFT, PLOT, RED, Box, Page
+
+WIDTH, LEFT, PLOT = 960, 200, 730  # the page, and where its charts begin and how wide they are
+DARK, GREY, RED = "#333a45", "#6b7380", "#c1121f"
+_LINE, _CHARACTERS = 18, 125
+
+Box = tuple[float, float, float, float]  # x, y, width and height
 
 # Each activity's colour and its name in the legend.
 _ACTIVITIES = {
@@ -29,6 +36,7 @@ _SIDES = {"A": "#0072b2", "B": "#d55e00"}
 _CHART_HEIGHT = 130
 _MAX_FINDINGS, _MAX_RESTART_LINES, _MAX_CHANGES = 6, 40, 8
 _TICKS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
+_UNITS = {1: "s", 60: "min", 3600: "h", 86400: "d"}
 
 
 def of_job(record: JobRecord, now: float) -> str:
@@ -51,7 +59,7 @@ def of_job(record: JobRecord, now: float) -> str:
     lines = [line for line in record.lines[:3] if line.share >= 0.05]
     if lines:
         title = "Most time" if totals.device_idle(record) is None else "The GPUs idle"
-        places = (f"{x.share:.0%} at {wording.place(x)} ({wording.doing(x)})" for x in lines)
+        places = (f"{line.share:.0%} at {wording.place_and_doing(line)}" for line in lines)
         page.paragraph(f"{title}: {', '.join(places)}.")
     page.paragraph(wording.unseen_time(record))
     page.paragraph(request.advice(record))
@@ -73,7 +81,7 @@ def of_two_jobs(a: JobRecord, b: JobRecord, now: float) -> str:
             plot.rows(chart, (), most_height=200)
         plot.finish([chart.record for chart in charts.values()])
     for line, was, spent in compare.notable_lines(a, b):
-        where = f"{wording.place(line)} ({wording.doing(line)})"
+        where = wording.place_and_doing(line)
         page.paragraph(f"{compare.signed(spent - was)} a step in B at {where}.")
     for what, old, new in compare.change_rows(a, b)[:_MAX_CHANGES]:
         page.paragraph(f"Changed: {what}, from {old} to {new}.")
@@ -82,6 +90,53 @@ def of_two_jobs(a: JobRecord, b: JobRecord, now: float) -> str:
         for found in wording.telling_findings(record)[:2]:
             page.paragraph(f"In {side}: [{found.code}] {clip(found.message, 400)}")
     return page.render()
+
+
+class Page:
+    """It grows downwards. Text is escaped, and has no secrets."""
+
+    def __init__(self) -> None:
+        self.y = 10.0  # everything so far lies above it
+        self._shapes: list[str] = []
+
+    def _add(self, tag: str, text: str = "", **attributes: object) -> None:
+        pairs = " ".join(f'{key.replace("_", "-")}="{value}"' for key, value in attributes.items())
+        self._shapes.append(f"<{tag} {pairs}>{text}</{tag}>" if text else f"<{tag} {pairs}/>")
+
+    def text(self, x: float, y: float, words: str, **style: object) -> None:
+        safe = escape(printable(masked(words)), False)
+        self._add("text", safe, x=f"{x:.1f}", y=f"{y:.1f}", **style)
+
+    def boxes(self, boxes: Iterable[Box], fill: str) -> None:
+        outline = "".join(f"M{x:.0f} {y:.1f}h{w:.0f}v{h:.1f}h{-w:.0f}z" for x, y, w, h in boxes)
+        if outline:
+            self._add("path", d=outline, fill=fill, shape_rendering="crispEdges")
+
+    def line(self, points: Iterable[tuple[float, float]], colour: str, **style: object) -> None:
+        outline = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points)
+        self._add("path", "", d=outline, stroke=colour, fill="none", **style)
+
+    def badge(self, x: float, y: float, number: int, fill: str) -> None:
+        self._add("circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=8, fill=fill, stroke="white")
+        self.text(x, y + 4, str(number), text_anchor="middle", font_size=11, fill="white")
+
+    def paragraph(self, words: str, x: float = 20, is_title: bool = False) -> None:
+        style = {"font_size": 15, "font_weight": "bold"} if is_title else {}
+        width = 100 if is_title else _CHARACTERS
+        lines = textwrap.wrap(printable(masked(words)), width)  # masked while in one piece
+        for line in lines:
+            self.y += _LINE
+            self.text(x, self.y, line, **style)
+        self.y += 6 if lines else 0
+
+    def render(self) -> str:
+        height = f"{self.y + 12:.0f}"
+        head = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+            f'viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="{DARK}">'
+        )
+        paper = f'<rect width="{WIDTH}" height="{height}" fill="white"/>'
+        return "\n".join([head, paper, *self._shapes, "</svg>\n"])
 
 
 def _has_chart(record: JobRecord) -> bool:
@@ -148,10 +203,8 @@ class _Plot:
     ) -> None:
         marks, free_from = chart.restarts(), 0.0
         if len(marks) > _MAX_RESTART_LINES:  # so many lines would hide the chart
-            for seconds, _ in marks:
-                self._page.line(
-                    [(self._x(seconds), bottom - 5), (self._x(seconds), bottom)], colour
-                )
+            for x in (self._x(seconds) for seconds, _ in marks):
+                self._page.line([(x, bottom - 5), (x, bottom)], colour)
             self._page.text(LEFT, top - 24, "Each tick is a restart", font_size=11, fill=GREY)
             return
         for seconds, label in marks:
@@ -168,12 +221,10 @@ class _Plot:
         free_from = math.inf
         for number, found in reversed(list(enumerate(findings, 1))):
             if found.at:
-                x = self._x(chart.at(found.at))
+                x, colour = self._x(chart.at(found.at)), _colour(found)
                 free_from = min(x, free_from - 17)  # side by side, if they came at about one time
-                self._page.line(
-                    [(free_from, top - 9), (x, top), (x, bottom)], _colour(found), opacity=0.4
-                )
-                self._page.badge(free_from, top - 10, number, _colour(found))
+                self._page.line([(free_from, top - 9), (x, top), (x, bottom)], colour, opacity=0.4)
+                self._page.badge(free_from, top - 10, number, colour)
 
     def rows(self, chart: Chart, findings: Sequence[Finding], most_height: int) -> None:
         page, rows = self._page, chart.rows()
@@ -181,12 +232,12 @@ class _Plot:
         boxes: dict[str, list[Box]] = {activity: [] for activity in _ACTIVITIES}
         phases = [(kind, *self._span(began, ended)) for kind, began, ended in chart.phases()]
         behind: dict[str, list[Box]] = {kind: [] for kind, _, _ in phases}
-        middles, gap, page.y = [], 2 if height > 16 else 1, page.y + 8
+        culprits, gap, page.y = [], 2 if height > 16 else 1, page.y + 8
         for position, row in enumerate(rows):
             if position and rows[position - 1].is_extra and not row.is_extra:
                 page.y += 8
             size = (24 if row.is_extra else height) - gap
-            middles.append(page.y + size / 2)
+            culprits += [(row.ranks[0], page.y + size / 2)] if row.is_culprit else []
             self._label(row, size)
             for kind, x, width in phases:
                 behind[kind] += [(x, page.y, width, size)] if width else []
@@ -201,11 +252,9 @@ class _Plot:
             page.boxes(some, _ACTIVITIES[activity][0])
             self._drawn |= {activity} if some else set()
         for number, found in enumerate(findings, 1):
-            at = next(
-                (n for n, r in enumerate(rows) if r.is_culprit and r.ranks[0] in found.ranks), None
-            )
-            if found.at and at is not None:
-                page.badge(self._x(chart.at(found.at)), middles[at], number, _colour(found))
+            middles = [y for rank, y in culprits if rank in found.ranks]
+            if found.at and middles:
+                page.badge(self._x(chart.at(found.at)), middles[0], number, _colour(found))
 
     def _label(self, row: data.Row, height: float) -> None:
         first, last = row.ranks[0], row.ranks[-1]
@@ -220,15 +269,11 @@ class _Plot:
         page = self._page
         days = math.ceil(self._seconds / 8 / 86400) * 86400
         tick = next((tick for tick in _TICKS if self._seconds / tick <= 8), days)
-        unit, name = next(
-            p for p in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")) if tick >= p[0]
-        )
+        unit = max(unit for unit in _UNITS if unit <= tick)
         for seconds in range(0, int(self._seconds) + 1, tick):
-            x = self._x(seconds)
+            x, label = self._x(seconds), f"{seconds // unit} {_UNITS[unit]}"
             page.line([(x, page.y), (x, page.y + 5)], DARK)
-            page.text(
-                x, page.y + 18, f"{seconds // unit} {name}", text_anchor="middle", font_size=11
-            )
+            page.text(x, page.y + 18, label, text_anchor="middle", font_size=11)
         page.text(20, page.y + 18, "Time that the job has run", font_size=11, fill=GREY)
         page.y += 42
         has_gpus = all(totals.device_idle(record) is not None for record in shown)

@@ -26,7 +26,8 @@ def advice(record: JobRecord) -> str:
     is_typical = record.end in (records.FINISHED, records.TIME_LIMIT, records.REQUEUED)
     was_killed = any(found.code == "rank-killed" for found in record.findings)
     if requests and is_typical and not was_killed and not wording.failed_job_step(record):
-        sentences.append(f"Next time, request {wording.listed(requests)}.")
+        listed = " and ".join(filter(None, [", ".join(requests[:-1]), requests[-1]]))
+        sentences.append(f"Next time, request {listed}.")
     return " ".join(sentences)
 
 
@@ -79,10 +80,8 @@ def _gpus(record: JobRecord) -> tuple[str, str]:
         return "", ""  # it may have ended before it came to use them
     unused = setup.gpus_held - setup.gpus_used
     used = f"The ranks never used {unused} of the job's {count(setup.gpus_held, 'GPU')}."
-    return (
-        used,
-        f"{count(setup.most_gpus_used, 'GPU')} a node" if setup.most_gpus_used else "no GPU",
-    )
+    most = setup.most_gpus_used
+    return used, f"{count(most, 'GPU')} a node" if most else "no GPU"
 
 
 def _time(record: JobRecord) -> tuple[str, str]:

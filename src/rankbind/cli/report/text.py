@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
 from ...watch.record import JobRecord, totals
-from ..screen import Screen
+from ..screen import Screen, aligned
 from . import request, wording
 
 _BAR = 30
@@ -54,15 +54,15 @@ def _show_time(screen: Screen, record: JobRecord) -> None:
     for name, share in parts:
         bar = "not seen" if share is None else f"{_bar(share):<{_BAR}} {share:4.0%}"
         screen.line(f"{name:<21} {bar}")
-    lines = [
-        line for line in record.lines if line.share >= _LEAST_SHARE or wording.is_one_ranks(line)
+    rows = [
+        (f"{line.share:5.0%}", wording.place(line), wording.doing(line))
+        for line in record.lines
+        if line.share >= _LEAST_SHARE or wording.is_one_ranks(line)
     ]
-    if lines:
+    if rows:
         screen.line("While the GPUs idle, the ranks are at:" if has_gpus else "They are at:")
-    lines = lines[:_MAX_LINES]
-    width = min(max((len(wording.place(line)) for line in lines), default=0), 48)
-    for line in lines:
-        screen.line(f" {line.share:4.0%}  {wording.place(line):<{width}}  {wording.doing(line)}")
+    for row in aligned(rows[:_MAX_LINES], widest=48):
+        screen.line(row)
     if mean and has_gpus and mean.loader >= _LEAST_SHARE:
         screen.line(f"The GPUs wait for the loader {mean.loader:.0%} of the time.")
     screen.paragraph(wording.unseen_time(record))
@@ -101,9 +101,9 @@ def _log(record: JobRecord, found: Finding, folder: str) -> str:
     if not logs or not found.ranks:
         return ""
     rank = found.ranks[0]
-    hosts = (
-        found.hosts if len(found.hosts) == 1 else [r.host for r in record.ranks if r.rank == rank]
-    )
+    hosts = [row.host for row in record.ranks if row.rank == rank]
+    if len(found.hosts) == 1:
+        hosts = list(found.hosts)
     moved = os.path.normpath(os.path.join(folder, "..", *logs.split("/")[-2:]))
     # Below an agent such as torchrun, a host's ranks share one log.
     places = [f"{root}/{name}" for root in (moved, logs) for name in (rank, *hosts)]

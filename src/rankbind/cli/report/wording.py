@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from datetime import datetime
+from itertools import pairwise
 
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
@@ -11,9 +12,9 @@ from ...watch import record as records
 from ...watch import time_split
 from ...watch.judge.wording import name_ranks
 from ...watch.record import Attempt, JobRecord, totals
-from ...watch.record.lines import LineShare
+from ...watch.record.summaries import LineShare, Totals
 
-DOING = {
+_DOING = {
     time_split.COMPUTES: "computes",
     time_split.WAITS_FOR_IO: "sleeps or waits for I/O",
     time_split.WAITS_FOR_DEVICE: "waits for the GPU",
@@ -43,25 +44,14 @@ def duration(seconds: float) -> str:
     return f"{hours // 24} d {hours % 24:02} h"
 
 
-def listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
 def moment(time: str) -> datetime:
     return datetime.fromisoformat(time.replace("Z", "+00:00"))
 
 
-def clock_format(record: JobRecord) -> str:
-    """Within one day, the time of day is enough."""
-    last = record.ended or record.updated
-    seconds = (
-        last and record.started and moment(last).timestamp() - moment(record.started).timestamp()
-    )
-    return "%b %d %H:%M:%S" if (seconds or 0) >= 86400 else "%H:%M:%S"
-
-
 def clock(record: JobRecord, time: str) -> str:
-    return moment(time).strftime(clock_format(record))
+    """In a job of less than a day, the time of day is enough."""
+    is_long = records.seconds_between(record.started, record.ended or record.updated) >= 86400
+    return moment(time).strftime("%b %d %H:%M:%S" if is_long else "%H:%M:%S")
 
 
 def heading(record: JobRecord, now: float) -> str:
@@ -71,9 +61,8 @@ def heading(record: JobRecord, now: float) -> str:
         facts.append(f"{count(len(record.ranks), 'rank')} on {nodes}")
     if record.started:
         start = moment(record.started).strftime("%Y-%m-%d %H:%M:%S")
-        facts.append(
-            f"{start} to {clock(record, record.ended)}" if record.ended else f"since {start}"
-        )
+        end = record.ended and clock(record, record.ended)
+        facts.append(f"{start} to {end}" if end else f"since {start}")
     name = f"Job {record.job}" if record.job else "Job"
     state = _state(record, now)
     if step := failed_job_step(record):
@@ -83,7 +72,7 @@ def heading(record: JobRecord, now: float) -> str:
 
 def failed_job_step(record: JobRecord) -> Attempt | None:
     """The last attempt of an earlier step of the job, if it failed. No restart made up for that."""
-    pairs = zip(record.attempts, record.attempts[1:], strict=False)
+    pairs = pairwise(record.attempts)
     ended = (attempt for attempt, following in pairs if following.follows == records.JOB_STEP)
     failed = (attempt for attempt in ended if attempt.end in (records.FAILED, records.HUNG))
     return next(failed, None) if record.end not in (records.FAILED, records.HUNG) else None
@@ -113,21 +102,18 @@ def _state(record: JobRecord, now: float) -> str:
 
 
 def telling_findings(record: JobRecord) -> list[Finding]:
-    """The last of each kind. Those of the last attempt come first, and errors among them."""
+    """The newest finding for each code and ranks. Later attempts come first, then errors."""
     last = {(found.code, found.ranks): found for found in record.findings}
     newest_first = [f for f in reversed(record.findings) if last[f.code, f.ranks] is f]
     return sorted(newest_first, key=lambda found: (-found.attempt, found.severity != "error"))
 
 
-def held(record: JobRecord) -> str:
-    """Such as `98 GPU-hours`; empty if the nodes are not known."""
-    spent = totals.of_job(record)
-    seconds, unit = (
-        (spent.gpu_seconds, "GPU") if spent.gpu_seconds else (spent.node_seconds, "node")
-    )
-    hours = seconds / 3600
+def _cost(spent: Totals) -> str:
+    """Such as ` (98 GPU-hours)`; empty if the nodes are not known."""
+    hours = (spent.gpu_seconds or spent.node_seconds) / 3600
     number = f"{hours:,.0f}" if hours >= 10 else f"{float(f'{hours:.2g}'):g}"
-    return f"{number} {unit}-hour{'' if number == '1' else 's'}" if seconds else ""
+    unit = "GPU-hour" if spent.gpu_seconds else "node-hour"
+    return f" ({number} {unit}{'' if number == '1' else 's'})" if hours else ""
 
 
 def accounts(record: JobRecord) -> list[str]:
@@ -135,8 +121,7 @@ def accounts(record: JobRecord) -> list[str]:
     spent, steps = totals.of_job(record), totals.steps(record)
     if not spent.seconds:
         return []
-    cost = f" ({held(record)})" if held(record) else ""
-    sentences = [f"It ran for {duration(spent.seconds)}{cost}."]
+    sentences = [f"It ran for {duration(spent.seconds)}{_cost(spent)}."]
     if any(attempt.training for attempt in record.attempts):
         what = "Steps"
         if steps and steps.seconds:
@@ -147,11 +132,8 @@ def accounts(record: JobRecord) -> list[str]:
             "stalled before a failure": spent.stalled,
             "ending" if record.end else "since the last step": spent.ending,
         }
-        rest = [
-            f"{n} {s / spent.seconds:.0%}"
-            for n, s in names.items()
-            if s >= _NOTABLE * spent.seconds
-        ]
+        shares = {name: seconds / spent.seconds for name, seconds in names.items()}
+        rest = [f"{name} {share:.0%}" for name, share in shares.items() if share >= _NOTABLE]
         took = f"{what} took {spent.stepping / spent.seconds:.0%} of that"
         sentences += [f"{took}{'; ' if rest else ''}{', '.join(rest)}.", _start(record)]
     # The times of a checkpoint and of the last step are only exact to a step or two.
@@ -165,7 +147,7 @@ def accounts(record: JobRecord) -> list[str]:
 
 
 def lead_in(record: JobRecord) -> float:
-    """Seconds of the allocation before the last run, unless the record has them as other steps."""
+    """Seconds from the allocation's start to the last run, unless earlier job steps cover them."""
     has_steps = any(attempt.follows == records.JOB_STEP for attempt in record.attempts)
     return record.allocation.lead_in if record.allocation and not has_steps else 0.0
 
@@ -173,7 +155,7 @@ def lead_in(record: JobRecord) -> float:
 def queue_times(record: JobRecord) -> list[tuple[float, float]]:
     """When each wait in the scheduler's queue began, in seconds since 1970, and how long it was."""
     found = []
-    for attempt, following in zip(record.attempts, record.attempts[1:], strict=False):
+    for attempt, following in pairwise(record.attempts):
         # Records of 0.3.0 mark only the last requeue.
         is_last = following.number == record.first_attempt and not following.follows
         if attempt.ended and (following.follows == records.REQUEUE or is_last):
@@ -188,9 +170,8 @@ def _start(record: JobRecord) -> str:
     _, imports, rendezvous, compiling, fetching, batches = map(sum, zip(*starts, strict=True))
     seconds = totals.of_job(record).starting
     # A loader fetches a few batches ahead, and a step may take several.
-    fetched = (
-        f"{batches:,} batches without a step" if batches > 10 * len(starts) else "the first batches"
-    )
+    has_skipped = batches > 10 * len(starts)
+    fetched = f"{batches:,} batches without a step" if has_skipped else "the first batches"
     parts = {
         "imports": imports,
         "the rendezvous": rendezvous,
@@ -238,9 +219,13 @@ def is_one_ranks(line: LineShare) -> bool:
 
 
 def doing(line: LineShare) -> str:
-    what = DOING.get(line.doing, line.doing)
+    what = _DOING.get(line.doing, line.doing)
     what += f", in {clip(line.through, 80)}" if line.through else ""
     return f"{what}; {line.rank_share:.0%} on rank {line.rank}" if is_one_ranks(line) else what
+
+
+def place_and_doing(line: LineShare) -> str:
+    return f"{place(line)} ({doing(line)})"
 
 
 def unseen_time(record: JobRecord) -> str:
@@ -248,9 +233,8 @@ def unseen_time(record: JobRecord) -> str:
     if not timed:
         return "No steps were seen, so the time is not split." if record.attempts else ""
     notes = []
-    if len(timed) < len(record.ranks):
-        untimed = name_ranks(row.rank for row in record.ranks if not row.time)
-        notes.append(f"No steps were seen in {untimed}.")
+    if untimed := [row.rank for row in record.ranks if not row.time]:
+        notes.append(f"No steps were seen in {name_ranks(untimed)}.")
     # The lines show any other kind of loader.
     if not record.lines and (blind := [row.rank for row in timed if not row.has_loader]):
         where = f" in {name_ranks(blind)}" if len(blind) < len(timed) else ""

@@ -9,9 +9,8 @@ from ...findings.catalogue import Finding
 from .. import stacks, time_split, timeline
 from ..time_split import Split
 from ..timeline import Period
-from .lines import LineShare, Tally
-from .setup import JobSetup, updated_setup
-from .training import Totals, Training, added, stepped, updated_training
+from . import summaries
+from .summaries import JobSetup, LineShare, Tally, Totals, Training, added, stepped
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -24,14 +23,13 @@ if TYPE_CHECKING:
 VERSION = 1
 FILE_NAME = "record.json"  # in the job's folder of --log-dir
 # How a job or an attempt has ended.
-FINISHED, FAILED, HUNG, TIME_LIMIT, CANCELLED = (
-    "finished", "failed", "hung", "time-limit", "cancelled",
-)  # fmt: skip
-REQUEUED = "requeued"
+FINISHED, FAILED, HUNG = "finished", "failed", "hung"
+TIME_LIMIT, CANCELLED, REQUEUED = "time-limit", "cancelled", "requeued"
 # What came before an attempt, if it was no restart: a requeue, or another step of the job script.
 REQUEUE, JOB_STEP = "requeue", "job-step"
 _KEPT_FIRST, _KEPT_LAST = 50, 450  # findings, events and attempts
 _KEPT_RANK_NUMBERS = 200_000  # in all findings together, each of which may list every rank
+_NO_TIME = Split(0.0, 0.0, 0.0, 0.0)
 
 
 class Event(Record):
@@ -248,43 +246,31 @@ def with_splits(
     peaks = (rank.resources.job_peak_memory for rank in ranks)
     record = record._replace(
         ranks=tuple(rows[number] for number in sorted(rows)),
-        setup=updated_setup(record.setup, ranks),
+        setup=summaries.updated_setup(record.setup, ranks),
         node_peak_memory=max([record.node_peak_memory or 0, *peaks]) or None,
     )
     if not record.attempts:
         return record
     last = record.attempts[-1]
-    known = last.training
+    known = training = last.training
+    if splits:
+        training = summaries.updated_training(known, ranks, [*splits.values()], now)
     last = last._replace(
         nodes=len({rank.host for rank in ranks}) or last.nodes,
         gpus=record.setup.gpus_held if record.setup else 0,
-        training=updated_training(known, ranks, [*splits.values()], now) if splits else known,
+        training=training,
     )
     record = record._replace(attempts=(*record.attempts[:-1], last))
-    if not news or not last.training:
+    if not news or not training:
         return record
-    periods = _with_period(record, known, last.training, news, idle)
-    return record._replace(timeline=periods, lines=tally.shares(rank_seconds(record)))
-
-
-_NO_TIME = Split(0.0, 0.0, 0.0, 0.0)
-
-
-def _with_period(
-    record: JobRecord,
-    known: Training | None,
-    training: Training,
-    news: Mapping[int, Sequence[float]],
-    idle: Mapping[int, float],
-) -> tuple[Period, ...]:
-    """The timeline with the steps that `training` has beyond those of `known`."""
+    # The timeline gets a period for the steps since the last look.
     began = min(known.last_step, training.last_step) if known else training.first_step
     if record.timeline:
         began = max(began, record.timeline[-1].ended)
     steps = max((training.steps or 0) - ((known and known.steps) or 1), 0)
-    size = record.ranks[-1].rank + 1
-    new = timeline.period(news, idle, size, steps, (began, training.last_step))
-    return timeline.bounded([*record.timeline, new])
+    period = timeline.period(news, idle, max(rows) + 1, steps, (began, training.last_step))
+    periods = timeline.bounded([*record.timeline, period])
+    return record._replace(timeline=periods, lines=tally.shares(rank_seconds(record)))
 
 
 def _with_facts(row: RankRow, rank: Evidence) -> RankRow:
@@ -323,7 +309,7 @@ def renumbered(record: JobRecord, by: int) -> JobRecord:
 
 
 def parted(record: JobRecord) -> tuple[JobRecord, JobRecord]:
-    """The earlier runs, and the last run, which keeps the ranks' times of all."""
+    """Undo `runs.continued`: the earlier runs, and the last run with the ranks' times of all."""
     first = record.first_attempt
     before = tuple(a for a in record.attempts if a.number < first)
     attempts = record.attempts[len(before) :]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from .. import record as records
 from .. import timeline
 from . import JOB_STEP, REQUEUE, REQUEUED, Event, JobRecord, RankRow
-from .lines import Tally
-from .training import added
+from .summaries import Tally, added
 
 
 def continued(earlier: JobRecord, record: JobRecord) -> JobRecord:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING, Record
+from collections.abc import Sequence
+
+from ...base.records import Record
 from .. import record as records
-from . import Shares
-from .training import added
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from . import JobRecord
-    from .training import Totals
+from . import JobRecord, Shares
+from .summaries import Totals, added
 
 
 class Steps(Record):
