@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from ..base.options import Options
 
+    Translation = Callable[[str], dict[str, str]]  # from one of torchrun's values to our flags
+
 # Ours have the same names and meanings.
 _SAME = (
     "nnodes", "node-rank", "master-addr", "master-port", "standalone", "rdzv-endpoint", "rdzv-id",
@@ -24,6 +26,7 @@ _SAME = (
 )  # fmt: skip
 _SHORT = {"-m": "module", "-r": "redirects", "-t": "tee"}
 _SWITCHES = ("standalone", "module", "no-python", "virtual-local-rank", "run-path", "use-env")
+_IGNORED = ("use-env", "local-addr", "monitor-interval", "start-method", "signals-to-handle")
 _MAY_BE_EMPTY = ("rdzv-endpoint", "log-dir", "local-ranks-filter")
 _STATIC = ("node-rank", "master-addr", "master-port")
 _DEVICE_COUNTS = ("xpu", "hpu")
@@ -64,57 +67,45 @@ def _rendezvous_settings(text: str) -> dict[str, str]:
     return {"rdzv-timeout": max(waits, key=values.seconds)} if waits else {}
 
 
-def _without_effect(text: str) -> dict[str, str]:
-    return {}
-
-
 def _exit_barrier(text: str) -> dict[str, str]:
-    """torchrun's agents wait for the one that holds the store. Here rank 0 holds it."""
+    """No effect: torchrun's agents wait for the one with the store, but here rank 0 holds it."""
     values.seconds_or_zero(text)
     return {}
 
 
-def _completion(text: str) -> dict[str, str]:
-    raise RankbindError(
-        "that script would complete torchrun's command line, not rankbind's",
-        "run `rankbind completion bash`, or zsh or fish",
-    )
-
-
-def _only(default: str, reason: str, fix: str = _KEEP_TORCHRUN) -> Callable[[str], dict[str, str]]:
+def _refused(why: str, fix: str = _KEEP_TORCHRUN, unless: str | None = None) -> Translation:
     def translate(text: str) -> dict[str, str]:
-        if text != default:
-            raise RankbindError(reason, fix)
+        if text != unless:
+            raise RankbindError(why, fix)
         return {}
 
     return translate
 
 
-_NO_FILTERS = _only(
-    "", "rankbind writes no filtered copies of the logs", "grep the files of --log-dir"
+_NO_FILTERS = _refused(
+    "rankbind writes no filtered copies of the logs", "grep the files of --log-dir", unless=""
 )
-_TRANSLATED: dict[str, Callable[[str], dict[str, str]]] = {
+_TRANSLATED: dict[str, Translation] = {
+    **dict.fromkeys(_IGNORED, lambda _: {}),
     "nproc-per-node": _per_node,
     "numa-binding": _numa_binding,
     "rdzv-backend": _backend,
     "rdzv-conf": _rendezvous_settings,
     "run-path": lambda _: {"run-path": "1"},
-    "use-env": _without_effect,
-    "local-addr": _without_effect,
-    "monitor-interval": _without_effect,
-    "start-method": _without_effect,
-    "signals-to-handle": _without_effect,
     "exit-barrier-timeout": _exit_barrier,
-    "print-completion": _completion,
-    "event-log-handler": _only("null", "rankbind does not send torchrun's events"),
-    "logs-specs": _only("default", "rankbind does not load torchrun's log plugins"),
+    "print-completion": _refused(
+        "that script would complete torchrun's command line, not rankbind's",
+        "run `rankbind completion bash`, or zsh or fish",
+    ),
+    "event-log-handler": _refused("rankbind does not send torchrun's events", unless="null"),
+    "logs-specs": _refused("rankbind does not load torchrun's log plugins", unless="default"),
     "duplicate-stdout-filters": _NO_FILTERS,
     "duplicate-stderr-filters": _NO_FILTERS,
 }
 
 
 def _full_name(spelled: str) -> str | None:
-    """torchrun takes a beginning that fits one flag only, such as `--nnode`."""
+    """Like torchrun, accept an abbreviation that fits only one flag, such as `--nnode`."""
     if not spelled.startswith("--"):
         return _SHORT.get(spelled)
     name = spelled[2:].replace("_", "-")
@@ -186,7 +177,7 @@ def reconcile(flags: dict[str, str], environ: Mapping[str, str]) -> None:
 
 
 def _with_interpreter(words: list[str], options: Options) -> list[str]:
-    """torchrun gives any file to Python. One that can be executed is left to itself."""
+    """Like torchrun, run any file with Python, unless it is a program that can be executed."""
     script = words[0]
     if options.module or options.no_python or script.endswith(".py") or not os.path.isfile(script):
         return words
