@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rankbind.diagnose.inspect import idle_devices
+from rankbind.diagnose.inspect import devices
 from rankbind.findings.catalogue import Finding
 from rankbind.findings.observations import Node
 from rankbind.machine.load import load
@@ -107,13 +107,13 @@ def test_only_granted_devices_are_called_idle(monkeypatch):
     machine = load(str(PROJECT / "examples/lumi.json"))
     held = machine.devices[:4]
     node = Node(machine, (), {"SLURM_STEP_GPUS": "0,1,2,3"}, "slurm", 1, held)
-    assert "3 of the job's 4 GPUs" in idle_devices.judge(node, [held[0].pci]).evidence
-    assert idle_devices.judge(node, [device.pci for device in held]) is None
-    assert idle_devices.judge(node._replace(variables={}), []) is None
+    assert "3 of the job's 4 GPUs" in devices.idle_finding(node, [held[0].pci]).evidence
+    assert devices.idle_finding(node, [device.pci for device in held]) is None
+    assert devices.idle_finding(node._replace(variables={}), []) is None
     with local.running(local.start("sleep", 600)) as young:
-        assert idle_devices.of_job(node, [young.pid], [young.pid]) is None
-        monkeypatch.setattr(idle_devices, "_START_UP", 0)
-        assert "4 of the job's 4" in idle_devices.of_job(node, [young.pid], [young.pid]).evidence
+        assert devices.idle_in_job(node, [young.pid], [young.pid]) is None
+        monkeypatch.setattr(devices, "_START_UP", 0)
+        assert "4 of the job's 4" in devices.idle_in_job(node, [young.pid], [young.pid]).evidence
 
 
 def test_the_page_shows_real_output(slurm):

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
 
 from ..base.errors import UsageError
 from ..base.options import Options
 from ..diagnose.bench import trials, variants
+from ..diagnose.bench.trials import BOUND, LAUNCHED
 from ..diagnose.executing import tidy_up_on_signals
 from ..launch.launch import rankbind_command
 from . import commands
-from .screen import Screen
+from .screen import Progress, Screen
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
     metric = trials.compile_metric(options.metric) if options.metric else None
-    passed = {
-        name: value for name, value in flags.items() if name not in ("runs", "metric", "json")
-    }
+    passed = {name: flags[name] for name in flags if name not in ("runs", "metric", "json")}
     both = variants.variants(operands, rankbind_command(), passed, commands.parse)
     tidy_up_on_signals()
     changes = variants.differences(both)
@@ -31,9 +27,8 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
             "start ranks with a launcher or with --per-node N, and without binding flags of "
             "the launcher's own, which rankbind keeps",
         )
-    with _progress(2 * options.runs) as advance:
-        command_lines = {name: variant.command for name, variant in both.items()}
-        runs = trials.measure(command_lines, options.runs, metric, advance)
+    command_lines = {name: variant.command for name, variant in both.items()}
+    runs = trials.measure(command_lines, options.runs, metric, Progress("finished", "run"))
     comparison = trials.compare(runs)
     verdict = _verdict(comparison, timed=metric is None)
     if options.json:
@@ -45,23 +40,6 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     if comparison is None:
         return 3
     return 1 if any(run.failure for run in runs) else 0
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
-    """A bar, if stderr is a terminal and rich is installed."""
-    if not os.isatty(2) or find_spec("rich") is None:
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    text, bar, *_, remaining = Progress.get_default_columns()
-    columns = (text, bar, MofNCompleteColumn(), remaining)
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, refresh_per_second=1) as progress:
-        task = progress.add_task("runs", total=total)
-        yield lambda: progress.advance(task)
 
 
 def _verdict(comparison: trials.Comparison | None, timed: bool) -> str:
@@ -81,33 +59,23 @@ def _show(
     changes: Sequence[str] | None,
 ) -> None:
     screen = Screen()
-    cells = {
-        (run.pair, run.variant): "failed" if run.value is None else f"{run.value:.5g}"
-        for run in runs
-    }
+    cells = {(r.pair, r.variant): "failed" if r.value is None else f"{r.value:.5g}" for r in runs}
     pairs = sorted({run.pair for run in runs})
-    screen.table(
-        ("pair", f"{unit} {trials.LAUNCHED}", trials.BOUND),
-        [(pair + 1, cells[pair, trials.LAUNCHED], cells[pair, trials.BOUND]) for pair in pairs],
-    )
+    rows = [(pair + 1, cells[pair, LAUNCHED], cells[pair, BOUND]) for pair in pairs]
+    screen.table(("pair", f"{unit} {LAUNCHED}", BOUND), rows)
     screen.line()
     if changes:
         screen.paragraph(f"Binding changes the ranks' {', '.join(changes)}.")
     else:
         screen.paragraph("A trial start did not show whether binding changes anything.", "yellow")
-    for run in runs:
-        if run.failure:
-            screen.paragraph(
-                f"Pair {run.pair + 1} is left out: {run.variant}, {run.failure}", "red"
-            )
+    for variant, pair, _, failure in runs:
+        if failure:
+            screen.paragraph(f"Pair {pair + 1} is left out: {variant}, {failure}", "red")
     if comparison:
-        share = (
-            f" ({comparison.difference / abs(comparison.launched):+.1%})"
-            if comparison.launched
-            else ""
-        )
+        launched, difference = comparison.launched, comparison.difference
+        share = f" ({difference / abs(launched):+.1%})" if launched else ""
         screen.paragraph(
-            f"Bound minus as launched: {comparison.difference:+.5g}{share}, 95% interval "
+            f"Bound minus as launched: {difference:+.5g}{share}, 95% interval "
             f"{comparison.low:+.5g} to {comparison.high:+.5g}, from {comparison.pairs} pairs."
         )
     screen.paragraph(f"Result: {verdict}.", "bold")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import count
 from ..diagnose.check.command import check
 from ..diagnose.check.notes import LAUNCHED, PLACED, Report
-from ..findings.catalogue import exit_status
 from .screen import Screen
 
 _RANK_ZEROS_HEAD_START = 2.0  # seconds
@@ -25,7 +25,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
         print(json.dumps(as_json(report)))
     else:
         show(report)
-    return _status(report)
+    return report.status
 
 
 def gather(options: Options) -> Report | None:
@@ -36,10 +36,6 @@ def gather(options: Options) -> Report | None:
         if not isinstance(error, UsageError):
             time.sleep(_RANK_ZEROS_HEAD_START)  # mpirun ends all ranks at the first failure
         raise
-
-
-def _status(report: Report) -> int:
-    return exit_status(finding for finding, _ in report.findings)
 
 
 def as_json(report: Report) -> dict[str, object]:
@@ -62,24 +58,21 @@ def show(report: Report) -> None:
         if node["ranks"]:
             screen.line()
             screen.paragraph(f"{node['hosts']}: {node['action']}", "bold")
-            screen.table(
-                ("local rank", f"CPUs {LAUNCHED}", PLACED, "NUMA", "device"),
-                [
-                    (
-                        *(row[key] for key in ("local_rank", "launched_cpus", "cpus", "numa")),
-                        " ".join(pci or "?" for pci in row["devices"]),
-                    )
-                    for row in node["ranks"]
-                ],
-            )
+            headings = ("local rank", f"CPUs {LAUNCHED}", PLACED, "NUMA", "device")
+            screen.table(headings, map(_cells, node["ranks"]))
     for finding, when in report.findings:
         screen.finding(finding, when[0] if len(when) == 1 else "")
     screen.line()
     screen.paragraph(_verdict(report), "bold")
 
 
+def _cells(row: Mapping[str, Any]) -> Sequence[object]:
+    devices = " ".join(pci or "?" for pci in row["devices"])
+    return row["local_rank"], row["launched_cpus"], row["cpus"], row["numa"], devices
+
+
 def _verdict(report: Report) -> str:
-    if _status(report) == 3:
+    if report.status == 3:
         return "The job will fail."
     if any(finding.code == "not-checked" for finding, _ in report.findings):
         return "The ranks meet, but some of the requested checks could not be run."

@@ -32,22 +32,6 @@ def _setting(options: Options, field: str) -> object:
     return format_list(value) if isinstance(value, frozenset) else value
 
 
-def _text(job: Job, settings: dict[str, dict[str, object]]) -> str:
-    rows = [("role", job.role, ""), ("launcher", job.launcher, "")]
-    for name in VALUES:
-        value = getattr(job, name)
-        rows.append(
-            (name, "?", "left to the meeting")
-            if value is None
-            else (name, str(value), job.sources.get(name, ""))
-        )
-    rows += [(name, str(entry["value"]), str(entry["source"])) for name, entry in settings.items()]
-    width = max(len(value) for _, value, _ in rows)
-    return "\n".join(
-        printable(f"{name:<17} {value:<{width}}  {source}".rstrip()) for name, value, source in rows
-    )
-
-
 def _job(options: Options) -> Job:
     return identity.job_of(os.environ, identity.this_host(), options, os.getpid())
 
@@ -65,17 +49,25 @@ def as_json(options: Options) -> dict[str, object]:
 
 
 def as_text(options: Options) -> str:
-    return _text(_job(options), _settings(options))
+    job = _job(options)
+    rows = [("role", job.role, ""), ("launcher", job.launcher, "")]
+    for name in VALUES:
+        if (value := getattr(job, name)) is None:
+            rows.append((name, "?", "left to the meeting"))
+        else:
+            rows.append((name, str(value), job.sources.get(name, "")))
+    rows += [(name, str(s["value"]), str(s["source"])) for name, s in _settings(options).items()]
+    width = max(len(value) for _, value, _ in rows)
+    lines = (f"{name:<17} {value:<{width}}  {source}".rstrip() for name, value, source in rows)
+    return "\n".join(map(printable, lines))
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
     if "json" in flags and "shell" in flags:
         raise UsageError("--json and --shell exclude each other")
     if options.shell and "json" not in flags:
-        variables = exports.identity(unplaced(_job(options)))
-        text = "\n".join(
-            f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value
-        )
+        pairs = exports.identity(unplaced(_job(options))).items()
+        text = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in pairs if value)
     else:
         text = json.dumps(as_json(options)) if options.json else as_text(options)
     os.write(1, f"{text}\n".encode())  # at once, as other ranks share the output

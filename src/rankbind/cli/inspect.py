@@ -10,20 +10,21 @@ from ..base.errors import RankbindError, UsageError
 from ..base.options import Options
 from ..base.text import clip, whole_number
 from ..diagnose.executing import tidy_up_on_signals
-from ..diagnose.inspect import accounts, many_jobs, remote, whole_job
-from ..diagnose.inspect.host import Scope, inspect
-from ..diagnose.inspect.parts import SeenRank
+from ..diagnose.inspect import many_jobs, remote, whole_job
+from ..diagnose.inspect.discovery import Survey
+from ..diagnose.inspect.host import inspect
 from ..findings.catalogue import exit_status
 from ..launchers import hostfile
-from ..watch import time_split
-from . import inspect_jobs, inspect_text, inspect_time
+from . import inspect_output
+from .screen import Progress
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
     tidy_up_on_signals()
     if operands == [remote.OPERAND]:
-        scope = Scope(_uid(options), job_id=options.job or "", has_peers=True)
-        remote.answer(os.uname().nodename, inspect(scope, options.interval)[1])
+        _, parts = inspect(_survey(options), options.interval, options.job or "", has_peers=True)
+        for line in remote.answer_lines(os.uname().nodename, parts):
+            os.write(1, line.encode())  # one at a time, as other hosts share the output
         return 0
     pids, hosts = _pids(operands), _hosts(options, flags)
     if pids and (hosts or "job" in flags):
@@ -31,28 +32,36 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     if options.job and not pids and many_jobs.is_several(options.job):
         if hosts:
             raise UsageError("--hosts and --hostfile narrow one job, but --job names several")
-        return inspect_jobs.main(options)
-    machine = None
+        return _several_jobs(options)
+    machine, coverage = None, whole_job.Coverage()
     if hosts or (options.job and not pids):
         parts, coverage = remote.collect(options, hosts)
     else:
-        machine, parts = inspect(Scope(_uid(options), pids), options.interval)
-        coverage = whole_job.Coverage()
+        machine, parts = inspect(_survey(options, pids), options.interval)
     jobs = whole_job.join(parts, coverage, options.interval)
     lost = whole_job.silent_hosts(coverage)
     findings = [*lost, *(finding for job in jobs for finding in job.findings)]
     if options.json:
-        ranks = [row for number, job in enumerate(jobs) for row in _ranks_json(job.ranks, number)]
+        ranks = list(inspect_output.ranks_as_json(jobs))
         print(json.dumps({"findings": [found.as_json() for found in findings], "ranks": ranks}))
     else:
-        inspect_text.show(jobs, lost, coverage, machine)
+        inspect_output.show(jobs, lost, coverage, machine)
     return exit_status(findings)
 
 
-def _uid(options: Options) -> int:
-    if not options.user:
-        return os.getuid()
-    return accounts.uid(options.user)
+def _several_jobs(options: Options) -> int:
+    rows = many_jobs.survey(options, Progress("inspected", "job"))
+    if options.json:
+        jobs = [{**r._asdict(), "findings": [f.as_json() for f in r.findings]} for r in rows]
+        print(json.dumps({"jobs": jobs}))
+    else:
+        is_narrowed = bool(os.geteuid()) and "," not in (options.job or "")
+        inspect_output.show_rows(rows, is_narrowed)
+    return exit_status(found for row in rows for found in row.findings)
+
+
+def _survey(options: Options, pids: Sequence[int] = ()) -> Survey:
+    return Survey(pids, remote.uid_of(options.user) if options.user else os.getuid())
 
 
 def _pids(operands: Sequence[str]) -> list[int]:
@@ -74,36 +83,3 @@ def _hosts(options: Options, flags: Mapping[str, str]) -> list[str]:
     except RankbindError as error:
         raise UsageError(error.message, error.fix) from None
     return []
-
-
-def _ranks_json(ranks: Sequence[SeenRank], job: int) -> list[dict[str, object]]:
-    splits = time_split.of_ranks([rank.evidence for rank in ranks])
-    return [
-        _rank_json(rank, job) | inspect_time.as_json(splits.get(rank.evidence.rank))
-        for rank in ranks
-    ]
-
-
-def _rank_json(rank: SeenRank, job: int) -> dict[str, object]:
-    origin, name = rank.mask_from
-    return {
-        "job": job,
-        "host": rank.host,
-        "pid": rank.pid,
-        "name": rank.name,
-        "launcher": rank.launcher,
-        "rank": rank.rank,
-        "local_rank": rank.local_rank,
-        "state": rank.state,
-        "cpu_use": round(rank.cpu_use, 3),
-        "cpus": rank.cpus,
-        "threads": rank.threads,
-        "workers": rank.workers,
-        "devices": rank.devices,
-        "waiting": round(rank.waiting, 3),
-        "bytes_by_numa": rank.bytes_by_numa,
-        "mask_from": {"pid": origin, "name": name} if origin else None,
-        "stack": [frame._asdict() for frame in rank.evidence.stack] or None,
-        "stack_from": rank.evidence.source or None,
-        "why_no_stack": rank.why_no_stack or None,
-    }

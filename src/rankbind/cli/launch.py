@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from ..base.options import Options
 from ..base.text import say
 from ..launch.launch import prepare
-from ..launch.request import HOSTFILE, Invocation
+from ..launch.request import HOSTFILE
 from ..launch.start import start
 from ..process import command
 
@@ -27,12 +27,9 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
         say(note)
     if not options.dry_run:
         return with_spares.run(launch) if options.spare_nodes else start(launch)
-    _show(launch.invocation)
-    return 0
-
-
-def _show(invocation: Invocation) -> None:
+    invocation = launch.invocation
     unset = [f"--unset={name}" for name, value in invocation.variables.items() if value is None]
     print(shlex.join(["env", *unset, *invocation.words] if unset else invocation.words))
     for line in invocation.hostfile.splitlines():
         print(f"# {HOSTFILE}: {line}")
+    return 0

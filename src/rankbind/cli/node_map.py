@@ -1,25 +1,31 @@
-"""A node as a picture: what `plan` and `inspect` draw, and its plain-text form."""
+"""A picture of a node's cores and devices with their ranks, as plain text or as SVG."""
 
 from __future__ import annotations
 
+import colorsys
 import textwrap
 from collections.abc import Sequence
+from html import escape
 from itertools import groupby
 
 from ..base.cpulist import format_list
 from ..base.records import Record
+from ..base.text import clip, printable
 from ..findings.observations import Observed
 from ..machine.model import Core, Device, Machine
 from ..placement.topology import Topology
 
 _SYMBOLS = "0123456789abcdefghijklmnopqrstuvwyzABCDEFGHIJKLMNOPQRSTUVWYZ"  # x means "not allowed"
 _INDENT = " " * 4
+_CELL, _PAD, _CACHE_GAP = 24, 12, 8
+_BOX = 16 * _CELL + 3 * _CACHE_GAP + 2 * _PAD
+_UNUSED, _FORBIDDEN, _SHARED = "#ffffff", "#c9ced6", "#f2b8b5"
+_FRAME = 'rx="6" fill="#f3f5f8" stroke="#aab1bd"'
 
 
 class Cell(Record):
     """A core."""
 
-    cpu: int
     ranks: tuple[int, ...]
     allowed: bool
 
@@ -41,13 +47,14 @@ def domains(machine: Machine, ranks: Sequence[Observed]) -> list[Domain]:
             users.setdefault(core.cpus[0], []).append(rank.local_rank)
         for device in rank.devices:
             drivers.setdefault((device.vendor, device.order), []).append(rank.local_rank)
-    by_numa = topology.domains(machine.cpus)
+
+    def cell(core: Core) -> Cell:
+        is_allowed = not machine.allowed_cpus.isdisjoint(core.cpus)
+        return Cell(tuple(users.get(core.cpus[0], ())), is_allowed)
+
     drawn: dict[int | None, Domain] = {}
-    for numa, cores in by_numa.items():
-        caches = [
-            [_cell(machine, core, users) for core in group]
-            for _, group in groupby(cores, key=lambda core: core.l3)
-        ]
+    for numa, cores in topology.domains(machine.cpus).items():
+        caches = [list(map(cell, group)) for _, group in groupby(cores, key=lambda core: core.l3)]
         name = "no NUMA node" if numa is None else f"NUMA {numa}"
         sockets = format_list({core.socket for core in cores})
         cpus = format_list(cpu for core in cores for cpu in core.cpus)
@@ -65,18 +72,13 @@ def domains(machine: Machine, ranks: Sequence[Observed]) -> list[Domain]:
     return [*drawn.values(), rest] if rest.devices or rest.nics else list(drawn.values())
 
 
-def _cell(machine: Machine, core: Core, users: dict[int, list[int]]) -> Cell:
-    cpu = core.cpus[0]
-    return Cell(cpu, tuple(users.get(cpu, ())), not machine.allowed_cpus.isdisjoint(core.cpus))
-
-
 def _symbol(cell: Cell) -> str:
     if len(cell.ranks) == 1:
         return _SYMBOLS[cell.ranks[0] % len(_SYMBOLS)]
     return "*" if cell.ranks else "." if cell.allowed else "x"
 
 
-def device_label(device: Device, ranks: Sequence[int]) -> str:
+def _device_label(device: Device, ranks: Sequence[int]) -> str:
     name = device.pci or f"device {device.order}"
     if device.part:
         name += f"/{device.part}"
@@ -92,8 +94,7 @@ def text(drawn: Sequence[Domain], width: int) -> list[str]:
     lines = []
 
     def wrapped(words: list[str], first: str = _INDENT) -> list[str]:
-        if len(line := first + " ".join(words)) <= width:
-            return [line] if words else []
+        """A word that holds spaces stays in one piece."""
         joined = " ".join(word.replace(" ", "\0") for word in words)
         rows = textwrap.wrap(
             joined, width, initial_indent=first, subsequent_indent=_INDENT, break_on_hyphens=False
@@ -103,12 +104,89 @@ def text(drawn: Sequence[Domain], width: int) -> list[str]:
     for domain in drawn:
         lines += wrapped(domain.title.split(), first="")
         lines += wrapped(["".join(map(_symbol, cache)) for cache in domain.caches])
-        lines += wrapped(
-            [f"[{device_label(*entry)}]" for entry in domain.devices]
-            + [f"<{nic}>" for nic in domain.nics]
-        )
+        devices = [f"[{_device_label(*entry)}]" for entry in domain.devices]
+        lines += wrapped(devices + [f"<{nic}>" for nic in domain.nics])
     legend = (
         "Each core shows its local rank (a is 10); * shared, . unused, x not allowed. Spaces "
         "part L3 groups. [device] <NIC>"
     )
     return [*lines, "", *textwrap.wrap(legend, width)]
+
+
+def _colour(ranks: Sequence[int]) -> str:
+    if len(ranks) != 1:
+        return _SHARED if ranks else _UNUSED
+    # Steps of the golden angle keep neighbouring ranks apart in hue.
+    parts = colorsys.hls_to_rgb((0.58 + ranks[0] * 0.381966) % 1, 0.78, 0.7)
+    return "#" + "".join(f"{round(part * 255):02x}" for part in parts)
+
+
+def _label(x: float, y: float, words: str, extra: str = "") -> str:
+    return f'<text x="{x:g}" y="{y:g}"{extra}>{escape(printable(words), False)}</text>'
+
+
+def _chip(x: float, y: float, width: float, fill: str, words: str, radius: int = 3) -> str:
+    box = f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{_CELL - 2}" rx="{radius}"'
+    box += f' fill="{fill}" stroke="#7b8494"/>'
+    return box + _label(x + width / 2, y + 15, words, ' text-anchor="middle"')
+
+
+def _box(domain: Domain) -> tuple[str, float]:
+    """A domain's shapes, drawn from the origin, and their height."""
+    parts = [_label(_PAD, 20, clip(domain.title, 58), ' font-weight="bold"')]
+    x, y = float(_PAD), 30.0
+
+    def make_room(width: float) -> None:
+        nonlocal x, y
+        if x > _PAD and x + width > _BOX - _PAD:
+            x, y = _PAD, y + _CELL + 2
+
+    for cache in domain.caches:
+        make_room(min(len(cache), 16) * _CELL)
+        for cell in cache:
+            make_room(_CELL)
+            fill = _colour(cell.ranks) if cell.ranks or cell.allowed else _FORBIDDEN
+            mark = "*" if len(cell.ranks) > 1 else "".join(map(str, cell.ranks))
+            parts.append(_chip(x, y, _CELL - 2, fill, mark))
+            x += _CELL
+        x += _CACHE_GAP
+    chips = [(_device_label(device, ranks), _colour(ranks), 3) for device, ranks in domain.devices]
+    chips += [(clip(name, 40), _UNUSED, 11) for name in domain.nics]
+    if chips and domain.caches:
+        x, y = _PAD, y + _CELL + 8
+    for label, fill, radius in chips:
+        width = 6.6 * len(label) + 16
+        make_room(width)
+        parts.append(_chip(x, y, width, fill, label, radius))
+        x += width + 6
+    return "".join(parts), y + _CELL + _PAD - 2
+
+
+def svg(drawn: Sequence[Domain], title: str) -> str:
+    columns = min(2, len(drawn))
+    width = columns * (_BOX + _PAD) + _PAD
+    parts = [_label(_PAD, 24, clip(title, 52 * columns), ' font-size="14" font-weight="bold"')]
+    y = 36.0
+    for start in range(0, len(drawn), columns):
+        row = [_box(domain) for domain in drawn[start : start + columns]]
+        height = max(height for _, height in row)
+        for column, (contents, _) in enumerate(row):
+            left = _PAD + column * (_BOX + _PAD)
+            frame = f'<rect width="{_BOX}" height="{height:g}" {_FRAME}/>'
+            parts.append(f'<g transform="translate({left},{y:g})">{frame}{contents}</g>')
+        y += height + _PAD
+    x = _PAD
+    for fill, mark, meaning in (
+        (_colour([0]), "0", "core of rank 0"),
+        (_SHARED, "*", "shared"),
+        (_UNUSED, "", "unused"),
+        (_FORBIDDEN, "", "not allowed"),
+    ):
+        parts += [_chip(x, y, _CELL - 2, fill, mark), _label(x + _CELL + 2, y + 15, meaning)]
+        x += _CELL + 7 * len(meaning) + 14
+    height = y + _CELL + _PAD
+    size = f'width="{width}" height="{height:g}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width} {height:g}"'
+    head += ' font-family="DejaVu Sans, Helvetica, sans-serif" font-size="11" fill="#1c2330">'
+    backdrop = f'<title>{escape(printable(title), False)}</title><rect {size} fill="#ffffff"/>'
+    return "\n".join([head, backdrop, *parts, "</svg>\n"])

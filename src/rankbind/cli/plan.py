@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 from collections import Counter
@@ -21,28 +20,18 @@ from ..machine.model import Machine, Nic, View
 from ..placement import preview
 from ..placement.devices import Adapters
 from ..placement.model import Plan, Row
-from . import node_map, node_svg
+from . import node_map
 from .screen import Screen
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:
-    gc.disable()  # a large machine is many small records, and none of them is garbage
-    try:
-        return _plan(options, flags)
-    finally:
-        gc.enable()
-
-
-def _plan(options: Options, flags: Mapping[str, str]) -> int:
     forms = [name for name in ("json", "as", "svg") if name in flags]
     if len(forms) > 1:
         raise UsageError(f"--{forms[0]} and --{forms[1]} exclude each other")
     machine = preview.restrict(load(options.machine), options)
     view = visible.view(machine, os.environ, options.device, live=options.machine is None)
-    if options.device_numa:
-        machine, view = device_numa.apply(
-            machine, view, options.device_numa, os.environ, options.device
-        )
+    if homes := options.device_numa:
+        machine, view = device_numa.apply(machine, view, homes, os.environ, options.device)
     plan = preview.preview(machine, view, options)
     notes = _notes(machine, view, options)
     if options.json and forms in ([], ["json"]):
@@ -55,7 +44,7 @@ def _plan(options: Options, flags: Mapping[str, str]) -> int:
     if options.dialect and "svg" not in forms:
         print(binding_flags.render(options.dialect, machine, plan, options.memory))
     elif options.svg:
-        files.write_user_text(options.svg, node_svg.render(drawn, _summary(machine, plan)))
+        files.write_user_text(options.svg, node_map.svg(drawn, _summary(machine, plan)))
     else:
         _show(machine, plan, drawn, notes)
         return 0
@@ -72,10 +61,8 @@ def _notes(machine: Machine, view: View, options: Options) -> list[str]:
         elif machine.devices:
             devices = count(len(machine.devices), "device")
             notes.append(f"none of the machine's {devices} is visible or usable")
-        notes += [
-            f"not planned for: {number} x {what}"
-            for what, number in Counter(machine.driverless).items()
-        ]
+        for what, number in Counter(machine.driverless).items():
+            notes.append(f"not planned for: {number} x {what}")
         if other_accelerators.unlocated(machine):
             notes.append("to place ranks next to them, list their NUMA nodes with --device-numa")
     others = {device.vendor for device in machine.devices if not device.integrated} - {view.vendor}
@@ -108,14 +95,10 @@ def _row_json(view: View, row: Row, nics: list[Nic]) -> dict[str, object]:
 
 
 def _summary(machine: Machine, plan: Plan) -> str:
-    parts = [
-        count(len({core.numa for core in machine.cores}), "NUMA node"),
-        count(len(machine.cores), "core"),
-    ]
-    parts += [
-        count(number, f"{vendor} device")
-        for vendor, number in Counter(d.vendor for d in machine.devices).items()
-    ]
+    numa_nodes = {core.numa for core in machine.cores}
+    parts = [count(len(numa_nodes), "NUMA node"), count(len(machine.cores), "core")]
+    for vendor, number in Counter(device.vendor for device in machine.devices).items():
+        parts.append(count(number, f"{vendor} device"))
     return f"{count(len(plan.rows), 'rank')} on {', '.join(parts)}"
 
 
@@ -132,9 +115,8 @@ def _show(
             nearest += f" +{len(nics) - 1}"
         devices = format_list(seen.number for seen in row.devices)
         reason = row.reason.removeprefix(f"{plan.action}; ")
-        rows.append(
-            (row.local_rank, format_list(row.cpus), format_list(row.numa), devices, nearest, reason)
-        )
+        cpus, numa = format_list(row.cpus), format_list(row.numa)
+        rows.append((row.local_rank, cpus, numa, devices, nearest, reason))
     screen.table(("rank", "CPUs", "NUMA", "device", "NIC", "reason"), rows)
     screen.line()
     for line in node_map.text(drawn, screen.width):

@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import metadata
 from typing import Any, TypeVar
 
@@ -17,7 +17,6 @@ from ..base import secrets
 from ..base.errors import RankbindError
 from ..base.options import Options
 from ..base.text import printable
-from ..diagnose.check.notes import Report
 from ..launchers import rows
 from ..machine import snapshot
 from ..machine.load import load
@@ -43,36 +42,33 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     if report is None:
         return 0
     environ = {**os.environ, "token": options.token}  # which may have come by its flag
-    # The snapshot holds no variable, and must stay readable whatever a secret looks like.
+    versions, variables = _versions(), _variables(environ)
     if options.json:
-        ticket = _as_json(report, options, environ)
-        print(json.dumps({**ticket, "snapshot": _or_error(lambda: json.loads(_snapshot()))}))
-    else:
-        print(_as_text(report, options, environ))
-        print(f"\n## rankbind snapshot\n{_or_error(_snapshot)}")
-    return 0
-
-
-def _as_json(report: Report, options: Options, environ: Mapping[str, str]) -> dict[str, object]:
-    return {
-        "versions": _versions(),
-        "env": _masked(_or_error(lambda: env.as_json(options)), environ),
-        "variables": _variables(environ),
-        **_masked(check.as_json(report), environ),
-    }
-
-
-def _as_text(report: Report, options: Options, environ: Mapping[str, str]) -> str:
+        ticket = {
+            "versions": versions,
+            "env": _masked(_or_error(lambda: env.as_json(options)), environ),
+            "variables": variables,
+            **_masked(check.as_json(report), environ),
+            "snapshot": _or_error(lambda: json.loads(_snapshot())),
+        }
+        print(json.dumps(ticket))
+        return 0
     with redirect_stdout(io.StringIO()) as checked:
         check.show(report)
-    variables = _variables(environ)
     sections = {
-        "Versions": "\n".join(f"{name:<17} {text}" for name, text in _versions().items()),
+        "Versions": "\n".join(f"{name:<17} {text}" for name, text in versions.items()),
         "rankbind env": _masked(_or_error(lambda: env.as_text(options)), environ),
         "Variables": "\n".join(printable(f"{name}={text}") for name, text in variables.items()),
         "rankbind check": _masked(checked.getvalue().rstrip(), environ),
+        "rankbind snapshot": _or_error(_snapshot),
     }
-    return "\n\n".join(f"## {title}\n{text or 'none'}" for title, text in sections.items())
+    print("\n\n".join(f"## {title}\n{text or 'none'}" for title, text in sections.items()))
+    return 0
+
+
+def _snapshot() -> str:
+    """It is not masked, as it holds no variable and must stay readable by `plan`."""
+    return snapshot.dump(load(None, details=True))
 
 
 def _variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -85,7 +81,7 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _masked(data: Any, environ: Mapping[str, str]) -> Any:
-    """The texts within what will become JSON."""
+    """Hide the secrets in every string of a JSON value."""
     if isinstance(data, dict):
         return {key: _masked(value, environ) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -101,10 +97,6 @@ def _or_error(section: Callable[[], T]) -> T | str:
         return printable(f"error: {error}")
 
 
-def _snapshot() -> str:
-    return snapshot.dump(load(None, details=True))
-
-
 def _versions() -> dict[str, str]:
     system = os.uname()
     versions = {
@@ -112,13 +104,9 @@ def _versions() -> dict[str, str]:
         "python": f"{platform.python_version()} ({sys.executable})",
         "kernel": f"{system.sysname} {system.release} {system.machine}",
     }
-    try:
+    with suppress(OSError):
         versions["distribution"] = platform.freedesktop_os_release().get("PRETTY_NAME", "")
-    except OSError:
-        pass
     for package in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
     return {name: printable(text) for name, text in versions.items()}

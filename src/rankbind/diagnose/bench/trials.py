@@ -14,7 +14,10 @@ from ..executing import Execution, ExternalCommand, execute
 
 LAUNCHED, BOUND = "as launched", "bound"
 _OUR_NOTE = re.compile("rankbind: (?!error)")
-# Student's t for a 95% interval, by degrees of freedom; in between, the safer neighbour serves.
+_NUMBER = re.compile(
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
+)
+# Student's t for a 95% interval, by degrees of freedom. Between two entries, the larger t is used.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
 _T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
 
@@ -57,37 +60,32 @@ def measure(
     commands: Mapping[str, list[str]],
     pairs: int,
     metric: re.Pattern[str] | None,
-    progress: Callable[[], None],
+    progress: Callable[[int, int], None],
 ) -> list[Run]:
-    runs = []
+    runs: list[Run] = []
     for pair in range(pairs):
         # Each goes first in turn, so that a warm cache or a drifting machine favours neither.
         for variant in (BOUND, LAUNCHED) if pair % 2 else (LAUNCHED, BOUND):
+            progress(len(runs), 2 * pairs)
             value, failure = _value(execute(ExternalCommand(commands[variant])), metric)
             runs.append(Run(variant, pair, value, masked(failure)))
-            progress()
         if pair == 0 and all(run.failure for run in runs):
             break
+    progress(len(runs), len(runs))
     return runs
 
 
 def _value(run: Execution, metric: re.Pattern[str] | None) -> tuple[float | None, str]:
     """The run's result, or why it has none."""
     if run.status:
-        # rankbind's parent has the last word, but only repeats the status.
+        # The last line may be rankbind's own, which only repeats the status.
         lines = [line for line in run.output.strip().splitlines() if not _OUR_NOTE.match(line)]
         return None, f"exit status {run.status}: {clip(''.join(lines[-1:]), 200)}"
     if metric is None:
         return run.seconds, ""
-    return _last_number(metric, run.output)
-
-
-def _last_number(metric: re.Pattern[str], output: str) -> tuple[float | None, str]:
-    matches = list(metric.finditer(output))
+    matches = list(metric.finditer(run.output))
     text = (matches[-1][1 if metric.groups else 0] or "") if matches else ""
-    number = re.search(
-        r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?", text
-    )
+    number = _NUMBER.search(text)
     if number is None or not math.isfinite(value := float(number[0].replace(",", ""))):
         found = f"{clip(text)!r}, which holds no number" if matches else "nothing"
         return None, f"--metric matched {found}"
@@ -103,14 +101,10 @@ def margin_of(values: Sequence[float]) -> float:
 def compare(runs: Sequence[Run]) -> Comparison | None:
     """None with fewer than two whole pairs."""
     values = {(run.variant, run.pair): run.value for run in runs if run.value is not None}
-    pairs = [
-        (value, values[BOUND, n])
-        for (variant, n), value in values.items()
-        if variant == LAUNCHED and (BOUND, n) in values
-    ]
+    pairs = [n for variant, n in values if variant == LAUNCHED and (BOUND, n) in values]
     if len(pairs) < 2:
         return None
-    differences = [bound - launched for launched, bound in pairs]
+    differences = [values[BOUND, n] - values[LAUNCHED, n] for n in pairs]
     mean, margin = statistics.fmean(differences), margin_of(differences)
-    launched, bound = (statistics.fmean(side) for side in zip(*pairs, strict=True))
+    launched, bound = (statistics.fmean(values[v, n] for n in pairs) for v in (LAUNCHED, BOUND))
     return Comparison(len(pairs), launched, bound, mean, mean - margin, mean + margin)

@@ -41,7 +41,7 @@ class Variant(Record):
 def variants(
     command: Sequence[str], rankbind: Sequence[str], flags: Mapping[str, str], parse: Parse
 ) -> dict[str, Variant]:
-    """They differ in binding alone, so both get an identity."""
+    """Both run under rankbind, so that they differ only in binding and not in their variables."""
     names = [os.path.basename(word).removesuffix(".pyz") for word in command]
     ends = [i + 2 for i, pair in enumerate(pairwise(names)) if pair in _PREFIXES]
     if ends:
@@ -72,11 +72,8 @@ def _program_position(names: Sequence[str]) -> int:
     if not names[0].startswith(rows.of_all("programs")):
         return 0
     for position, name in enumerate(names):
-        if (
-            name.startswith("python")
-            or name.endswith(".py")
-            or recognise.starts_with_agent(names[position:])
-        ):
+        is_python = name.startswith("python") or name.endswith(".py")
+        if is_python or recognise.starts_with_agent(names[position:]):
             return position
     raise UsageError(
         f"cannot tell where {names[0]}'s own arguments end",

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ...base.options import Options
-from ...base.records import Record
 from ...base.text import clip
 from ...findings.catalogue import Finding
 from ...machine import vendors
@@ -16,8 +15,8 @@ from ...startup.command_line import interpreter
 from ...startup.model import Spec
 from ...startup.steps import Prepared
 from ..executing import Execution, ExternalCommand, execute_together
+from .notes import Outcome
 
-PASSED = "passed"
 _NO_TORCH, _ON_CPUS = 77, 78  # the program's exit statuses
 _IMPORT_ALLOWANCE = 60.0
 _OTHER_PYTHON = "name the job's interpreter with `--python`"
@@ -53,11 +52,6 @@ sys.exit(0 if planned in (None, kind) else {on_cpus})
 """
 
 
-class Outcome(Record):
-    text: str
-    finding: Finding | None = None
-
-
 def time_limit(options: Options) -> float:
     return options.timeout + _IMPORT_ALLOWANCE
 
@@ -83,7 +77,7 @@ def all_reduce(prepared: Prepared, options: Options) -> Outcome:
         evidence = "the all-reduce ran on CPUs, as this torch cannot use the planned devices"
         fix = f"{_OTHER_PYTHON}, or add `--device cpu`"
         return Outcome("passed on CPUs only", Finding("not-checked", evidence, fix))
-    return Outcome(PASSED)
+    return Outcome("passed")
 
 
 def _program(spec: Spec, timeout: float) -> str:
@@ -116,7 +110,6 @@ def _failure(runs: Sequence[Execution]) -> str:
 def _fix(environ: Mapping[str, str]) -> str:
     advice = "name the network with --interface, and look at the firewall and at NCCL_DEBUG=INFO"
     # The user's own choice of interface would outrank --interface.
-    chosen = [
-        f"`{name}`" for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name in environ
-    ]
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+    chosen = [f"`{name}`" for name in names if name in environ]
     return f"correct or unset {' and '.join(chosen)}; then {advice}" if chosen else advice

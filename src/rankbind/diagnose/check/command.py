@@ -57,13 +57,10 @@ def _check(prepared: Prepared, options: Options) -> Report | None:
         findings += warnings.about_local_rank(prepared.seen, prepared.decision, spec, options)
     runtime_timeout = min(options.timeout, _RUNTIME_TIMEOUT)
     confirmations = node.confirm_devices(prepared, options, runtime_timeout)
-    own = [confirmation.finding for confirmation in confirmations]
+    outcome = collective.all_reduce(prepared, options) if options.collective else None
+    own = [test.finding for test in (*confirmations, outcome) if test]
     longest = options.timeout + runtime_timeout  # that another member may take to get here
-    outcome = None
-    if options.collective:
-        outcome = collective.all_reduce(prepared, options)
-        own.append(outcome.finding)
-        longest += collective.time_limit(options)
+    longest += collective.time_limit(options) if outcome else 0
     note = Note(
         host=host,
         findings=[*findings, *{f._replace(hosts=(host,)): None for f in own if f}],
@@ -85,7 +82,7 @@ def _check(prepared: Prepared, options: Options) -> Report | None:
 
 
 def _call_rank_zero(first: Meeting, note: Note, timeout: float) -> list[Note]:
-    """A second roll call on the framework's very address and port, which proves them."""
+    """A second roll call, on the framework's own address and port, to prove that they work."""
     layout = first.layout
     if first.reservation:
         first.reservation.release()

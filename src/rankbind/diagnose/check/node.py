@@ -20,7 +20,7 @@ from ...startup.apply import export
 from ...startup.model import AGENT, ALONE, NODE, Spec
 from ...startup.steps import Prepared
 from . import runtime
-from .notes import NodeNote, RankRow
+from .notes import NodeNote, Outcome, RankRow
 
 # These keep a node's message within the roll call's limit.
 _MAX_ROWS = 64
@@ -32,13 +32,9 @@ def describe(prepared: Prepared, options: Options) -> NodeNote:
     planned = warnings.as_planned(seen, decision, options)
     if planned is None or plan is None:
         return NodeNote([], list(decision.troubles))
-    seats = decision.seats
-    if (
-        seen.under_agent
-        and prepared.meeting
-        and len(prepared.meeting.layout.payloads) == len(seats)
-    ):
-        seats = planning.seats_in(prepared.meeting.layout)
+    seats, meeting = decision.seats, prepared.meeting
+    if seen.under_agent and meeting and len(meeting.layout.payloads) == len(seats):
+        seats = planning.seats_in(meeting.layout)
     as_placed = [*decision.troubles, *warnings.about_node(seen, decision, options)]
     as_launched = []
     if seen.mode not in (NODE, AGENT):  # with --per-node the ranks exist only under `run`
@@ -66,7 +62,7 @@ def _without_prefix(
         deliberate=False,
         unused_cpus=frozenset(),
     )
-    # What `run` would not cure needs another fix than the prefix.
+    # A finding that remains under `run` keeps the fix that it has there.
     remaining = {(finding.code, finding.evidence): finding for finding in as_placed}
     return [remaining.get((found.code, found.evidence), found) for found in rules.examine(launched)]
 
@@ -91,10 +87,8 @@ def _address(entry: Seen) -> str:
     return entry.device.pci if entry.device else ""
 
 
-def confirm_devices(
-    prepared: Prepared, options: Options, timeout: float
-) -> list[runtime.Confirmation]:
-    """One for each different view that this process's ranks will have."""
+def confirm_devices(prepared: Prepared, options: Options, timeout: float) -> list[Outcome]:
+    """Ask the runtime once for each different set of devices that this process's ranks see."""
     view = _view(prepared, options)
     vendor = vendors.find(view.vendor)
     if vendor is None or not view.devices:

@@ -15,6 +15,13 @@ from ...findings.catalogue import Finding
 LAUNCHED, PLACED = "as launched", "with rankbind run"
 
 
+class Outcome(Record):
+    """Of one test, such as the all-reduce."""
+
+    text: str
+    finding: Finding | None = None
+
+
 class RankRow(Record):
     local_rank: int
     launched_cpus: str
@@ -45,6 +52,10 @@ class Report(Record):
     nodes: tuple[dict[str, Any], ...] = ()  # alike ones folded
     collective: str | None = None
     devices: tuple[str, ...] = ()  # whether the runtime has confirmed them
+
+    @property
+    def status(self) -> int:
+        return catalogue.exit_status(finding for finding, _ in self.findings)
 
 
 def merge(job: dict[str, Any], notes: Sequence[Note]) -> Report:

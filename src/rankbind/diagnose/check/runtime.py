@@ -1,23 +1,28 @@
-"""Holding the planned devices against what the vendor's runtime says."""
+"""Checking the planned devices against what the vendor's runtime says.
+
+The calls initialise the runtime, so only a short-lived child makes them. It runs `main`.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
 from collections.abc import Mapping, Sequence
 
 from ...base import codec
+from ...base.errors import RankbindError
 from ...base.helpers import helper_command
 from ...base.records import Record
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
 from ...machine import pci
-from ...machine.vendors import Vendor
+from ...machine.vendors import Runtime, Vendor
 from ..executing import Execution, ExternalCommand, execute_together
-from .runtime_calls import MARK, Answer
+from .notes import Outcome
 
-
-class Confirmation(Record):
-    text: str
-    finding: Finding | None = None
+_MARK = "rankbind's answer: "  # a runtime may print lines of its own
+_ADDRESS_BYTES = 64
 
 
 class Expected(Record):
@@ -27,10 +32,15 @@ class Expected(Record):
     environ: Mapping[str, str]
 
 
-def confirm(vendor: Vendor, views: Sequence[Expected], timeout: float) -> list[Confirmation]:
+class Answer(Record):
+    addresses: tuple[str, ...] = ()  # by visible index
+    failure: str = ""
+
+
+def confirm(vendor: Vendor, views: Sequence[Expected], timeout: float) -> list[Outcome]:
     if vendor.runtime is None:
-        return [Confirmation("not confirmed: rankbind cannot ask these devices' runtime")]
-    words = helper_command(f"{__name__}_calls", codec.encode(vendor.runtime))
+        return [Outcome("not confirmed: rankbind cannot ask these devices' runtime")]
+    words = helper_command(__name__, codec.encode(vendor.runtime))
     children = execute_together([ExternalCommand(words, view.environ) for view in views], timeout)
     return [
         _compare(vendor, vendor.runtime.name, view, _answer(child, timeout))
@@ -39,7 +49,7 @@ def confirm(vendor: Vendor, views: Sequence[Expected], timeout: float) -> list[C
 
 
 def _answer(child: Execution, timeout: float) -> Answer:
-    _, answered, rest = child.output.rpartition(MARK)
+    _, answered, rest = child.output.rpartition(_MARK)
     if answered:
         return codec.decode(Answer, rest.partition("\n")[0])
     if child.status is None:
@@ -49,18 +59,18 @@ def _answer(child: Execution, timeout: float) -> Answer:
     return Answer(failure=f"the process that asked it ended with {ending}{said}")
 
 
-def _compare(vendor: Vendor, name: str, view: Expected, answer: Answer) -> Confirmation:
+def _compare(vendor: Vendor, name: str, view: Expected, answer: Answer) -> Outcome:
     if answer.failure:
-        return Confirmation(f"not confirmed by {name}: {answer.failure}")
+        return Outcome(f"not confirmed by {name}: {answer.failure}")
     real = [pci.canonical(address) for address in answer.addresses]
     if not all(real):
-        return Confirmation(f"not confirmed by {name}: it gives no PCI addresses")
+        return Outcome(f"not confirmed by {name}: it gives no PCI addresses")
     if finding := _contradiction(vendor, name, view, real):
-        return Confirmation(f"contradicted by {name}", finding)
+        return Outcome(f"contradicted by {name}", finding)
     if not all(view.addresses.values()):
         order = clip(", ".join(real), 200)
-        return Confirmation(f"not confirmed: the plan does not know {name}'s order, {order}")
-    return Confirmation(f"confirmed by {name}")
+        return Outcome(f"not confirmed: the plan does not know {name}'s order, {order}")
+    return Outcome(f"confirmed by {name}")
 
 
 def _slot(address: str) -> tuple[int, ...]:
@@ -71,9 +81,8 @@ def _slot(address: str) -> tuple[int, ...]:
 def _contradiction(vendor: Vendor, name: str, view: Expected, real: list[str]) -> Finding | None:
     for index, planned in view.addresses.items():
         if index >= len(real):
-            evidence = (
-                f"the plan has a device {index}, but {name} sees {count(len(real), 'device')}"
-            )
+            devices = count(len(real), "device")
+            evidence = f"the plan has a device {index}, but {name} sees {devices}"
             fix = f"list only the devices that work in {vendor.masks[0]}, and tell the site"
             return Finding("wrong-device", evidence, fix)
         if planned and _slot(planned) != _slot(real[index]):
@@ -90,3 +99,44 @@ def _order_fix(vendor: Vendor, environ: Mapping[str, str]) -> str:
         f"list the devices by UUID in {vendor.masks[0]}, or give each one's NUMA node in the "
         "runtime's order with `--device-numa`"
     )
+
+
+def main() -> None:
+    try:
+        answer = Answer(_addresses(codec.decode(Runtime, sys.argv[1])))
+    except RankbindError as error:
+        answer = Answer(failure=error.message)
+    os.write(1, f"\n{_MARK}{codec.encode(answer)}\n".encode())
+    os._exit(0)  # the runtime's own clean-up could hang or crash
+
+
+def _addresses(runtime: Runtime) -> tuple[str, ...]:
+    library = _load(runtime.libraries)
+    _call(library, f"{runtime.prefix}Init", 0)
+    devices = ctypes.c_int()
+    _call(library, runtime.count_symbol, ctypes.byref(devices))
+    addresses = []
+    for index in range(devices.value):
+        handle, text = ctypes.c_int(index), ctypes.create_string_buffer(_ADDRESS_BYTES)
+        if hasattr(library, f"{runtime.prefix}DeviceGet"):  # otherwise the index is the handle
+            _call(library, f"{runtime.prefix}DeviceGet", ctypes.byref(handle), index)
+        _call(library, f"{runtime.prefix}DeviceGetPCIBusId", text, _ADDRESS_BYTES, handle)
+        addresses.append(text.value.decode(errors="replace"))
+    return tuple(addresses)
+
+
+def _load(names: tuple[str, ...]) -> ctypes.CDLL:
+    errors = []
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError as error:
+            errors.append(str(error))
+    raise RankbindError(f"its library cannot be loaded ({errors[0]})")
+
+
+def _call(library: ctypes.CDLL, symbol: str, *arguments: object) -> None:
+    if not hasattr(library, symbol):
+        raise RankbindError(f"its library lacks {symbol}")
+    if status := getattr(library, symbol)(*arguments):
+        raise RankbindError(f"{symbol} returned error {status}")

@@ -13,8 +13,9 @@ from ...base.options import Options
 from ...base.records import Record
 from ...findings.rules import forgot_srun
 from ...launchers import allocations, rows
+from ...launchers.claim import Claim
 from ...process import inherited
-from ...process.rank import Placed
+from ...process.rank import Placed, Rank
 from ...startup import identity
 
 _WRAPPERS = procfs.SHELLS | {"time", "timeout", "uv", "nohup", "slurm_script", "starter", "tini"}
@@ -29,13 +30,13 @@ class UserProcess(Record):
     rank: int | None = None
     world_size: int | None = None
     local_rank: int | None = None
-    mask_launcher: str = "none"
-    tasks: int | None = None  # of that launcher on this node
-    placed: Placed | None = None
     local_world_size: int | None = None
     num_nodes: int | None = None
-    consecutive: bool = False  # whether the node's ranks are known to be
+    mask_launcher: str = "none"
+    tasks: int | None = None  # of that launcher on this node
+    consecutive: bool = False  # whether the node's ranks are known to have consecutive numbers
     job_id: str = ""
+    placed: Placed | None = None  # if rankbind has started it
 
     @property
     def job_key(self) -> str:
@@ -45,51 +46,36 @@ class UserProcess(Record):
 
     @property
     def identity(self) -> tuple[object, ...] | None:
-        return (
-            None
-            if self.launcher == "none"
-            else (self.launcher, self.rank, self.local_rank, self.world_size)
-        )
+        marks = (self.launcher, self.rank, self.local_rank, self.world_size)
+        return None if self.launcher == "none" else marks
 
 
 def _read(pid: int) -> UserProcess | None:
     environ = procfs.environ(pid)
     if environ is None or not procfs.state(pid):
         return None
+
+    def numbered_as(me: Rank | Claim) -> UserProcess:
+        numbers = (me.rank, me.world_size, me.local_rank, me.local_world_size, me.num_nodes)
+        return UserProcess(pid, environ, me.launcher, *numbers)
+
     try:
         if placed := inherited.earlier_placement(environ):
-            me = placed.me
-            return UserProcess(
-                pid,
-                environ,
-                launcher=me.launcher,
-                rank=me.rank,
-                world_size=me.world_size,
-                local_rank=me.local_rank,
+            return numbered_as(placed.me)._replace(
                 mask_launcher=placed.mask_launcher,
-                tasks=me.local_world_size,
-                placed=placed,
-                local_world_size=me.local_world_size,
-                num_nodes=me.num_nodes,
+                tasks=placed.me.local_world_size,
                 consecutive=placed.consecutive,
                 job_id=environ.get("RANKBIND_RUN_ID", ""),
+                placed=placed,
             )
         claim = identity.identify(environ, identity.this_host(), Options())
     except RankbindError:
         return UserProcess(pid, environ)
     if claim.role != "rank":
         return UserProcess(pid, environ)
-    return UserProcess(
-        pid,
-        environ,
-        launcher=claim.launcher,
-        rank=claim.rank,
-        world_size=claim.world_size,
-        local_rank=claim.local_rank,
+    return numbered_as(claim)._replace(
         mask_launcher=claim.binder.launcher,
         tasks=claim.binder.local_world_size,
-        local_world_size=claim.local_world_size,
-        num_nodes=claim.num_nodes,
         consecutive=claim.under_agent,
         job_id=claim.job_id,
     )
@@ -105,8 +91,9 @@ def _is_rankbind(pid: int) -> bool:
     return not {"rankbind", "rankbind.pyz"}.isdisjoint(words[:2])
 
 
-def _cpu_time(pid: int) -> int:
-    return sum(map(int, procfs.stat(pid)[11:13]))
+def _is_wrapper(pid: int) -> bool:
+    is_shell = os.path.basename(procfs.executable(pid)) in procfs.SHELLS  # named after its script
+    return is_shell or procfs.name(pid) in _WRAPPERS or _is_rankbind(pid)
 
 
 class Survey:
@@ -117,9 +104,13 @@ class Survey:
         self.named = [_process_of(pid) for pid in pids]
         scope = [*self.named, *procfs.descendants(self.named, self.children)]
         scope = scope or [pid for pid in procfs.processes() if procfs.owner(pid) == uid]
-        self._own_line = {os.getpid(), *procfs.ancestors(os.getpid())}
+        self._ourselves = {os.getpid(), *procfs.ancestors(os.getpid())}
         self.processes = {process.pid: process for process in map(_read, scope) if process}
-        self.unreadable = [pid for pid in self.named if pid not in self.processes]
+        if self.named and self.processes.keys().isdisjoint(self.named):
+            raise RankbindError(
+                f"process {self.named[0]} has ended, or belongs to another user",
+                "run this as the job's owner, while it runs",
+            )
 
     def jobs(self) -> list[list[UserProcess]]:
         """Each job's ranks on this node, each as the process that does the work."""
@@ -127,7 +118,7 @@ class Survey:
         for top in self._tops():
             pid = self._main(top.pid)
             main = self.processes.get(pid, top)
-            if pid and main.pid not in self._own_line and not _is_launcher(main.pid):
+            if pid and main.pid not in self._ourselves and not _is_launcher(main.pid):
                 key = (main if main.identity else top).job_key
                 daemon = next(filter(_is_launcher, self._ancestors(top.pid)), 0)
                 by_key.setdefault((key, daemon), []).append(main)
@@ -142,7 +133,7 @@ class Survey:
         return [*jobs, numbered] if numbered else jobs
 
     def belongs_to(self, pid: int, job_id: str) -> bool:
-        """To a scheduler's job. A container may hide the variables, but not its ancestors'."""
+        """Whether it is in that scheduler's job. In a container, only its ancestors may tell."""
         for relative in (pid, *self._ancestors(pid)):
             process = self.processes.get(relative)
             if process and (allocation := allocations.find(process.environ)):
@@ -154,7 +145,7 @@ class Survey:
             yield pid
 
     def _apart(self, ranks: list[UserProcess]) -> list[list[UserProcess]]:
-        """Jobs with the same variables show by a repeated rank; then their starters part them."""
+        """A repeated rank means several jobs with the same variables. Split them by ancestor."""
         if len({rank.identity for rank in ranks}) == len(ranks):
             return [ranks]
         below = Counter(ancestor for rank in ranks for ancestor in self._ancestors(rank.pid))
@@ -167,7 +158,7 @@ class Survey:
         return list(jobs.values())
 
     def _unmarked_first_rank(self, ranks: list[UserProcess]) -> list[UserProcess]:
-        """A script that starts its own peers did itself start without their variables."""
+        """A script that starts the other ranks, as Lightning does, has no rank's variables."""
         peer = ranks[0]
         parent = self.processes.get(self.parents.get(peer.pid, 0))
         has_first = any(rank.local_rank == 0 for rank in ranks)
@@ -180,8 +171,7 @@ class Survey:
         """Named processes, or else batch scripts, that have no rank beneath them."""
         plain = []
         for pid in self.named or self._batch_scripts():
-            family = [pid, *procfs.descendants([pid], self.children)]
-            if pid in self.processes and ranks.isdisjoint(family):
+            if pid in self.processes and ranks.isdisjoint(self._family(pid)):
                 main = self._main(pid)
                 if main in self.processes and (self.named or not _is_launcher(main)):
                     plain.append(self.processes[main])
@@ -200,15 +190,12 @@ class Survey:
 
     def _batch_scripts(self) -> list[int]:
         scripts = [pid for pid, process in self.processes.items() if forgot_srun(process.environ)]
-        return [
-            pid
-            for pid in scripts
-            if self.parents.get(pid) not in scripts and pid not in self._own_line
-        ]
+        outermost = (pid for pid in scripts if self.parents.get(pid) not in scripts)
+        return [pid for pid in outermost if pid not in self._ourselves]
 
     def _main(self, pid: int) -> int:
         """Below any wrappers, the busiest process. 0 if only rankbind's parent is left."""
-        while procfs.name(pid) in _WRAPPERS or _is_rankbind(pid) or self._runs_script(pid):
+        while _is_wrapper(pid):
             children = self.children.get(pid, [])
             below = [c for c in children if procfs.state(c) and not self._is_parents_helper(c)]
             if not below:
@@ -226,21 +213,21 @@ class Survey:
         is_placed = bool(process and process.placed)
         return procfs.name(pid) == "cat" and not is_placed and _is_rankbind(self.parents[pid])
 
+    def _family(self, pid: int) -> list[int]:
+        return [pid, *procfs.descendants([pid], self.children)]
+
     def _family_time(self, pid: int) -> int:
-        return sum(map(_cpu_time, [pid, *procfs.descendants([pid], self.children)]))
+        return sum(int(ticks) for one in self._family(pid) for ticks in procfs.stat(one)[11:13])
 
-    def _runs_script(self, pid: int) -> bool:
-        return os.path.basename(procfs.executable(pid)) in procfs.SHELLS
-
-    def workers(self, pid: int, ranks: set[int]) -> list[int]:
+    def workers(self, rank: UserProcess, job: Sequence[UserProcess]) -> list[int]:
         """Descendants that run the rank's own program, as loader workers do."""
-        program = procfs.executable(pid)
-        own = [child for child in self.children.get(pid, ()) if child not in ranks]
+        program, ranks = procfs.executable(rank.pid), {other.pid for other in job}
+        own = [child for child in self.children.get(rank.pid, ()) if child not in ranks]
         return [
             worker
             for worker in (*own, *procfs.descendants(own, self.children))
             if procfs.executable(worker) == program
-            and worker not in self.children  # a fork server is none
+            and worker not in self.children  # a fork server is no worker
             and not any(helper in " ".join(procfs.command(worker)) for helper in _HELPERS)
         ]
 

@@ -3,78 +3,54 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
 
-from ...base import procfs
-from ...base.errors import RankbindError
-from ...base.records import Record
+from ...base import files, procfs
 from ...findings import catalogue, rules, running
 from ...findings.catalogue import Finding
 from ...findings.observations import Node, Observed
 from ...launchers import allocations
 from ...machine import sysfs, visible
 from ...machine.model import Device, Machine
-from . import idle_devices, looks, proc_files
+from . import devices, looks
 from .discovery import Survey, UserProcess
 from .parts import HostPart
 from .sampler import Sample, Sampler
 
 
-class Scope(Record):
-    """Which of this host's processes to look at."""
-
-    uid: int
-    pids: Sequence[int] = ()  # these and their descendants, whoever owns them
-    job_id: str = ""  # the scheduler's
-    has_peers: bool = False  # other hosts are being inspected too
-
-
-def inspect(scope: Scope, interval: float) -> tuple[Machine, list[HostPart]]:
+def inspect(
+    survey: Survey, interval: float, job_id: str = "", has_peers: bool = False
+) -> tuple[Machine, list[HostPart]]:
+    """`job_id` picks one of the scheduler's jobs. With `has_peers`, other hosts are asked too."""
     host, machine = os.uname().nodename, sysfs.read(details=True)
-    survey = Survey(scope.pids, scope.uid)
-    if survey.named and len(survey.unreadable) == len(survey.named):
-        raise RankbindError(
-            f"process {survey.unreadable[0]} has ended, or belongs to another user",
-            "run this as the job's owner, while it runs",
-        )
     found = survey.jobs()
     hooked = looks.Hooked([rank for ranks in found for rank in ranks])
-    samplers = [_samplers(survey, ranks) for ranks in found]
+    samplers = [[Sampler(rank, survey.workers(rank, ranks)) for rank in ranks] for ranks in found]
     if samplers:
         hooked.watch(interval)
     sampled = ([sampler.finish(machine, host) for sampler in job] for job in samplers)
     jobs = [job for job in (list(filter(None, samples)) for samples in sampled) if job]
-    wanted = [
-        job
-        for job in jobs
-        if not scope.job_id or survey.belongs_to(job[0].process.pid, scope.job_id)
-    ]
+    wanted = [job for job in jobs if not job_id or survey.belongs_to(job[0].process.pid, job_id)]
     samples = [sample for job in wanted for sample in job]
-    seen = looks.follow(samples, hooked, looks.stall_seconds(interval), scope.has_peers)
+    seen = looks.follow(samples, hooked, looks.stall_seconds(interval), has_peers)
     parts = []
     for job in wanted:
         others = [sample.observed for other in jobs if other is not job for sample in other]
         leader = job[-1].process
         present = _present([sample.process for sample in job])
-        parts.append(
-            HostPart(
-                host=host,
-                key=leader.job_key,
-                world_size=leader.world_size,
-                num_nodes=leader.num_nodes,
-                ranks=[seen[sample.process.pid] for sample in job],
-                findings=_findings(machine, host, job, others, survey),
-                absent=_absent(present),
-                is_whole=len(present) == len(job),
-            )
+        part = HostPart(
+            host=host,
+            key=leader.job_key,
+            world_size=leader.world_size,
+            num_nodes=leader.num_nodes,
+            ranks=[seen[sample.process.pid] for sample in job],
+            findings=_findings(machine, host, job, others, survey),
+            absent=_absent(present),
+            is_whole=len(present) == len(job),
         )
+        parts.append(part)
     return machine, parts
-
-
-def _samplers(survey: Survey, ranks: list[UserProcess]) -> list[Sampler]:
-    mains = {rank.pid for rank in ranks}
-    return [Sampler(rank, survey.workers(rank.pid, mains)) for rank in ranks]
 
 
 def _present(sampled: list[UserProcess]) -> list[UserProcess]:
@@ -111,7 +87,7 @@ def _findings(
     seen = {entry.device for view in views for entry in view.devices if entry.device}
     allocation = allocations.find(leader.environ)
     node = Node(
-        machine._replace(cpu_quota=None),  # ours, which says nothing about theirs
+        machine._replace(cpu_quota=None),  # that is our own quota, and not the job's
         _on_tiles(machine, [sample.observed for sample in job]),
         leader.environ,
         leader.mask_launcher,
@@ -125,8 +101,8 @@ def _findings(
     more = [
         running.crowded_by_other_jobs(node, others),
         running.throttled(node, worst.quota, worst.throttled) if worst.quota else None,
-        running.memory_limit(node, *proc_files.numa_memory(machine)),
-        idle_devices.of_job(node, [sample.process.pid for sample in job], survey.processes),
+        running.memory_limit(node, *_numa_memory(machine)),
+        devices.idle_in_job(node, [sample.process.pid for sample in job], survey.processes),
         None if leader.identity else rules.forgot_srun(leader.environ),
     ]
     return catalogue.fold([*findings, *filter(None, more)])
@@ -135,7 +111,7 @@ def _findings(
 def _on_tiles(machine: Machine, ranks: list[Observed]) -> tuple[Observed, ...]:
     """A card's tiles share one device node, so assume the best: its ranks take them in turn.
 
-    And a rank that has several devices open alike has not shown which it uses.
+    A rank that has several devices open has not shown which it uses, so it gets none.
     """
     turns: Counter[str] = Counter()
 
@@ -148,3 +124,16 @@ def _on_tiles(machine: Machine, ranks: list[Observed]) -> tuple[Observed, ...]:
         rank._replace(devices=(tile(rank.devices[0]),) if len(rank.devices) == 1 else ())
         for rank in ranks
     )
+
+
+def _numa_memory(machine: Machine) -> tuple[dict[int, int], dict[int, int]]:
+    """Each NUMA node's bytes in all, and those that are free or only cache."""
+    total, available = {}, {}
+    for numa in machine.numa:
+        text = files.read(f"/sys/devices/system/node/node{numa.id}/meminfo") or ""
+        sizes = {name: int(size) << 10 for name, size in re.findall(r"(\S+): +(\d+) kB", text)}
+        if sizes.get("MemTotal"):
+            total[numa.id] = sizes["MemTotal"]
+            fields = ("MemFree", "Active(file)", "Inactive(file)")
+            available[numa.id] = sum(sizes.get(name, 0) for name in fields)
+    return total, available

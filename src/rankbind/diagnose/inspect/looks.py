@@ -66,16 +66,17 @@ class Hooked:
 def follow(
     samples: Sequence[Sample], hooked: Hooked, seconds: float, has_peers: bool
 ) -> dict[int, SeenRank]:
-    """By process id. With `has_peers`, those who wait may be on other hosts."""
+    """Add each rank's stack, by process id. With `has_peers`, ranks on other hosts may wait."""
     watched = hooked.finish(seconds)
     rest = {s.seen.pid: s.workers for s in samples if s.seen.pid not in watched}
     spied = _from_py_spy(rest, seconds, has_peers)
     found = {}
     for seen in (sample.seen for sample in samples):
         own = seen.evidence
-        other, why_not = (watched[seen.pid], "") if seen.pid in watched else spied[seen.pid]
-        if seen.pid in watched and not other.stack:
-            why_not = "the watcher has not seen a stack yet"
+        if other := watched.get(seen.pid):
+            why_not = "" if other.stack else "the watcher has not seen a stack yet"
+        else:
+            other, why_not = spied[seen.pid]
         evidence = other._replace(
             rank=own.rank,
             host=own.host,
@@ -91,7 +92,7 @@ def follow(
 def _from_py_spy(
     workers: Mapping[int, Sequence[int]], seconds: float, has_peers: bool
 ) -> dict[int, tuple[Evidence, str]]:
-    """It goes on looking for as long as somebody seems to be kept waiting."""
+    """Each rank's evidence, or why it has none. Stacks are read until no rank seems to wait."""
     start = time.monotonic()
     looks: dict[int, list[Site]] = {pid: [] for pid in workers}
     why_not = {}
@@ -129,14 +130,13 @@ def site_of(stack: Sequence[Frame], root: str = "") -> Site:
 
 
 def from_looks(looks: Sequence[Site], seconds: float) -> Evidence:
-    """A wrong name is worse than none, so a rank must clearly wait or clearly not."""
+    """Blaming the wrong rank is worse than blaming none, so all looks at a rank must agree."""
+    unknown = Evidence(0, "")
     if not looks:
-        return Evidence(0, "")
+        return unknown
     last = looks[-1]
     always_waits = last.kind and len({(s.kind, stacks.own_frame(s.stack)) for s in looks}) == 1
-    return Evidence(
-        0,
-        "",
+    return unknown._replace(
         source=PY_SPY,
         stack=last.stack,
         waits_at=last if last.kind else None,

@@ -12,7 +12,7 @@ from ...base.text import clip
 from ...findings.catalogue import CONSEQUENCES, Finding
 from ...launch import visit
 from ...launch.visit import Listed
-from . import accounts, remote, whole_job
+from . import remote, whole_job
 
 ALL = "all"
 # Within a severity: what wastes the whole job, then the catalogue's order, then blind spots.
@@ -40,7 +40,7 @@ def _gravity(found: Finding) -> tuple[bool, int]:
 def survey(options: Options, progress: Callable[[int, int], None]) -> list[JobRow]:
     """It asks the controller for one list, and for a second only if a job has not answered."""
     named = _named(options.job or ALL)
-    uid = accounts.uid(options.user) if options.user else None
+    uid = remote.uid_of(options.user) if options.user else None
     if not named and uid is None and os.geteuid():
         uid = os.getuid()
     jobs = _listed(named, None if named else uid)
@@ -71,8 +71,11 @@ def survey(options: Options, progress: Callable[[int, int], None]) -> list[JobRo
             unanswered.add(visits[one].name)
         one.found.clear()  # a cluster's stacks need not all be in memory
         progress(done, len(visits))
+    # A job that ended meanwhile could not answer, which is no fault of its hosts.
     ended = unanswered - _still_running(unanswered, uid)
-    return sorted((_ended(row) if row.id in ended else row for row in rows), key=_place)
+    why, fix = "it stopped running before it answered", "see `sacct` for its end"
+    rows = [_unchecked(row, why, fix) if row.id in ended else row for row in rows]
+    return sorted(rows, key=_place)
 
 
 def _named(text: str) -> list[str]:
@@ -105,11 +108,6 @@ def _still_running(names: set[str], uid: int | None) -> set[str]:
 
 def _unchecked(row: JobRow, why: str, fix: str) -> JobRow:
     return row._replace(findings=[Finding("not-checked", why, fix)])
-
-
-def _ended(row: JobRow) -> JobRow:
-    """A job that ended meanwhile could not answer, which is no fault of its hosts."""
-    return _unchecked(row, "it stopped running before it answered", "see `sacct` for its end")
 
 
 def _judged(job: Listed, one: remote.Visit, interval: float) -> JobRow:

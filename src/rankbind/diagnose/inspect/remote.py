@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import base64
 import os
+import pwd
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...base import codec
-from ...base.errors import RankbindError
+from ...base.errors import RankbindError, UsageError
 from ...base.options import Options
-from ...base.text import clip
+from ...base.text import clip, whole_number
 from ...findings.catalogue import CONSEQUENCES
 from ...launch import visit
 from ...launch.launch import rankbind_command
 from ...launchers.allocations import position
-from ..executing import CommandPool, Execution, ExternalCommand, execute
-from . import accounts
+from ..executing import Execution, ExternalCommand, execute, execute_queue
 from .parts import HostPart
 from .whole_job import Coverage
 
@@ -31,14 +32,8 @@ _CHUNK = 900  # launchers keep lines of this length whole
 _LINE = re.compile(r"<rankbind (\S+) (\d+) ([\w+/=]+)>")
 
 
-def answer(host: str, parts: Sequence[HostPart]) -> None:
-    for line in answer_lines(host, parts):
-        os.write(1, line.encode())
-
-
 def answer_lines(host: str, parts: Sequence[HostPart]) -> list[str]:
-    text = codec.encode(parts)
-    data = base64.b64encode(zlib.compress(text.encode())).decode()
+    data = base64.b64encode(zlib.compress(codec.encode(parts).encode())).decode()
     chunks = [data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)]
     return [f"<rankbind {host} {number} {chunk}>\n" for number, chunk in enumerate(chunks)]
 
@@ -62,7 +57,7 @@ def _answers(output: str) -> dict[str, list[HostPart]]:
 
 
 def _is_plausible(part: HostPart) -> bool:
-    """An answer comes from a process of the job's owner, and must not break root's look."""
+    """An answer comes from a process of the job's owner, and must not crash root's `inspect`."""
     is_known = all(found.code in CONSEQUENCES for found in part.findings)
     return is_known and bool(part.ranks) and (part.world_size or 0) <= _MAX_RANKS
 
@@ -83,16 +78,15 @@ def collect(options: Options, hosts: Sequence[str]) -> tuple[list[HostPart], Cov
 
 
 def ask_scheduler(jobs: Sequence[str], uid: int | None = None) -> Execution:
-    query = execute(
-        ExternalCommand(visit.job_query(jobs, uid), visit.environment(os.environ)), _ALLOWANCE
-    )
+    command = ExternalCommand(visit.job_query(jobs, uid), visit.environment(os.environ))
+    query = execute(command, _ALLOWANCE)
     if query.status is None:
         raise RankbindError(f"the scheduler did not answer within {_ALLOWANCE:g} s")
     return query
 
 
 class Visit:
-    """To the hosts of one job. Raises RankbindError if we may not look at it."""
+    """The questions to one job's hosts. Raises RankbindError if we may not look at that job."""
 
     def __init__(self, route: visit.Route, options: Options) -> None:
         self.route = route
@@ -104,7 +98,7 @@ class Visit:
         if options.job:
             self._words.append(f"--job={route.job}")
         name = route.owner or options.user
-        user = accounts.find(name) if name else None
+        user = _account(name) if name else None
         if user and route.owner and user.pw_uid != os.getuid():
             # Only a job's owner may add a step to it, and should not see root's variables.
             self._user = user
@@ -117,7 +111,7 @@ class Visit:
         return ExternalCommand(words, self._environ, self._user)
 
     def take(self, hosts: Sequence[str], output: str) -> list[str]:
-        """Returns those that have not answered."""
+        """Keep the answers in `output`, and return the hosts that have not answered."""
         for name, parts in _answers(output).items():
             index = 0 if len(hosts) == 1 else position(hosts, name)
             if index is not None:
@@ -133,23 +127,23 @@ class Visit:
 
 
 def ask_all(visits: Sequence[Visit], interval: float) -> Iterator[Visit]:
-    """Each one as soon as all its hosts have answered, or have been given up."""
+    """Yield each visit as soon as all its hosts have answered, or have been given up."""
     timeout = _ALLOWANCE + 2 * interval
     shares = max(_AT_ONCE // max(len(visits), 1), 1)  # launchers for each
-    with CommandPool[tuple[Visit, Sequence[str]]](_AT_ONCE, _PER_SECOND, timeout) as pool:
-        for one in visits:
-            hosts = one.route.hosts
-            size = min(-(-len(hosts) // shares), _LARGEST_GROUP)
-            for group in (hosts[first : first + size] for first in range(0, len(hosts), size)):
-                pool.add((one, group), one.command(group))
-        for (one, asked), execution in pool.results():
-            for host in one.take(asked, execution.output):
-                if len(asked) > 1:  # one dead host fails its whole group
-                    pool.add((one, [host]), one.command([host]))
-                else:
-                    one.silent[host] = _why(execution, timeout)
-            if len(one.found) + len(one.silent) == len(one.route.hosts):
-                yield one
+    queue: deque[tuple[tuple[Visit, Sequence[str]], ExternalCommand]] = deque()
+    for one in visits:
+        hosts = one.route.hosts
+        size = min(-(-len(hosts) // shares), _LARGEST_GROUP)
+        for group in (hosts[first : first + size] for first in range(0, len(hosts), size)):
+            queue.append(((one, group), one.command(group)))
+    for (one, asked), execution in execute_queue(queue, timeout, _AT_ONCE, _PER_SECOND):
+        for host in one.take(asked, execution.output):
+            if len(asked) > 1:  # one dead host fails its whole group
+                queue.append(((one, [host]), one.command([host])))
+            else:
+                one.silent[host] = _why(execution, timeout)
+        if len(one.found) + len(one.silent) == len(one.route.hosts):
+            yield one
 
 
 def _why(execution: Execution, timeout: float) -> str:
@@ -159,3 +153,26 @@ def _why(execution: Execution, timeout: float) -> str:
     if lines and _LINE.match(lines[0]):
         return "its answer made no sense"
     return clip(lines[0], 200) if lines else f"exit status {execution.status}"
+
+
+def uid_of(name: str) -> int:
+    """A number needs no account: a compute node may not know the names."""
+    number = whole_number(name)
+    if number is not None and os.geteuid() in (0, number):
+        return number
+    return _account(name).pw_uid
+
+
+def _account(name: str) -> pwd.struct_passwd:
+    """By name or number. Only root gets another account than its own."""
+    number = whole_number(name)
+    try:
+        account = pwd.getpwnam(name) if number is None else pwd.getpwuid(number)
+    except (KeyError, ValueError, OverflowError):
+        raise UsageError(f"there is no user {clip(name)!r} on this host") from None
+    if os.geteuid() not in (0, account.pw_uid):
+        raise RankbindError(
+            f"only root can look at the processes of {account.pw_name}",
+            "run this as that user, or as root",
+        )
+    return account

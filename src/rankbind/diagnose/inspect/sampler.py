@@ -1,21 +1,24 @@
-"""What one rank does during the interval for which `inspect` watches it."""
+"""What one rank does while `inspect` watches it, from /proc. It may end at any moment."""
 
 from __future__ import annotations
 
+import re
 import time
+from collections import Counter
 
-from ...base import procfs
+from ...base import cpulist, files, procfs
 from ...base.records import Record
 from ...findings import rules, running
 from ...findings.observations import Activity, Observed
 from ...launchers import rows
 from ...machine.cgroup import Cgroups, throttling
 from ...machine.model import Machine
+from ...process.memory import policy_in
+from ...watch.collect import tasks
 from ...watch.evidence import RUNNING, STOPPED, Evidence
-from . import proc_files
+from .devices import open_devices
 from .discovery import UserProcess
 from .parts import SeenRank
-from .proc_files import ThreadTime
 
 _AT_WORK = 0.1  # the share of the interval for which a thread must have wanted a CPU
 _TRACED = "in a debugger"
@@ -41,20 +44,24 @@ class Sampler:
         self.periods = self._throttling()
         self.states = {pid: procfs.state(pid) for pid in (process.pid, *workers)}
         self.since = time.monotonic()
-        self.before = proc_files.thread_times(process.pid)
+        self.before = self._schedules()
 
     def finish(self, machine: Machine, host: str) -> Sample | None:
         """None if the rank has ended meanwhile."""
         process, pid = self.process, self.process.pid
-        times, elapsed = self._thread_times(), time.monotonic() - self.since
+        times = {}
+        for thread, (ran, waited) in self._schedules().items():
+            ran_before, waited_before = self.before.get(thread, (0, 0))
+            times[thread] = max(0, ran - ran_before), max(0, waited - waited_before)
+        elapsed = time.monotonic() - self.since
         at_work = {thread for thread, spent in times.items() if sum(spent) > _AT_WORK * elapsed}
-        ran = sum(spent.ran for spent in times.values())
-        waited = sum(spent.waited for spent in times.values())
+        ran = sum(seconds for seconds, _ in times.values())
+        waited = sum(seconds for _, seconds in times.values())
         cpus = procfs.affinity(pid)
         masks = {thread: procfs.affinity(thread) for thread in procfs.threads(pid)}
         working = [mask for thread, mask in masks.items() if thread in at_work]
         maps = procfs.maps(pid)
-        pages, bound_numa = proc_files.memory(pid, with_pages=len(machine.numa) > 1)
+        pages, bound_numa = _memory(pid, with_pages=len(machine.numa) > 1)
         planned = frozenset(process.placed.me.cpus if process.placed and process.identity else ())
         thread_cpus = cpus.union(*working)
         if rules.is_on(process.environ, "OMP_PROC_BIND"):
@@ -72,7 +79,7 @@ class Sampler:
             bound_numa=bound_numa,
             planned_cpus=planned,
         )
-        devices = tuple(proc_files.open_devices(pid, maps, machine))
+        devices = tuple(open_devices(pid, maps, machine))
         seen = SeenRank(
             host=host,
             pid=pid,
@@ -90,7 +97,7 @@ class Sampler:
             workers=len(self.workers),
             devices=[{"vendor": device.vendor, "pci": device.pci} for device in devices],
             bytes_by_numa=pages,
-            mask_from=(pid, "rankbind") if planned == cpus else proc_files.mask_origin(pid),
+            mask_from=(pid, "rankbind") if planned == cpus else _mask_origin(pid),
             evidence=Evidence(
                 rank=(process.local_rank or 0) if process.rank is None else process.rank,
                 host=host,
@@ -115,12 +122,10 @@ class Sampler:
     def _throttling(self) -> tuple[int, int]:
         return throttling(self.quota[1]) if self.quota else (0, 0)
 
-    def _thread_times(self) -> dict[int, ThreadTime]:
-        times = {}
-        for thread, now in proc_files.thread_times(self.process.pid).items():
-            then = self.before.get(thread, ThreadTime(0, 0))
-            times[thread] = ThreadTime(max(0, now.ran - then.ran), max(0, now.waited - then.waited))
-        return times
+    def _schedules(self) -> dict[int, tuple[float, float]]:
+        """For how many seconds each thread has run since its start, and waited for a CPU."""
+        pid = self.process.pid
+        return {thread: tasks.schedule(f"{pid}/task/{thread}") for thread in procfs.threads(pid)}
 
     def _held(self, pid: int) -> str:
         """What has kept a process from running at both ends of the interval, if anything."""
@@ -135,3 +140,30 @@ class Sampler:
         if planned or rows.find(self.process.launcher).binds_by_default:
             return planned.union(*pool)
         return procfs.affinity(procfs.parent(self.process.pid)).union(*pool)
+
+
+def _memory(pid: int, with_pages: bool) -> tuple[dict[int, int], frozenset[int]]:
+    """Private resident bytes by NUMA node, and the NUMA nodes of a strict policy."""
+    limit = 1 << 26 if with_pages else 128
+    lines = (files.read(f"/proc/{pid}/numa_maps", limit) or "").splitlines()
+    pages: Counter[int] = Counter()
+    for line in lines if with_pages else ():
+        size = re.search(r" kernelpagesize_kB=(\d+)$", line)
+        if size and " anon=" in line:
+            for numa, count in re.findall(r" N(\d+)=(\d+)", line):
+                pages[int(numa)] += int(count) * int(size[1]) << 10
+    policy = policy_in("".join(lines[:1]))
+    strict = policy.startswith("bind")
+    return dict(pages), cpulist.parse_list(policy.partition(":")[2] if strict else "")
+
+
+def _mask_origin(pid: int) -> tuple[int, str]:
+    """The id and name of the ancestor that has set the mask; 0 if nobody narrowed it."""
+    mask, holder = procfs.affinity(pid), pid
+    for ancestor in procfs.ancestors(pid):
+        if procfs.affinity(ancestor) != mask:
+            # A shell binds nobody, so there the child did it itself, as taskset does.
+            origin = holder if procfs.name(ancestor) in procfs.SHELLS else ancestor
+            return origin, procfs.name(origin)
+        holder = ancestor
+    return 0, ""

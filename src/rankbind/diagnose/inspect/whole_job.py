@@ -35,7 +35,7 @@ def join(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> list
     jobs: list[list[HostPart]] = []
     by_key: dict[str, list[tuple[set[object], list[HostPart]]]] = {}
     for part in parts:
-        # Jobs that their variables do not tell apart still repeat a rank, or share a host.
+        # Two parts with one key are of different jobs if they share a rank or a host.
         marks: set[object] = {part.host, *(rank.number for rank in part.ranks)}
         alike = by_key.setdefault(part.key, [])
         for taken, members in alike:
@@ -77,7 +77,7 @@ def _verdicts(job: judge.Job) -> list[Finding]:
 
 def _missing(parts: Sequence[HostPart], unseen: set[int], coverage: Coverage) -> Finding | None:
     if not all(part.is_whole for part in parts):
-        unseen = set()  # some of them run, so only a host's own count can tell
+        unseen = set()  # some unseen ranks do run, so trust only each host's own count
     short = [part.host for part in parts if part.absent]
     absent = [number for part in parts for number in part.absent]
     with_ranks = {part.host for part in parts}
@@ -86,17 +86,14 @@ def _missing(parts: Sequence[HostPart], unseen: set[int], coverage: Coverage) ->
     all_are_here = len(parts) == num_nodes
     # Without a count of nodes, a host that the user has named should have had ranks.
     all_were_asked = len(coverage.answered) >= num_nodes if num_nodes else bool(empty)
-    if unseen and all_are_here:
-        return _about_missing(sorted(unseen), short)
-    if unseen and not coverage.silent and (coverage.is_allocation or all_were_asked):
+    all_have_answered = not coverage.silent and (coverage.is_allocation or all_were_asked)
+    if unseen and all_have_answered and not all_are_here:
         fits = num_nodes is None or len(parts) + len(empty) == num_nodes
         return _about_missing(sorted(unseen), [*short, *empty] if fits else short)
-    if absent and len(absent) == len(unseen):
+    if unseen and (all_are_here or len(absent) == len(unseen)):
         return _about_missing(sorted(unseen), short)
-    if absent:
-        numbers = [number for number in absent if number is not None]
-        return _about_missing(numbers, short, len(absent) - len(numbers))
-    return None
+    numbers = [number for number in absent if number is not None]
+    return _about_missing(numbers, short, len(absent) - len(numbers)) if absent else None
 
 
 def _about_missing(ranks: Sequence[int], hosts: Sequence[str], unnumbered: int = 0) -> Finding:

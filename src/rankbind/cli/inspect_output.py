@@ -1,26 +1,39 @@
-"""What `inspect` has seen, for people."""
+"""What `inspect` has seen, as text and as JSON."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
 
 from ..base import hostlist
 from ..base.cpulist import format_list
 from ..base.text import clip, count
 from ..diagnose.inspect import whole_job
+from ..diagnose.inspect.many_jobs import JobRow
 from ..diagnose.inspect.parts import SeenRank
 from ..diagnose.inspect.whole_job import Coverage, SeenJob
 from ..findings.catalogue import Finding
 from ..findings.observations import Observed
 from ..machine.model import Machine
-from ..watch.evidence import STOPPED
+from ..watch import stacks, time_split
+from ..watch.evidence import STOPPED, Evidence, Frame
+from ..watch.judge.timed import activity
 from ..watch.judge.wording import name_ranks
-from . import inspect_time, node_map
-from .screen import Screen
+from ..watch.time_split import Line, Split
+from . import node_map
+from .screen import Screen, aligned
 
 _MAX_ROWS = 64
 _MAX_PLACES = 12
-_CONTENDED = 0.25  # the share of its time that a busy rank may wait for a CPU unremarked
+_CONTENDED = 0.25  # a busy rank that waits for a CPU for this share of its time is mentioned
+_PARTS = {
+    "loader": "waiting for data",
+    "other_ranks": "waiting for other ranks",
+    "gc": "garbage collection",
+    "own": "the rest",
+}
+_SHOWN_LINES, _LEAST_SHOWN = 5, 0.02
+_NARROWEST_EVIDENCE = 60
 
 
 def show(
@@ -51,7 +64,7 @@ def _show_job(screen: Screen, job: SeenJob, machine: Machine | None, all_answere
         screen.line()
         _show_node(screen, machine, job.ranks)
     _show_places(screen, job)
-    inspect_time.show(screen, [rank.evidence for rank in job.ranks])
+    _show_time(screen, [rank.evidence for rank in job.ranks])
     for finding in job.findings:
         screen.finding(finding)
     gaps = _not_checked(job)
@@ -110,14 +123,10 @@ def _pages(rank: SeenRank) -> str:
 
 def _show_node(screen: Screen, machine: Machine, ranks: Sequence[SeenRank]) -> None:
     by_address = {device.pci: device for device in reversed(machine.devices)}
-    drawn = [
-        Observed(
-            rank.local_rank,
-            frozenset(rank.cpus),
-            tuple(by_address[device["pci"]] for device in rank.devices),
-        )
-        for rank in ranks
-    ]
+    drawn = []
+    for rank in ranks:
+        devices = tuple(by_address[device["pci"]] for device in rank.devices)
+        drawn.append(Observed(rank.local_rank, frozenset(rank.cpus), devices))
     everything = machine._replace(allowed_cpus=machine.cpus)  # our own cpuset is not the job's
     for line in node_map.text(node_map.domains(everything, drawn), screen.width):
         screen.line(line)
@@ -136,13 +145,10 @@ def _show_places(screen: Screen, job: SeenJob) -> None:
         if not all(rank.evidence.exact for rank in ranks):
             notes.append("last seen there")
         rows.append((who, place, ", ".join(notes)))
-    if not rows:
-        return
-    screen.line()
-    who_width = max(len(who) for who, _, _ in rows)
-    place_width = max(len(place) for _, place, _ in rows)
-    for who, place, note in rows:
-        screen.line(f"{who:<{who_width}}    {place:<{place_width}}    {note}".rstrip())
+    if rows:
+        screen.line()
+    for line in aligned(rows, gap="    "):
+        screen.line(line)
     if len(groups) > len(rows):
         screen.line(f"and {count(len(groups) - len(rows), 'more place')}, which --json lists")
 
@@ -171,3 +177,109 @@ def _verdict(job: SeenJob) -> str:
     else:
         suspects = "data loading, storage, the network"
     return f"Placement is fine; look elsewhere: {suspects}."
+
+
+def _show_time(screen: Screen, ranks: Sequence[Evidence]) -> None:
+    splits = list(time_split.of_ranks(ranks).values())
+    if not splits:
+        return
+    shares = {words: fmean(_shares(one)[name] for one in splits) for name, words in _PARTS.items()}
+    parts = ", ".join(f"{words} {share:.0%}" for words, share in shares.items() if share >= 0.005)
+    step = median(split.step_seconds for split in splits)
+    text = f"{max(split.steps for split in splits):,} steps of {step:.3g} s so far: {parts}."
+    if idle := [one.device_idle / _seconds(one) for one in splits if one.device_idle is not None]:
+        text += f" The GPUs have idled {fmean(idle):.0%} of the time."
+    screen.line()
+    screen.paragraph(text)
+    lines = [line for line in _mean_lines(splits)[:_SHOWN_LINES] if line.seconds >= _LEAST_SHOWN]
+    rows = [(f"{one.seconds:6.0%}", stacks.place([one.frame]), activity(one)) for one in lines]
+    for row in aligned(rows):
+        screen.line(row)
+
+
+def _seconds(split: Split) -> float:
+    return max(split.loader + split.other_ranks + split.gc + split.own, 1e-6)
+
+
+def _shares(split: Split) -> dict[str, float]:
+    return {name: getattr(split, name) / _seconds(split) for name in _PARTS}
+
+
+def _mean_lines(splits: Sequence[Split]) -> list[Line]:
+    """Greatest first. Their `seconds` are shares of all these ranks' time."""
+    found: dict[Frame, Line] = {}
+    for split in splits:
+        for line in split.lines:
+            known = found.get(line.frame) or line._replace(seconds=0.0)
+            share = min(line.seconds / _seconds(split), 1.0) / len(splits)
+            found[line.frame] = known._replace(seconds=known.seconds + share)
+    return sorted(found.values(), key=lambda line: -line.seconds)
+
+
+def ranks_as_json(jobs: Sequence[SeenJob]) -> Iterator[dict[str, object]]:
+    for number, job in enumerate(jobs):
+        splits = time_split.of_ranks([rank.evidence for rank in job.ranks])
+        for rank in job.ranks:
+            yield _rank_json(rank, number) | _time_json(splits.get(rank.number))
+
+
+def _rank_json(rank: SeenRank, job: int) -> dict[str, object]:
+    origin, name = rank.mask_from
+    return {
+        "job": job,
+        "host": rank.host,
+        "pid": rank.pid,
+        "name": rank.name,
+        "launcher": rank.launcher,
+        "rank": rank.rank,
+        "local_rank": rank.local_rank,
+        "state": rank.state,
+        "cpu_use": round(rank.cpu_use, 3),
+        "cpus": rank.cpus,
+        "threads": rank.threads,
+        "workers": rank.workers,
+        "devices": rank.devices,
+        "waiting": round(rank.waiting, 3),
+        "bytes_by_numa": rank.bytes_by_numa,
+        "mask_from": {"pid": origin, "name": name} if origin else None,
+        "stack": [frame._asdict() for frame in rank.evidence.stack] or None,
+        "stack_from": rank.evidence.source or None,
+        "why_no_stack": rank.why_no_stack or None,
+    }
+
+
+def _time_json(split: Split | None) -> dict[str, object]:
+    """The keys are those of a job's record."""
+    if split is None:
+        return dict.fromkeys(("time", "device_idle", "steps", "lines"))
+    idle = split.device_idle
+    return {
+        "time": {name: round(share, 4) for name, share in _shares(split).items()},
+        "device_idle": None if idle is None else round(idle / _seconds(split), 4),
+        "steps": {"count": split.steps, "seconds": split.step_seconds},
+        "lines": [
+            line.frame._asdict()
+            | {"share": round(line.seconds, 4), "doing": line.doing, "through": line.through}
+            for line in _mean_lines([split])
+        ],
+    }
+
+
+def _cells(row: JobRow) -> list[str]:
+    codes = list(dict.fromkeys(found.code for found in row.findings)) or ["none"]
+    finding = codes[0] + (f" +{len(codes) - 1}" if len(codes) > 1 else "")
+    return [row.id, row.user or "-", str(row.nodes or "-"), str(row.ranks or "-"), finding]
+
+
+def show_rows(rows: Sequence[JobRow], is_narrowed: bool) -> None:
+    screen = Screen()
+    heading, *lines = aligned([["job", "user", "nodes", "ranks", "finding"], *map(_cells, rows)])
+    room = max(screen.width - len(heading) - 2, _NARROWEST_EVIDENCE)
+    screen.line(heading if rows else "No job runs.", "bold")
+    for row, line in zip(rows, lines, strict=True):
+        screen.line(f"{line}  {clip(row.findings[0].evidence, room) if row.findings else ''}")
+    notes = ["Only your own jobs are shown; root sees all."] if is_narrowed else []
+    if rows and rows[0].findings:
+        notes.append("`rankbind inspect --job ID` shows a job's findings in full, with fixes.")
+    for note in ["", *notes] if notes else ():
+        screen.line(note)
