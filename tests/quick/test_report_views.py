@@ -249,6 +249,14 @@ def test_one_row_a_job_with_failures_first(tmp_path):
     ]
 
 
+def test_a_short_path_does_not_garble_its_error(tmp_path):
+    (tmp_path / "job").mkdir()
+    text = report(
+        store(tmp_path / "good.json", MadeUpJob().start().end()), "job", "a", cwd=tmp_path
+    )
+    assert "it holds no job's record" in text and "cannot read it: No such file" in text
+
+
 def test_a_folder_hides_no_failure_behind_its_newest_run(tmp_path):
     sweep(tmp_path / "logs")
     text = flat(report("logs", cwd=tmp_path))

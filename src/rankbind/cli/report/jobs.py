@@ -84,7 +84,8 @@ def _counts(entries: Sequence[Entry], now: float) -> str:
 
 def _problem(entry: Entry) -> str:
     if entry.record is None:
-        return entry.error.message.replace(entry.path, "it") if entry.error else ""
+        whole_path = rf"(?<!\S){re.escape(entry.path)}(?=[ :])"
+        return re.sub(whole_path, "it", entry.error.message, count=1) if entry.error else ""
     findings = wording.telling_findings(entry.record)
     found = next((f for f in findings if f.severity == "error"), next(iter(findings), None))
     return f"[{found.code}] {found.evidence}" if found else ""
