@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rankbind.cli.report import chart_data, compare, jobs, picture, request, wording
-from rankbind.cli.report.found import Entry
+from rankbind.cli.report.jobs import Entry
 from rankbind.watch import record as records
 from rankbind.watch import record_file
 from rankbind.watch.driver.output import Output
@@ -247,6 +247,14 @@ def test_one_row_a_job_with_failures_first(tmp_path):
     assert [(bad["host"], bad["jobs"]) for bad in found["bad_hosts"]] == [
         ("node03", ["26_2", "26_6"])
     ]
+
+
+def test_a_short_path_does_not_garble_its_error(tmp_path):
+    (tmp_path / "job").mkdir()
+    text = report(
+        store(tmp_path / "good.json", MadeUpJob().start().end()), "job", "a", cwd=tmp_path
+    )
+    assert "it holds no job's record" in text and "cannot read it: No such file" in text
 
 
 def test_a_folder_hides_no_failure_behind_its_newest_run(tmp_path):
