@@ -1,4 +1,4 @@
-"""When a job saves, and whether and when it starts again. A pure reader of its record."""
+"""When a job starts again, and which hosts it should leave out. A pure reader of its record."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ if TYPE_CHECKING:
     from .record import JobRecord
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-_SAVE_BEFORE, _LAST_CALL, _TIME_TO_REQUEUE = 300.0, 30.0, 5.0
-_EARLIEST_SIGNAL = 1800.0
 # Verdicts that a faulty host may cause. An exception or a mismatch is the script's own fault.
 _SYMPTOMS = {"rank-killed": "killed", "rank-stuck": "stuck", "host-lost": "cut off"}
 
@@ -26,32 +24,6 @@ def pause_before_restart(record: JobRecord) -> float:
             break
         repeats += 1
     return min(_FIRST_PAUSE * 2 ** min(repeats - 1, 10), _LONGEST_PAUSE) if repeats else 0.0
-
-
-def save_before(chosen: float | None, time_limit: float) -> float:
-    return chosen or min(_SAVE_BEFORE, time_limit / 2)
-
-
-def last_call(save_before: float, left: float, has_after_save: bool) -> float:
-    """How long before the limit rankbind begins to end the ranks that still run.
-
-    `left` is less than `save_before` if the step started late or the limit was shortened.
-    """
-    available = min(save_before, max(left, 0.0))
-    return available / 2 if has_after_save else min(_LAST_CALL, available / 4)
-
-
-def time_to_requeue(last_call: float) -> float:
-    """How long before the limit the job is requeued at the latest."""
-    return min(_TIME_TO_REQUEUE, last_call / 6)
-
-
-def early_signal_window(save_before: float, time_limit: float) -> float:
-    """A signal within this many seconds of the limit is taken for that of `sbatch --signal`.
-
-    Slurm does not show that setting, and may send its signal a minute early.
-    """
-    return max(save_before, _SAVE_BEFORE, min(time_limit / 2, _EARLIEST_SIGNAL)) + 60.0
 
 
 def last_verdict(record: JobRecord) -> Finding | None:

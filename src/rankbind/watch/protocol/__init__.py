@@ -7,5 +7,5 @@ It is a pure `step(state, event, now) -> state, actions`, which goes through the
        └───── restarting ◀────┘
 
 In `asking` the leader collects every parent's evidence and judges it. `time_limit.py` has the
-further phases of --requeue.
+further phases of --requeue. A phase is a function that changes the step's own copy of the state.
 """

@@ -15,20 +15,10 @@ from .. import record as records
 from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
 from ..judge import Job, failures, saving
 from ..judge.job import is_own_fault
-from . import notices, save_notices
-from .state import (
-    HUNG_STATUS,
-    LAST_CALL,
-    NEVER,
-    OUTAGE,
-    Outcome,
-    Stall,
-    State,
-    Step,
-    announce,
-    evidence_of,
-)
+from . import notices
+from .state import LAST_CALL, NEVER, OUTAGE, Outcome, Stall, State
 
+_HUNG_STATUS = 124
 _EVIDENCE_TIMEOUT = 10.0  # how long after a failure we wait for evidence that is still to come
 _LOSS_TIMEOUT = 3.0  # after a parent's connection closes, for other ranks to show any effect
 _SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
@@ -45,90 +35,77 @@ _CAUSES = {
 }
 
 
-def _job(state: State, now: float) -> Job:
-    settings = state.settings
-    stall = min(settings.stall, settings.hang_timeout or settings.stall)
-    option = "--hang-timeout" if stall == settings.hang_timeout else "--stall"
-    ranks = evidence_of(state, now)
+def _job(state: State) -> Job:
+    settings, ranks = state.settings, state.evidence()
+    option = "--hang-timeout" if settings.stall == settings.hang_timeout else "--stall"
     if not settings.watches:  # no hook was loaded, so its absence needs no explanation
         ranks = [rank._replace(blind="") for rank in ranks]
-    return Job(ranks, settings.size, stall, option)
+    return Job(ranks, settings.size, settings.stall, option)
 
 
-def decide(state: State, now: float) -> Step | None:
-    """None if the leader must ask again. If the attempt ends, the new state has an outcome."""
-    job, age = _job(state, now), now - state.since
-    has_failed = any(peer.status.has_failed for peer in state.peers.values())
-    outcome = _from_outside(state, job, now, has_failed)
-    if outcome is None and has_failed:
+def decide(state: State) -> bool:
+    """False if the leader must ask again. If the attempt ends, the state gets an outcome."""
+    job, age = _job(state), state.now - state.since
+    outcome = _from_outside(state, job)
+    if outcome is None and state.has_failed:
         outcome = _failure(state, job, age)
         if outcome is None:
-            return None
+            return False
     elif outcome is None and notices.has_new_loss(state) and age < _LOSS_TIMEOUT:
-        return None
-    state = state._replace(
-        record=records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
-    )
-    state, actions = save_notices.while_running(state, job, now)
+        return False
+    state.note_ranks(job.ranks)
+    notices.saving_and_resuming(state, job)
     if outcome is None:
-        state, more = notices.while_running(state, job, now)
-        actions += more
+        notices.while_running(state, job)
         outcome = _hang(state, job)
-        return (state, actions) if outcome is None else (_ending(state, outcome, job), actions)
-    if outcome.is_from_outside:
-        state, more = notices.at_the_end(state, job, now)
-        actions += more
-    return _ending(state, outcome, job), actions
+    elif outcome.is_from_outside:
+        notices.at_the_end(state, job)
+    if outcome:
+        _note_outcome(state, outcome, job)
+    return True
 
 
-def review(state: State, now: float) -> Step:
-    """What there is to say about a job whose ranks have all ended by themselves."""
-    job = _job(state, now)
-    state, actions = save_notices.while_running(state, job, now)
-    state, more = notices.at_the_end(state, job, now)
-    return state, actions + more
+def review(state: State) -> None:
+    """Say what there is to say about a job whose ranks have all ended by themselves."""
+    job = _job(state)
+    notices.saving_and_resuming(state, job)
+    notices.at_the_end(state, job)
+    if state.first_status:
+        # A rank has crashed after its script had ended. The training is done, so nothing restarts.
+        found = judge.verdict(job) or _command_failed(state)
+        state.outcome = Outcome(records.FAILED, _status(state, job), found)
 
 
-def late_failure(state: State, now: float) -> Outcome:
-    """A rank has crashed after its script had ended. The training is done, so nothing restarts."""
-    job = _job(state, now)
-    found = judge.verdict(job) or _command_failed(state)
-    return Outcome(records.FAILED, _status(state, job), found)
-
-
-def review_save(state: State, now: float) -> Step:
+def review_save(state: State) -> None:
     """Report a save that has failed or hung. The state gets an outcome if the job has failed.
 
     That is so only if the script has raised. Any other end may be its answer to the signal.
     """
-    job, peers = _job(state, now), state.peers.values()
-    state, actions = save_notices.with_training(state, job, now)
-    was_told = any(peer.status.was_told for peer in peers)
+    job, now = _job(state), state.now
+    notices.note_training(state, job)
+    was_told = any(status.was_told for status in state.statuses)
     refused = [rank for rank in job.failed if was_told and _could_not_requeue(rank)]
-    faulty = [rank for rank in job.failed if is_own_fault(rank) and rank not in refused]
-    found: list[Finding | None] = []
-    if faulty:
+    if faulty := [rank for rank in job.failed if is_own_fault(rank) and rank not in refused]:
         # An exit with a bare status is only an answer to the signal, even if it came first.
         answers = {rank.rank for rank in job.failed} - {rank.rank for rank in faulty}
         job = Job((r for r in job.ranks if r.rank not in answers), job.size, job.stall, job.option)
         cause = judge.verdict(job) or _command_failed(state)
-        found = [cause, saving.failed_save(cause) if was_told else None]
+        state.announce(cause)
+        if was_told:
+            state.announce(saving.failed_save(cause))
         # Slurm's own signal also kills loader workers, at which a healthy script raises.
-        signalled_at = min((p.signalled_at for p in peers if p.status.signal), default=NEVER)
+        signals = [peer.signalled_at for peer in state.peers.values() if peer.status.signal]
+        signalled_at = min(signals, default=NEVER)
         if any(r.error and now - (r.ago or 0) < signalled_at - _SIGNAL_MARGIN for r in faulty):
             remark = "the job has failed, so it is not requeued"
-            outcome = Outcome(records.FAILED, _status(state, job), remark=remark)
-            state = state._replace(outcome=outcome)
+            state.outcome = Outcome(records.FAILED, _status(state, job), remark=remark)
     elif was_told and state.phase == LAST_CALL and not refused:
-        seconds, is_writing = now - state.told_at, any(peer.status.writes for peer in peers)
+        seconds, is_writing = now - state.told_at, any(status.writes for status in state.statuses)
         if not is_writing and (hung := saving.hung_save(job, seconds)):
-            usual = judge.verdict(Job(job.ranks, job.size, seconds / 2))
-            found = [usual if job.waiters else None, hung]
-    for finding in filter(None, found):
-        state, more = announce(state, finding, now)
-        actions += more
-    record = records.with_ranks(state.record, job.ranks, state.settings.epoch + now)
-    return state._replace(record=record), actions
+            if job.waiters and (usual := judge.verdict(Job(job.ranks, job.size, seconds / 2))):
+                state.announce(usual)
+            state.announce(hung)
+    state.note_ranks(job.ranks)
 
 
 def _could_not_requeue(rank: Evidence) -> bool:
@@ -137,30 +114,25 @@ def _could_not_requeue(rank: Evidence) -> bool:
     return bool(error and error.kind.endswith("CalledProcessError") and "scontrol" in error.message)
 
 
-def cut_files(state: State, now: float) -> list[Finding]:
-    """A finding on the first parent whose ranks still write a file when no time is left."""
-    job = _job(state, now)
-    for peer in state.peers.values():
-        ranks = [rank for rank in job.ranks if rank.rank in peer.status.ranks]
-        if peer.status.writes and not peer.status.is_done and ranks:
-            return [saving.cut_file(ranks, peer.status.writes)]
-    return []
+def announce_cut_file(state: State) -> None:
+    """Report the first parent whose ranks still write a file when no time is left."""
+    job = _job(state)
+    for status in state.statuses:
+        ranks = [rank for rank in job.ranks if rank.rank in status.ranks]
+        if status.writes and not status.is_done and ranks:
+            state.announce(saving.cut_file(ranks, status.writes))
+            return
 
 
-def _ending(state: State, outcome: Outcome, job: Job) -> State:
-    """Store the outcome, and record what the restart policy needs to know of this attempt."""
+def _note_outcome(state: State, outcome: Outcome, job: Job) -> None:
+    """Also record what the restart policy needs to know of this attempt."""
     error = failures.first_to_fail(job)[0].error if job.failed else None
     attempt = state.record.attempts[-1]._replace(
         failure=_failure_and_place(job, state.stall if outcome.end == records.HUNG else None),
         may_pass=bool(error and error.kind.rpartition(".")[2] in _TRANSIENT_ERRORS),
         has_trained=bool(time_split.of_ranks(job.ranks)),
     )
-    record = records.with_attempt(state.record, attempt)
-    if newer := outcome.restated:
-        is_older = ((f.at, f.code) == (newer.at, newer.code) for f in record.findings)
-        findings = (newer if old else f for f, old in zip(record.findings, is_older, strict=True))
-        record = record._replace(findings=tuple(findings))
-    return state._replace(outcome=outcome, record=record)
+    state.outcome, state.record = outcome, records.with_attempt(state.record, attempt)
 
 
 def _failure_and_place(job: Job, stall: Stall | None) -> str:
@@ -180,15 +152,15 @@ def _failure_and_place(job: Job, stall: Stall | None) -> str:
     return f"{what}, at the start" if has_not_begun else ""
 
 
-def _from_outside(state: State, job: Job, now: float, has_failed: bool) -> Outcome | None:
+def _from_outside(state: State, job: Job) -> Outcome | None:
     """The outcome if the scheduler or the user has ended the job with a signal."""
     told = [peer for peer in state.peers.values() if peer.status.signal]
     ending = [peer for peer in told if not peer.status.is_notice]
     faulty = [rank for rank in job.ranks if is_own_fault(rank)]
-    if not ending and not (told and has_failed and not faulty):
+    if not ending and not (told and state.has_failed and not faulty):
         return None
     first = min(ending or told, key=lambda peer: peer.signalled_at)
-    since = now - first.signalled_at
+    since = state.now - first.signalled_at
     earlier = {r.rank for r in faulty if (r.ago or 0) > since + (_SIGNAL_MARGIN if r.error else 0)}
     # If a rank failed before the signal, the launcher has only reacted to that, as at MPI_Abort.
     if earlier and job.failed and failures.first_to_fail(job)[0].rank in earlier:
@@ -220,18 +192,19 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
         return None
     outcome = _ended_by(found or _command_failed(state), job, _status(state, job))
     said = notices.said_verdict(state)
-    if (
-        said
-        and found
-        and ((said.code, said.ranks) == (found.code, found.ranks) or _is_vague(found))
-    ):
-        # The waiting ranks have timed out on a stall that was reported, so it is not repeated.
-        remark = f"error: the job has failed after that stall: {said.evidence}"
-        if found.code == said.code and found.fix != said.fix:
-            remark += f". Fix: {found.fix}."
-            outcome = outcome._replace(restated=found._replace(at=said.at, attempt=said.attempt))
-        return outcome._replace(finding=None, remark=remark, summary="")
-    return outcome
+    if not (said and found):
+        return outcome
+    if (said.code, said.ranks) != (found.code, found.ranks) and not _is_vague(found):
+        return outcome
+    # The waiting ranks have timed out on a stall that was reported, so it is not repeated.
+    remark = f"error: the job has failed after that stall: {said.evidence}"
+    if found.code == said.code and found.fix != said.fix:
+        # More is known now, so the new finding takes the old one's place in the record.
+        remark += f". Fix: {found.fix}."
+        newer, earlier = found._replace(at=said.at, attempt=said.attempt), state.record.findings
+        findings = (newer if (f.at, f.code) == (said.at, said.code) else f for f in earlier)
+        state.record = state.record._replace(findings=tuple(findings))
+    return outcome._replace(finding=None, remark=remark, summary="")
 
 
 def _is_vague(found: Finding) -> bool:
@@ -241,12 +214,12 @@ def _is_vague(found: Finding) -> bool:
 def _status(state: State, job: Job) -> int:
     if job.failed or any(rank.status for rank in job.ranks):
         return failures.exit_status(job)
-    return next(filter(None, (shell_status(p.status.status) for p in state.peers.values())), 1)
+    return state.first_status or 1
 
 
 def _command_failed(state: State) -> Finding:
     """The finding for a failed command that is no known rank, such as torchrun's agent."""
-    failed = max((peer.status for peer in state.peers.values()), key=lambda s: bool(s.status))
+    failed = max(state.statuses, key=lambda s: bool(s.status))
     status = failed.status or 1
     how = f"exited with status {status}" if status > 0 else f"was killed by {signal_name(-status)}"
     evidence = f"the command {how} on {failed.host}, and no rank below it was seen to fail"
@@ -270,7 +243,7 @@ def _hang(state: State, job: Job) -> Outcome | None:
         return None
     found, why = state.stall.finding, f"no progress for {limit:g} s (--hang-timeout)"
     may_restart = not any(rank.state == LOST for rank in job.ranks)
-    outcome = Outcome(records.HUNG, HUNG_STATUS, summary=found.evidence, may_restart=may_restart)
+    outcome = Outcome(records.HUNG, _HUNG_STATUS, summary=found.evidence, may_restart=may_restart)
     if state.stall.is_said:
         return outcome._replace(remark=f"error: {why}, so the ranks are stopped: {found.evidence}")
     details = (*found.details, f"The ranks are stopped after {why}.")

@@ -4,49 +4,50 @@ from __future__ import annotations
 
 import os
 
+from ...base.text import signal_name
 from ...findings.catalogue import SLOWDOWNS, Finding
-from .. import judge
+from .. import judge, time_split
 from .. import record as records
 from ..evidence import LOST, SILENT
-from ..judge import Job, stalls, wording
-from .state import CLOSED, DOWN, Action, Save, Stall, State, Step, announce, is_blind, say
+from ..judge import Job, saving, stalls, wording
+from .state import CLOSED, DOWN, NoteTraining, Save, Stall, State
 
+_FIRST_STEPS = 3  # by which a script has installed its handlers and loaded its checkpoint
 _SURE_AFTER = 15.0  # seconds of steps, before a slowdown is said during the run
 _LONGEST_PAUSE = 60.0  # between two looks at a healthy job
 _SECONDS_PER_RANK = 0.01  # gives the shortest pause, so that a large job's leader stays idle
 
 
-def while_running(state: State, job: Job, now: float) -> Step:
-    actions: list[Action] = [Save()]
+def while_running(state: State, job: Job) -> None:
+    state.actions.append(Save())
     for notice in (_lost_hosts, _stall, _remarks, _slowdown):
-        state, more = notice(state, job, now)
-        actions += more
-    return state._replace(look_at=now + _pause(state, job, now)), actions
+        notice(state, job)
+    state.look_at = state.now + _pause(state, job)
 
 
-def at_the_end(state: State, job: Job, now: float) -> Step:
+def at_the_end(state: State, job: Job) -> None:
     """What is left to say at the end of a job in which no rank has failed."""
-    state, actions = _remarks(state, job, now)
+    _remarks(state, job)
     found = None if "split-job" in state.said else judge.slowdown(job)
     if found is None:
-        return state, actions
+        return
     # The whole run knows better than its first minutes did, so its finding replaces theirs.
-    record = state.record
-    earlier = [f for f in record.findings if f.code in SLOWDOWNS and f.attempt == state.attempt]
+    key = state.attempt, found.code, found.ranks
+    said = next((f for f in state.record.findings if (f.attempt, f.code, f.ranks) == key), None)
     for code in SLOWDOWNS:
-        record = records.without_finding(record, code, state.attempt)
-    if said := next((f for f in earlier if (f.code, f.ranks) == (found.code, found.ranks)), None):
+        state.record = records.without_finding(state.record, code, state.attempt)
+    if said:
         found = found._replace(at=said.at, attempt=said.attempt)
-        return state._replace(record=records.with_finding(record, found)), [*actions, Save()]
-    state, more = announce(state._replace(record=record), found, now)
-    return state, actions + more
+        state.record = records.with_finding(state.record, found)
+        state.actions.append(Save())
+    else:
+        state.announce(found)
 
 
-def _pause(state: State, job: Job, now: float) -> float:
+def _pause(state: State, job: Job) -> float:
     least = job.size * _SECONDS_PER_RANK
-    usual = max(min((now - state.began) / 2, _LONGEST_PAUSE), 2.0, least)
     if "stalled" not in state.alarms:
-        return usual
+        return max(min((state.now - state.began) / 2, _LONGEST_PAUSE), 2.0, least)
     if any(rank.is_incomplete for rank in job.ranks):
         return max(0.2, least / 10)
     # Come back when the ranks that still get on could have stalled too.
@@ -56,10 +57,7 @@ def _pause(state: State, job: Job, now: float) -> float:
 
 
 def has_new_loss(state: State) -> bool:
-    return any(
-        peer.link == CLOSED and not peer.status.is_done and (CLOSED, number) not in state.said
-        for number, peer in state.peers.items()
-    )
+    return any(link == CLOSED for _, link in state.losses.items() - state.reported_losses.items())
 
 
 def said_verdict(state: State) -> Finding | None:
@@ -70,63 +68,62 @@ def said_verdict(state: State) -> Finding | None:
     return next(lost, None)
 
 
-def _lost_hosts(state: State, job: Job, now: float) -> Step:
+def _lost_hosts(state: State, job: Job) -> None:
     """A lost connection ends nothing. One that has only been silent may come back."""
-    links = {alarm for alarm in state.alarms if isinstance(alarm, tuple)}
-    known = {said for said in state.said if isinstance(said, tuple) and said[0] in (DOWN, CLOSED)}
-    state, actions = state._replace(said=state.said - known | links), list[Action]()
-    were_down = {number for link, number in known if link == DOWN}
-    if back := were_down - {number for _, number in links}:
+    known, losses = state.reported_losses, state.losses
+    state.reported_losses = losses
+    were_down = {number for number, link in known.items() if link == DOWN}
+    if back := were_down - losses.keys():
         hosts = ", ".join(sorted({state.peers[number].status.host for number in back}))
         if back == were_down:
-            record = records.without_finding(state.record, "host-lost", state.attempt)
-            state = state._replace(record=record, stall=None)
-        state, actions = say(state, f"{hosts} is not lost after all: it answers again", now)
-    new = [(link, state.peers[n].status) for link, n in links - known if n not in were_down]
-    numbers = {rank for _, status in new for rank in status.ranks}
+            state.record = records.without_finding(state.record, "host-lost", state.attempt)
+            state.stall = None
+        state.say(f"{hosts} is not lost after all: it answers again")
+    new = [state.peers[number] for number in losses if number not in known]
+    numbers = {rank for peer in new for rank in peer.status.ranks}
     gone = [rank for rank in job.ranks if rank.state == LOST and rank.rank in numbers]
-    if gone and any(link == DOWN for link, _ in new):
+    if gone and any(peer.link == DOWN for peer in new):
         found = stalls.about_lost(gone, job)
         goes_on = "The job goes on, in case it comes back."
-        state, more = announce(state, found._replace(details=(*found.details, goes_on)), now)
+        state.announce(found._replace(details=(*found.details, goes_on)))
     elif new:
-        where = wording.who(gone) if gone else new[0][1].host
-        text = f"warning: lost the connection to the parent of {where}; no rank has failed, "
-        state, more = say(state, f"{text}so the job runs on unwatched", now)
-    else:
-        more = []
-    return state, actions + more
+        where = wording.who(gone) if gone else new[0].status.host
+        state.say(
+            f"warning: lost the connection to the parent of {where}; no rank has failed, "
+            "so the job runs on unwatched"
+        )
 
 
-def _stall(state: State, job: Job, now: float) -> Step:
+def _stall(state: State, job: Job) -> None:
     if "stalled" not in state.alarms:
-        return _stall_is_over(state, now)
-    if any(rank.is_incomplete for rank in job.ranks):
-        return state, []
-    found, stall = judge.verdict(job), state.stall
-    if found is None and job.alive and max(r.stalled for r in job.alive) < job.stall:
-        return _stall_is_over(state, now)
-    if found is None or (found.code == "all-stuck" and not job.waiters):
-        return state, []  # some ranks get on, or the whole job is suspended
+        _stall_is_over(state)
+    elif any(rank.is_incomplete for rank in job.ranks):
+        pass  # py-spy has yet to deliver a stack
+    elif found := judge.verdict(job):
+        if found.code != "all-stuck" or job.waiters:  # otherwise the whole job may be suspended
+            _stall_goes_on(state, job, found)
+    elif job.alive and max(rank.stalled for rank in job.alive) < job.stall:
+        _stall_is_over(state)
+
+
+def _stall_goes_on(state: State, job: Job, found: Finding) -> None:
+    stall, settings = state.stall, state.settings
     lasted = max((max(rank.stalled, rank.spun) for rank in job.alive), default=0.0)
     if stall is None or (stall.finding.code, stall.finding.ranks) != (found.code, found.ranks):
         kind = found.code, found.ranks, os.path.basename(found.file or ""), _function(found, job)
         said = said_verdict(state)
         is_said = bool(said and said.code == found.code == "host-lost")
-        stall = Stall(found, kind, now - lasted, is_said)
-    stall = stall._replace(finding=found._replace(at=stall.finding.at, attempt=state.attempt))
+        stall = Stall(found, kind, state.now - lasted, is_said)
+    state.stall = stall._replace(finding=found._replace(at=stall.finding.at, attempt=state.attempt))
     # A pause that comes again, such as a checkpoint, is said again only if it takes much longer.
-    usual = dict(state.pauses).get(stall.kind)
-    is_due = usual is None or lasted > 2 * usual + state.settings.stall
-    limit = state.settings.hang_timeout
-    ends_soon = limit is not None and job.stalled_for > 0 and limit <= state.settings.stall
+    usual = state.pauses.get(stall.kind)
+    is_due = usual is None or lasted > 2 * usual + settings.stall
+    limit = settings.hang_timeout
+    ends_soon = limit is not None and job.stalled_for > 0 and limit <= settings.stall
     may_be_lost = not found.ranks and any(rank.state == SILENT for rank in job.awaited)
-    if stall.is_said or may_be_lost or not is_due or (ends_soon and job.is_stalled):
-        return state._replace(stall=stall), []
-    state, actions = announce(state, found, now)
-    return state._replace(
-        stall=stall._replace(finding=state.record.findings[-1], is_said=True)
-    ), actions
+    if is_due and not (stall.is_said or may_be_lost or (ends_soon and job.is_stalled)):
+        state.announce(found)
+        state.stall = stall._replace(finding=state.record.findings[-1], is_said=True)
 
 
 def _function(found: Finding, job: Job) -> str:
@@ -134,38 +131,57 @@ def _function(found: Finding, job: Job) -> str:
     return next((f.function for f in frames if (f.file, f.line) == (found.file, found.line)), "")
 
 
-def _stall_is_over(state: State, now: float) -> Step:
-    stall = state.stall
+def _stall_is_over(state: State) -> None:
+    stall, state.stall = state.stall, None
     if stall is None:
-        return state, []
-    lasted, pauses = now - stall.began, dict(state.pauses)
-    pauses[stall.kind] = max(pauses.get(stall.kind, 0.0), lasted)
-    state = state._replace(stall=None, pauses=tuple(pauses.items())[-100:])
-    if not stall.is_said or stall.finding.code == "host-lost":
-        return state, []
-    subject = wording.name_ranks(stall.finding.ranks) if stall.finding.ranks else "the job"
-    return say(state, f"{subject} went on after about {lasted:.0f} s", now)
+        return
+    lasted = state.now - stall.began
+    pauses = state.pauses | {stall.kind: max(state.pauses.get(stall.kind, 0.0), lasted)}
+    state.pauses = dict(list(pauses.items())[-100:])
+    if stall.is_said and stall.finding.code != "host-lost":
+        subject = wording.name_ranks(stall.finding.ranks) if stall.finding.ranks else "the job"
+        state.say(f"{subject} went on after about {lasted:.0f} s")
 
 
-def _remarks(state: State, job: Job, now: float) -> Step:
-    ranks = [r if is_blind(state, r, now) else r._replace(blind="") for r in job.ranks]
-    actions: list[Action] = []
+def _remarks(state: State, job: Job) -> None:
+    ranks = [r if state.is_blind(r) else r._replace(blind="") for r in job.ranks]
     for found in judge.remarks(Job(ranks, job.size)) if state.settings.watches else ():
-        if found.code not in state.said:
-            state, more = announce(state._replace(said=state.said | {found.code}), found, now)
-            actions += more
-    return state, actions
+        state.announce_once(found.code, found)
 
 
-def _slowdown(state: State, job: Job, now: float) -> Step:
+def _slowdown(state: State, job: Job) -> None:
     """Announce a slowdown once two looks in a row have found it, over enough steps."""
     stepped = max((rank.pace.windows[-1].seconds for rank in job.ranks if rank.pace), default=0.0)
     if state.alarms or "split-job" in state.said or stepped < _SURE_AFTER / 2:
-        return state, []
+        return
     found = judge.slowdown(job)
     kind = found and (found.code, found.ranks)
-    is_sure = kind == state.suspected and stepped >= _SURE_AFTER
-    state = state._replace(suspected=kind)
-    if not found or not is_sure or kind in state.said:
-        return state, []
-    return announce(state._replace(said=state.said | {kind}), found, now)
+    if kind == state.suspected and stepped >= _SURE_AFTER:
+        state.announce_once(kind, found)
+    state.suspected = kind
+
+
+def note_training(state: State, job: Job) -> None:
+    """Note when the job made its first step, for the attempts after this one."""
+    if state.trained_since is None and (splits := time_split.of_ranks(job.ranks).values()):
+        ago = max(s.loader + s.other_ranks + s.gc + s.own + s.since_last_step for s in splits)
+        state.trained_since = state.settings.epoch + state.now - ago
+        if state.settings.requeues:
+            state.actions.append(NoteTraining(state.trained_since))
+
+
+def saving_and_resuming(state: State, job: Job) -> None:
+    """After the first steps, say if the script has not resumed, or will not be able to save."""
+    note_training(state, job)
+    if all(split.steps < _FIRST_STEPS for split in time_split.of_ranks(job.ranks).values()):
+        return
+    if state.should_resume and state.trained_since is not None:
+        state.should_resume = False
+        state.announce_once("not-resumed", saving.not_resumed(job, state.trained_since))
+    if any(status.can_save for status in state.statuses):
+        # Frameworks remove their handlers when training ends, which is no cause for a warning.
+        state.said |= {"cannot-save"}
+    elif state.settings.requeues and all(r.is_alive and not r.finished for r in job.ranks):
+        chosen = state.settings.save_signal
+        signals = signal_name(chosen) if chosen else "SIGUSR1 or SIGTERM"
+        state.announce_once("cannot-save", saving.no_handler(job, signals))

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from ...base.errors import shell_status
 from ...base.records import TYPE_CHECKING, Record
 from .. import record as records
 from ..evidence import LOST, NO_LIBRARY, NO_PYTHON, SILENT, Evidence
-from .messages import Order, Status
+from .messages import END, Order, Status
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
     from ...findings.catalogue import Finding
     from ..record import JobRecord
 
 # A wrapper may take this long to start its Python, and a script to import its libraries.
 _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
+_FIRST_LOOK = 3.0
+_ONCE_A_JOB = {
+    "split-job",
+    "not-watched",
+    "cannot-save",
+    "not-resumed",
+}  # and not once an attempt
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
 SAVING, LAST_CALL, AFTER_SAVING, REQUEUING = "saving", "last-call", "after-saving", "requeuing"
@@ -21,7 +32,6 @@ UP, DOWN, CLOSED = "up", "down", "closed"
 OUTAGE = 20.0
 OWN = -1  # the key in `peers` of the leader itself, which is a parent of ranks too
 NEVER = float("inf")
-HUNG_STATUS = 124
 PREEMPTED = "preempted"  # the job has been preempted, and is in its grace time
 
 
@@ -75,46 +85,11 @@ class Outcome(Record):
     end: str
     status: int
     finding: Finding | None = None  # None if it has been reported already
-    restated: Finding | None = None  # a reported finding, updated with what is known now
     remark: str = ""
     summary: str = ""
     spared: frozenset[int] = frozenset()
     may_restart: bool = False
     is_from_outside: bool = False
-
-
-class State(Record):
-    settings: Settings
-    peers: dict[int, Peer]
-    record: JobRecord
-    phase: str = RUNNING
-    since: float = 0.0  # when this phase began
-    attempt: int = 0
-    began: float = 0.0  # when this attempt began
-    wake_at: float = NEVER  # when a step is due even without an event
-    limit: Limit = Limit()
-
-    # Running and asking.
-    look_at: float = NEVER  # when to collect evidence next, if no alarm comes first
-    alarms: frozenset[object] = frozenset()  # as they were when evidence was last collected
-    is_round_open: bool = False
-    stall: Stall | None = None
-    pauses: tuple[tuple[object, float], ...] = ()  # the longest past stall of each `Stall.kind`
-    said: frozenset[object] = frozenset()  # keys of what has been reported or done once
-    suspected: object = None  # the slowdown in the last round, which the next must confirm
-    trained_since: float | None = None  # the job's first step, in seconds since 1970
-    should_resume: bool = False  # an earlier attempt has trained, and this one is yet to be checked
-
-    # Before the time limit.
-    near_limit_since: float = NEVER  # when we found the limit within --save-before
-    told_at: float = NEVER  # when the saving phase began
-    finish_ordered_at: float = NEVER
-
-    # Stopping.
-    outcome: Outcome | None = None
-    stop_at: float = NEVER
-    speak_at: float = NEVER
-    spoke_at: float = NEVER
 
 
 class Event(Record):
@@ -162,46 +137,145 @@ class NoteTraining(Record):
 
 
 Action = Send | Say | Announce | Save | Requeue | ExpectRequeue | NoteTraining
-Step = tuple[State, list[Action]]
 
 
-def evidence_of(state: State, now: float) -> list[Evidence]:
-    """All ranks' evidence, aged to `now`. An unanswering parent's ranks are SILENT or LOST."""
-    found = []
-    for peer in state.peers.values():
-        status = peer.status
-        if status.is_done or (peer.link == UP and not peer.owes):
-            since = now - peer.heard_at
-            found += [r if r.ago is None else r._replace(ago=r.ago + since) for r in peer.evidence]
-        else:
-            condition = SILENT if peer.link == UP else LOST
-            unheard = now - peer.asked_at
-            found += [Evidence(n, status.host, state=condition, idle=unheard) for n in status.ranks]
-    return found
+class State:
+    """All that the leader knows. `step` makes a copy, which the phases then change."""
 
+    def __init__(
+        self, settings: Settings, peers: dict[int, Peer], record: JobRecord, now: float
+    ) -> None:
+        self.settings, self.peers, self.record = settings, peers, record
+        self.now = now  # the time of the present step
+        self.actions: list[Action] = []  # what the present step asks for
+        self.limit = Limit()
+        self.pauses: dict[object, float] = {}  # the longest past stall of each `Stall.kind`
+        self.said: frozenset[object] = frozenset()  # keys of what has been reported or done once
+        self.trained_since = settings.trained_since  # the job's first step, in seconds since 1970
 
-def is_blind(state: State, rank: Evidence, now: float) -> bool:
-    """Whether part of this rank is hidden from us, although it has had enough time to start."""
-    usual, limit = _START_UP.get(rank.blind, 0.0), state.settings.hang_timeout
-    is_early = now - state.began < min(usual, max(limit or usual, 5))
-    return bool(rank.blind) and not (is_early or rank.starting)
+    def begin_attempt(self, number: int) -> None:
+        self.attempt, self.began = number, self.now
+        self.peers = {
+            key: Peer(Status(p.status.host, number, p.status.ranks), p.link, is_backup=p.is_backup)
+            for key, p in self.peers.items()
+        }
+        self.record = records.with_attempt(self.record, records.Attempt(number, self._clock_time))
+        self.said &= _ONCE_A_JOB
+        # Running and asking. Evidence is next collected at `look_at`, if no alarm comes first.
+        self.look_at = self.now + _FIRST_LOOK if self.settings.watches else NEVER
+        self.alarms: frozenset[object] = frozenset()  # when evidence was last collected
+        self.is_round_open = False
+        self.reported_losses: dict[int, str] = {}  # `losses`, when they were last reported
+        self.stall: Stall | None = None
+        self.suspected: object = None  # the last round's slowdown, which the next must confirm
+        self.should_resume = self.trained_since is not None  # until that has been checked
+        # Before the time limit.
+        self.near_limit_since = NEVER  # when we found the limit within --save-before
+        self.told_at = NEVER  # when the saving phase began
+        self.finish_ordered_at = NEVER
+        # Stopping.
+        self.outcome: Outcome | None = None
+        self.stop_at = self.speak_at = self.spoke_at = NEVER
+        self.enter(RUNNING, self.look_at)
 
+    def enter(self, phase: str, wake_at: float = NEVER) -> None:
+        """A step is due at `wake_at` even without an event."""
+        self.phase, self.since, self.wake_at = phase, self.now, wake_at
 
-def to_all(state: State, order: Order) -> list[Action]:
-    return [Send(number, order) for number, peer in state.peers.items() if peer.link != CLOSED]
+    def copy(self, now: float) -> State:
+        new = State(self.settings, self.peers, self.record, now)
+        vars(new).update(vars(self), peers=dict(self.peers), now=now, actions=[])
+        return new
 
+    # What is known of the parents and their ranks.
 
-def clock_time(state: State, now: float) -> str:
-    return records.clock_time(state.settings.epoch + now)
+    @property
+    def statuses(self) -> list[Status]:
+        return [peer.status for peer in self.peers.values()]
 
+    @property
+    def busy(self) -> dict[int, Peer]:
+        """The parents that can be reached, and whose part of the attempt has not ended."""
+        return {n: p for n, p in self.peers.items() if p.link == UP and not p.status.is_done}
 
-def say(state: State, text: str, now: float) -> Step:
-    event = records.Event(clock_time(state, now), text, state.attempt)
-    return state._replace(record=records.with_event(state.record, event)), [Say(text), Save()]
+    @property
+    def losses(self) -> dict[int, str]:
+        """DOWN or CLOSED, for each parent that was lost before its ranks had ended."""
+        return {n: p.link for n, p in self.peers.items() if p.link != UP and not p.status.is_done}
 
+    @property
+    def has_failed(self) -> bool:
+        return any(status.has_failed for status in self.statuses)
 
-def announce(state: State, found: Finding, now: float) -> Step:
-    found = found._replace(attempt=state.attempt, at=clock_time(state, now))
-    event = records.Event(clock_time(state, now), found.evidence, state.attempt)
-    record = records.with_event(records.with_finding(state.record, found), event)
-    return state._replace(record=record), [Announce(found), Save()]
+    @property
+    def is_signalled(self) -> bool:
+        """Whether a parent has got a signal that ends a job, and not just a warning of the end."""
+        return any(status.signal and not status.is_notice for status in self.statuses)
+
+    @property
+    def first_status(self) -> int:
+        """The first non-zero status among the parents, as a shell would give it."""
+        return next(filter(None, (shell_status(status.status) for status in self.statuses)), 0)
+
+    def evidence(self) -> list[Evidence]:
+        """All ranks' evidence, aged to now. An unanswering parent's ranks are SILENT or LOST."""
+        found = []
+        for peer in self.peers.values():
+            if peer.status.is_done or (peer.link == UP and not peer.owes):
+                age, ranks = self.now - peer.heard_at, peer.evidence
+                found += [r if r.ago is None else r._replace(ago=r.ago + age) for r in ranks]
+            else:
+                condition = SILENT if peer.link == UP else LOST
+                host, idle = peer.status.host, self.now - peer.asked_at
+                found += [Evidence(n, host, state=condition, idle=idle) for n in peer.status.ranks]
+        return found
+
+    def is_blind(self, rank: Evidence) -> bool:
+        """Whether part of this rank is hidden from us, although it has had enough time to start."""
+        usual, limit = _START_UP.get(rank.blind, 0.0), self.settings.hang_timeout
+        is_early = self.now - self.began < min(usual, max(limit or usual, 5))
+        return bool(rank.blind) and not (is_early or rank.starting)
+
+    # Actions, and changes to the record.
+
+    @property
+    def _clock_time(self) -> str:
+        return records.clock_time(self.settings.epoch + self.now)
+
+    def send(self, peers: Iterable[int], kind: str, **fields: Any) -> None:
+        order = Order(kind, self.attempt, **fields)
+        self.actions += [Send(n, order) for n in peers if self.peers[n].link != CLOSED]
+
+    def say(self, text: str) -> None:
+        self._note_event(text, Say(text))
+
+    def announce(self, found: Finding) -> None:
+        found = found._replace(attempt=self.attempt, at=self._clock_time)
+        self.record = records.with_finding(self.record, found)
+        self._note_event(found.evidence, Announce(found))
+
+    def announce_once(self, key: object, found: Finding | None) -> None:
+        if found and key not in self.said:
+            self.said |= {key}
+            self.announce(found)
+
+    def _note_event(self, text: str, action: Action) -> None:
+        event = records.Event(self._clock_time, text, self.attempt)
+        self.record = records.with_event(self.record, event)
+        self.actions += [action, Save()]
+
+    def note_ranks(self, ranks: Sequence[Evidence]) -> None:
+        self.record = records.with_ranks(self.record, ranks, self.settings.epoch + self.now)
+
+    def note_attempts_end(self, end: str, status: int) -> None:
+        attempt = self.record.attempts[-1]._replace(ended=self._clock_time, end=end, status=status)
+        self.record = records.with_attempt(self.record, attempt)
+
+    def note_jobs_end(self, end: str, status: int) -> None:
+        self.record = self.record._replace(ended=self._clock_time, end=end, status=status)
+
+    def dismiss(self, status: int | None) -> None:
+        """Let all parents exit, with `status`, or each with its own if that is None."""
+        self.enter(OVER)
+        self.actions.append(Save())
+        self.send(self.peers, END, status=status)

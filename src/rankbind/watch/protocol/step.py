@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from ...base.errors import shell_status
-from ...base.records import TYPE_CHECKING
 from .. import policy
 from .. import record as records
 from ..evidence import ENDED
 from . import time_limit
-from .messages import ASK, BRIEF, END, HELLO, START, STOP, THOROUGH, Order, Status
+from .messages import ASK, BRIEF, HELLO, START, STOP, THOROUGH
 from .state import (
     AFTER_SAVING,
     ASKING,
@@ -28,23 +26,10 @@ from .state import (
     Event,
     Outcome,
     Peer,
-    Save,
-    Send,
     Settings,
     State,
-    Step,
-    announce,
-    clock_time,
-    evidence_of,
-    is_blind,
-    say,
-    to_all,
 )
 
-if TYPE_CHECKING:
-    from ..record import JobRecord
-
-_FIRST_LOOK = 3.0
 _SLOW_ANSWER = 4.0  # a parent may take this long on a loaded host
 _VERDICT_DELAY = 0.6  # so that the verdict is printed after the ranks' own tracebacks
 _SIGNAL_SPREAD = 1.0  # a scheduler's signal may reach other hosts this much later
@@ -54,26 +39,32 @@ _REPEAT_AFTER = 15.0  # an older verdict is repeated at the end, as other output
 
 
 def begin(
-    settings: Settings, peers: dict[int, Peer], record: JobRecord, now: float, attempt: int = 0
+    settings: Settings,
+    peers: dict[int, Peer],
+    record: records.JobRecord,
+    now: float,
+    attempt: int = 0,
 ) -> State:
-    state = State(settings, peers, record, trained_since=settings.trained_since)
-    return _new_attempt(state, attempt, now)
+    state = State(settings, peers, record, now)
+    state.begin_attempt(attempt)
+    return state
 
 
-def step(state: State, event: Event, now: float) -> Step:
-    if state.phase == OVER:
-        return state, []
-    state, actions = _greet(_absorb(state, event, now), state)
+def step(before: State, event: Event, now: float) -> tuple[State, list[Action]]:
+    if before.phase == OVER:
+        return before, []
+    state = before.copy(now)
+    _absorb(state, event)
+    _greet(state, before)
     phase = None
-    while phase != state.phase and state.phase != OVER:
+    while state.phase not in (phase, OVER):
         phase = state.phase
-        state, more = _PHASES[phase](state, now)
-        actions += more
-    return state, actions
+        _PHASES[phase](state)
+    return state, state.actions
 
 
-def _absorb(state: State, event: Event, now: float) -> State:
-    peers = dict(state.peers)
+def _absorb(state: State, event: Event) -> None:
+    peers = state.peers
     for number, link in event.links:
         if peers[number].link != CLOSED:
             peers[number] = peers[number]._replace(link=link)
@@ -82,265 +73,202 @@ def _absorb(state: State, event: Event, now: float) -> State:
         if status.attempt != state.attempt:
             continue
         if status.signal and not peer.status.signal:
-            peer = peer._replace(signalled_at=now - status.signal_ago)
+            peer = peer._replace(signalled_at=state.now - status.signal_ago)
         if status.answers == peer.owes:
             peer = peer._replace(owes="")
         if status.evidence is not None:
-            peer = peer._replace(evidence=status.evidence, heard_at=now)
+            peer = peer._replace(evidence=status.evidence, heard_at=state.now)
         peers[number] = peer._replace(status=status._replace(evidence=None))
-    return state._replace(peers=peers, limit=event.limit or state.limit)
+    state.limit = event.limit or state.limit
 
 
-def _greet(state: State, before: State) -> Step:
+def _greet(state: State, before: State) -> None:
     """Tell each parent which ranks it would lose contact with if the leader were lost.
 
     One parent, if possible on another host, is made the backup. It would report that loss.
     """
 
-    def hello(of: State) -> Order:
-        host = of.peers[OWN].status.host
-        ranks = (
-            r for peer in of.peers.values() if peer.status.host == host for r in peer.status.ranks
-        )
-        return Order(HELLO, host=host, ranks=tuple(sorted(ranks)))
+    def on_our_host(of: State) -> tuple[int, ...]:
+        return tuple(sorted(r for s in of.statuses if s.host == own.host for r in s.ranks))
 
-    order = hello(state)
+    own = state.peers[OWN].status
     others = [n for n, peer in state.peers.items() if n != OWN and peer.link != CLOSED]
-    backup = min(others, key=lambda n: state.peers[n].status.host == order.host, default=None)
-    actions: list[Action] = []
-    if state.peers[OWN].status.ranks != before.peers[OWN].status.ranks:
-        own = order._replace(ranks=state.peers[OWN].status.ranks)
-        actions += [Send(number, own) for number in others if number != backup]
-    if backup is not None and (order != hello(before) or not state.peers[backup].is_backup):
-        actions.append(Send(backup, order._replace(is_backup=True)))
-        peers = {**state.peers, backup: state.peers[backup]._replace(is_backup=True)}
-        state = state._replace(peers=peers)
-    return state, actions
+    if not others:
+        return
+    backup = min(others, key=lambda n: state.peers[n].status.host == own.host)
+    if own.ranks != before.peers[OWN].status.ranks:
+        state.send((n for n in others if n != backup), HELLO, host=own.host, ranks=own.ranks)
+    ranks = on_our_host(state)
+    is_news = (own.host, ranks) != (before.peers[OWN].status.host, on_our_host(before))
+    if is_news or not state.peers[backup].is_backup:
+        state.send([backup], HELLO, host=own.host, ranks=ranks, is_backup=True)
+        state.peers[backup] = state.peers[backup]._replace(is_backup=True)
 
 
 def _alarms(state: State) -> frozenset[object]:
     """The conditions whose appearance or end makes the leader collect evidence at once."""
-    found: set[object] = set()
-    for number, peer in state.peers.items():
-        status = peer.status
-        if status.has_failed or (status.signal and not status.is_notice):
-            found.add("ending")
-        if peer.link != UP and not status.is_done:
-            found.add((peer.link, number))
-        elif status.is_stalled and not status.is_done:
-            found.add("stalled")
+    found: set[object] = {*state.losses.items()}
+    if state.has_failed or state.is_signalled:
+        found.add("ending")
+    if any(peer.status.is_stalled for peer in state.busy.values()):
+        found.add("stalled")
     return frozenset(found)
 
 
-def _running(state: State, now: float) -> Step:
-    alarms = _alarms(state)
-    busy = [peer for peer in state.peers.values() if not peer.status.is_done]
-    if time_limit.is_due(state, now):
-        return time_limit.begin_saving(state, now)
-    if alarms == state.alarms and all(peer.link != UP for peer in busy):
-        done_at = max(peer.heard_at for peer in state.peers.values())
-        is_waiting = any(peer.link == DOWN for peer in busy) and now < done_at + _LINK_TIMEOUT
-        if is_waiting:
-            return state._replace(wake_at=done_at + _LINK_TIMEOUT), []
-        return _all_are_done(state, now)
-    if alarms == state.alarms and now < state.look_at:
-        state, actions, due_at = time_limit.while_running(state, now)
-        return state._replace(wake_at=min(state.look_at, due_at)), actions
-    return state._replace(phase=ASKING, since=now, wake_at=now), []
+def _running(state: State) -> None:
+    if time_limit.is_due(state):
+        time_limit.begin_saving(state)
+    elif _alarms(state) != state.alarms:
+        state.enter(ASKING, state.now)
+    elif not state.busy:
+        state.wake_at = max(peer.heard_at for peer in state.peers.values()) + _LINK_TIMEOUT
+        if DOWN not in state.losses.values() or state.now >= state.wake_at:
+            _all_are_done(state)
+    elif state.now < state.look_at:
+        state.wake_at = min(state.look_at, time_limit.while_running(state))
+    else:
+        state.enter(ASKING, state.now)
 
 
-def _all_are_done(state: State, now: float) -> Step:
+def _all_are_done(state: State) -> None:
     """Every rank has ended, and none has failed while another still needed it."""
-    ranks = evidence_of(state, now)
-    state = state._replace(
-        record=records.with_ranks(state.record, ranks, state.settings.epoch + now)
-    )
-    outcome = Outcome(records.FINISHED, 0)
-    actions: list[Action] = []
-    has_status = any(peer.status.status for peer in state.peers.values())
-    if has_status or any(r.world or r.pace or is_blind(state, r, now) for r in ranks):
+    ranks = state.evidence()
+    state.note_ranks(ranks)
+    state.outcome = Outcome(records.FINISHED, 0)
+    if state.first_status or any(r.world or r.pace or state.is_blind(r) for r in ranks):
         from . import decisions  # only now: importing the judge would slow down a short job
 
-        state, actions = decisions.review(state, now)
-        outcome = decisions.late_failure(state, now) if has_status else outcome
-    return state._replace(phase=STOPPING, since=now, outcome=outcome), actions
+        decisions.review(state)
+    state.enter(STOPPING)
 
 
-def _asking(state: State, now: float) -> Step:
+def _asking(state: State) -> None:
     from . import decisions
 
-    alarms = _alarms(state)
-    if "ending" in alarms and time_limit.is_due(state, now):
-        return time_limit.begin_saving(state, now)
-    if not state.is_round_open:
-        return _ask(state, alarms, now) if now >= state.wake_at else (state, [])
+    now, alarms = state.now, _alarms(state)
     owed = [peer.asked_at for peer in state.peers.values() if peer.link == UP and peer.owes]
     # The more parents there are, the longer it takes to read their answers.
     deadline = max(owed, default=-NEVER) + _SLOW_ANSWER + len(state.peers) / 1000
-    if now < deadline:
-        return state._replace(wake_at=deadline), []
-    if alarms != state.alarms:  # something has changed since the parents answered
-        return _ask(state, alarms, now)
-    state = state._replace(is_round_open=False)
-    decided = decisions.decide(state, now)
-    if decided is None:
-        return state._replace(wake_at=now + min(0.05 + (now - state.since) / 10, 0.5)), []
-    state, actions = decided
-    outcome = state.outcome
-    if outcome is None:
-        return state._replace(phase=RUNNING, since=now), actions
-    # After a signal from outside we report at once, since SIGKILL may follow. Its sender also
-    # stops the ranks, so we need not.
-    speak_at, stop_at = (now, NEVER) if outcome.is_from_outside else (now + _VERDICT_DELAY, now)
-    return state._replace(phase=STOPPING, since=now, speak_at=speak_at, stop_at=stop_at), actions
+    if "ending" in alarms and time_limit.is_due(state):
+        time_limit.begin_saving(state)
+    elif not state.is_round_open:
+        if now >= state.wake_at:
+            _ask(state, alarms)
+    elif now < deadline:
+        state.wake_at = deadline
+    elif alarms != state.alarms:  # something has changed since the parents answered
+        _ask(state, alarms)
+    else:
+        state.is_round_open = False
+        if not decisions.decide(state):
+            state.wake_at = now + min(0.05 + (now - state.since) / 10, 0.5)
+        elif state.outcome is None:
+            state.enter(RUNNING)
+        elif state.outcome.is_from_outside:
+            # We report at once, since SIGKILL may follow. The signal's sender stops the ranks.
+            state.speak_at = now
+            state.enter(STOPPING)
+        else:
+            state.speak_at, state.stop_at = now + _VERDICT_DELAY, now
+            state.enter(STOPPING)
 
 
-def _ask(state: State, alarms: frozenset[object], now: float) -> Step:
+def _ask(state: State, alarms: frozenset[object]) -> None:
     """Ask for evidence. A parent that has yet to answer is skipped, so its socket cannot fill."""
     depth = THOROUGH if alarms else BRIEF
     asked = [n for n, peer in state.peers.items() if peer.link == UP and peer.owes != depth]
-    peers = state.peers | {n: state.peers[n]._replace(owes=depth, asked_at=now) for n in asked}
-    state = state._replace(peers=peers, is_round_open=True, alarms=alarms, wake_at=now)
-    return state, [Send(number, Order(ASK, state.attempt, depth=depth)) for number in asked]
+    state.peers |= {n: state.peers[n]._replace(owes=depth, asked_at=state.now) for n in asked}
+    state.is_round_open, state.alarms, state.wake_at = True, alarms, state.now
+    state.send(asked, ASK, depth=depth)
 
 
-def _stopping(state: State, now: float) -> Step:
-    outcome, peers = state.outcome, state.peers.values()
+def _stopping(state: State) -> None:
+    now, outcome = state.now, state.outcome
     assert outcome
-    actions: list[Action] = []
     is_left_running = state.stop_at == NEVER and "stopped" not in state.said
-    if outcome.is_from_outside and is_left_running and any(p.status.has_failed for p in peers):
-        state = state._replace(stop_at=now + _SIGNAL_SPREAD)
+    if outcome.is_from_outside and is_left_running and state.has_failed:
+        state.stop_at = now + _SIGNAL_SPREAD
     if now >= state.stop_at:
         for number, peer in state.peers.items():
-            spared = tuple(outcome.spared.intersection(peer.status.ranks))
-            actions.append(Send(number, Order(STOP, state.attempt, ranks=spared)))
-        state = state._replace(stop_at=NEVER, said=state.said | {"stopped"})
+            state.send([number], STOP, ranks=tuple(outcome.spared.intersection(peer.status.ranks)))
+        state.stop_at, state.said = NEVER, state.said | {"stopped"}
+    # We give up only on silent parents, as a rank in a debugger may take any time.
     gives_up_at = state.since + state.settings.shutdown_timeout + _SILENT_PARENT_TIMEOUT
-    busy = [peer for peer in peers if peer.link == UP and not peer.status.is_done]
-    if now >= gives_up_at:  # on silent parents only, as a rank in a debugger may take any time
-        busy = [peer for peer in busy if not peer.owes]
-    if state.spoke_at == NEVER and (now >= state.speak_at or not busy):
-        state, spoken = _speak(state, outcome, now)
-        actions += spoken
-    if busy:
+    is_busy = any(now < gives_up_at or not peer.owes for peer in state.busy.values())
+    if state.spoke_at == NEVER and (now >= state.speak_at or not is_busy):
+        _speak(state, outcome)
+    if is_busy:
         times = (state.speak_at, state.stop_at, gives_up_at)
-        return state._replace(wake_at=min((t for t in times if t > now), default=NEVER)), actions
-    state, last = _after_attempt(state, outcome, now)
-    return state, actions + last
+        state.wake_at = min((time for time in times if time > now), default=NEVER)
+    else:
+        _after_attempt(state, outcome)
 
 
-def _speak(state: State, outcome: Outcome, now: float) -> Step:
-    state = state._replace(spoke_at=now, speak_at=NEVER)
-    actions: list[Action] = []
-    if not outcome.may_restart or state.attempt >= state.settings.max_restarts:
+def _may_restart(state: State, outcome: Outcome) -> bool:
+    return outcome.may_restart and state.attempt < state.settings.max_restarts
+
+
+def _speak(state: State, outcome: Outcome) -> None:
+    state.spoke_at, state.speak_at = state.now, NEVER
+    if not _may_restart(state, outcome):
         # Record the job's end now, since a launcher may kill us before the ranks have stopped.
-        state = _with_end(state, outcome, outcome.status, now)
+        state.note_jobs_end(outcome.end, outcome.status)
     if outcome.finding:
-        state, actions = announce(state, outcome.finding, now)
+        state.announce(outcome.finding)
     if outcome.remark:
-        state, more = say(state, outcome.remark, now)
-        actions += more
-    return state, actions
+        state.say(outcome.remark)
 
 
-def _with_end(state: State, outcome: Outcome, status: int, now: float) -> State:
-    ending = {"ended": clock_time(state, now), "end": outcome.end, "status": status}
-    return state._replace(record=state.record._replace(**ending))  # type: ignore[arg-type]
-
-
-def _after_attempt(state: State, outcome: Outcome, now: float) -> Step:
-    peers, ranks = state.peers.values(), evidence_of(state, now)
-    status = outcome.status
-    if outcome.is_from_outside:
-        status = next(filter(None, (shell_status(peer.status.status) for peer in peers)), 0)
+def _after_attempt(state: State, outcome: Outcome) -> None:
+    ranks = state.evidence()
+    status = state.first_status if outcome.is_from_outside else outcome.status
     for rank in ranks:  # a failed rank that was still exiting has its real status by now
-        if rank.rank in outcome.spared and rank.state == ENDED and (rank.status or 0) > 0:
-            status = rank.status or 0
-    ended = clock_time(state, now)
-    attempt = state.record.attempts[-1]._replace(ended=ended, end=outcome.end, status=status)
+        if rank.rank in outcome.spared and rank.state == ENDED and rank.status and rank.status > 0:
+            status = rank.status
     # The ranks' last steps came after the evidence on which the attempt was judged.
-    stackless = [rank._replace(stack=(), error=None) for rank in ranks]
-    record = records.with_ranks(state.record, stackless, state.settings.epoch + now)
-    state = state._replace(record=records.with_attempt(record, attempt))
-    actions: list[Action] = []
-    is_whole = all(peer.link == UP and peer.status.is_done for peer in peers)
-    is_told = any(peer.status.signal and not peer.status.is_notice for peer in peers)
-    if (
-        outcome.may_restart
-        and state.attempt < state.settings.max_restarts
-        and is_whole
-        and not is_told
-    ):
+    state.note_ranks([rank._replace(stack=(), error=None) for rank in ranks])
+    state.note_attempts_end(outcome.end, status)
+    is_whole = all(peer.link == UP and peer.status.is_done for peer in state.peers.values())
+    if _may_restart(state, outcome) and is_whole and not state.is_signalled:
         spares = state.settings.spares
         bad = policy.bad_hosts(state.record) if spares is not None else {}
         if bad and len(bad) <= (spares or 0):  # `launch` starts the next attempt, on other hosts
-            return _end(state, outcome, status, now, [])
-        for host, why in bad.items():
-            state, more = say(state, f"no spare is left for {host}, although {why}", now)
-            actions += more
-        state, more = _announce_restart(state, now)
-        return state, actions + more
-    is_buried = now - state.spoke_at > _REPEAT_AFTER or any(
-        peer.status.has_killed for peer in peers
-    )
-    if outcome.summary and is_buried and now > state.spoke_at:
-        state, more = say(state, f"the job ended with status {status}: {outcome.summary}", now)
-        actions += more
-    return _end(state, outcome, status, now, actions)
+            _end(state, outcome, status)
+        else:
+            _announce_restart(state, bad)
+        return
+    ago = state.now - state.spoke_at
+    is_buried = ago > _REPEAT_AFTER or any(own.has_killed for own in state.statuses)
+    if outcome.summary and is_buried and ago > 0:
+        state.say(f"the job ended with status {status}: {outcome.summary}")
+    _end(state, outcome, status)
 
 
-def _end(state: State, outcome: Outcome, status: int, now: float, actions: list[Action]) -> Step:
-    for_all = None if outcome.is_from_outside or not status else status
-    state = _with_end(state, outcome, status, now)._replace(phase=OVER, wake_at=NEVER)
-    return state, [*actions, Save(), *to_all(state, Order(END, state.attempt, status=for_all))]
+def _end(state: State, outcome: Outcome, status: int) -> None:
+    state.note_jobs_end(outcome.end, status)
+    state.dismiss(None if outcome.is_from_outside or not status else status)
 
 
-def _announce_restart(state: State, now: float) -> Step:
+def _announce_restart(state: State, bad_hosts: dict[str, str]) -> None:
+    for host, why in bad_hosts.items():
+        state.say(f"no spare is left for {host}, although {why}")
     pause = policy.pause_before_restart(state.record)
     when = f" in {pause:g} s" if pause else ""
     count = f"restart {state.attempt + 1} of at most {state.settings.max_restarts}"
-    state, actions = say(state, f"restarting all ranks{when}: {count}", now)
-    wake_at = min(now + pause, time_limit.save_at(state))
-    return state._replace(phase=RESTARTING, since=now, wake_at=wake_at), actions
+    state.say(f"restarting all ranks{when}: {count}")
+    state.enter(RESTARTING, min(state.now + pause, time_limit.save_at(state)))
 
 
-def _restarting(state: State, now: float) -> Step:
-    peers = state.peers.values()
+def _restarting(state: State) -> None:
     assert state.outcome
-    if any(p.link != UP or (p.status.signal and not p.status.is_notice) for p in peers):
-        return _end(state, state.outcome, state.outcome.status, now, [])
-    if now >= time_limit.save_at(state) and time_limit.has_requeues(state):
-        return time_limit.leave(state, "the time limit is too near for a restart", now)
-    if now < state.wake_at:
-        return state, []
-    port = max(peer.status.port for peer in peers)
-    state = _new_attempt(state, state.attempt + 1, now)
-    return state, to_all(state, Order(START, state.attempt, port=port))
-
-
-def _new_attempt(state: State, number: int, now: float) -> State:
-    peers = {
-        key: Peer(Status(p.status.host, number, p.status.ranks), p.link, is_backup=p.is_backup)
-        for key, p in state.peers.items()
-    }
-    record = records.with_attempt(state.record, records.Attempt(number, clock_time(state, now)))
-    look_at = now + _FIRST_LOOK if state.settings.watches else NEVER
-    return State(
-        state.settings,
-        peers,
-        record,
-        since=now,
-        attempt=number,
-        began=now,
-        wake_at=look_at,
-        look_at=look_at,
-        limit=state.limit,
-        pauses=state.pauses,
-        said=state.said & {"split-job", "not-watched", "cannot-save", "not-resumed"},
-        trained_since=state.trained_since,
-        should_resume=state.trained_since is not None,
-    )
+    if state.is_signalled or any(peer.link != UP for peer in state.peers.values()):
+        _end(state, state.outcome, state.outcome.status)
+    elif state.now >= time_limit.save_at(state) and time_limit.has_requeues(state):
+        time_limit.leave(state, "the time limit is too near for a restart")
+    elif state.now >= state.wake_at:
+        port = max(status.port for status in state.statuses)
+        state.begin_attempt(state.attempt + 1)
+        state.send(state.peers, START, port=port)
 
 
 _PHASES = {
