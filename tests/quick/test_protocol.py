@@ -209,6 +209,20 @@ def test_an_outage_is_said_and_taken_back():
     assert run.state.record.findings == ()
 
 
+def test_a_stall_that_outlasts_an_outage_is_said_once():
+    run = simulate(Plan("hang", culprit=0, outage=(2, 30.0, 56.0)), hang_timeout=60)
+    assert run.findings == [(0, "rank-stuck", (0,)), (0, "host-lost", (2,))]
+    assert [found.code for found in run.state.record.findings] == ["rank-stuck"]
+    assert "rank 0 on node01 is stuck" in run.lines[-1] and run.end == ("hung", 124)
+
+
+def test_a_rank_that_is_cut_off_is_not_called_killed():
+    run = simulate(Plan("hang", outage=(2, 10.0, 1e9)), hang_timeout=30)
+    assert (run.findings, run.end) == ([(0, "host-lost", (2,))], ("hung", 124))
+    closed = simulate(Plan("hang", closed=(2, 10.0)), hang_timeout=30)
+    assert closed.findings == [(0, "rank-killed", (2,))]
+
+
 def test_a_failure_that_keeps_coming_back_gets_all_its_restarts_at_once():
     run = simulate(Plan("crash", at=1.0), max_restarts=6)
     assert (len(run.state.record.attempts), run.end) == (7, ("failed", 1))
@@ -254,6 +268,10 @@ def test_random_histories(batch):
         out_of_reach = {loss[0] for loss in (plan.outage, plan.closed) if loss}
         verdicts = [found for found in run.findings if out_of_reach.isdisjoint(found[2])]
         named = [(attempt, ranks) for attempt, _, ranks in verdicts if ranks]
-        repeats = 1 if plan.outage else 0  # a stall is reported again when a lost host comes back
-        assert len(named) <= len(set(named)) + repeats, (seed, plan, run.findings)
+        assert len(named) == len(set(named)), (seed, plan, run.findings)
         assert all(ranks == (plan.culprit,) for _, ranks in named), (seed, plan, run.findings)
+        # A rank that is only cut off is not called killed, and its loss is reported once.
+        if not plan.closed:
+            codes = [code for _, code, _ in run.findings]
+            assert plan.fault == "late-crash" or "rank-killed" not in codes, (seed, plan)
+            assert codes.count("host-lost") <= 1, (seed, plan, run.findings)

@@ -72,7 +72,7 @@ def review(state: State) -> None:
     notices.at_the_end(state, job)
     if state.first_status:
         # A rank has crashed after its script had ended. The training is done, so nothing restarts.
-        found = judge.verdict(job) or _command_failed(state)
+        found = notices.verdict(state, job) or _command_failed(state)
         state.outcome = Outcome(records.FAILED, _status(state, job), found)
 
 
@@ -89,7 +89,7 @@ def review_save(state: State) -> None:
         # An exit with a bare status is only an answer to the signal, even if it came first.
         answers = {rank.rank for rank in job.failed} - {rank.rank for rank in faulty}
         job = Job((r for r in job.ranks if r.rank not in answers), job.size, job.stall, job.option)
-        cause = judge.verdict(job) or _command_failed(state)
+        cause = notices.verdict(state, job) or _command_failed(state)
         state.announce(cause)
         if was_told:
             state.announce(saving.failed_save(cause))
@@ -164,7 +164,7 @@ def _from_outside(state: State, job: Job) -> Outcome | None:
     earlier = {r.rank for r in faulty if (r.ago or 0) > since + (_SIGNAL_MARGIN if r.error else 0)}
     # If a rank failed before the signal, the launcher has only reacted to that, as at MPI_Abort.
     if earlier and job.failed and failures.first_to_fail(job)[0].rank in earlier:
-        found = judge.verdict(job)
+        found = notices.verdict(state, job)
         assert found
         return _ended_by(found, job, _status(state, job))._replace(may_restart=False)
     number = first.status.signal or 0
@@ -183,7 +183,7 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
     """None while evidence that is still to come may change the verdict."""
     settings = state.settings
     grace = 0.5 if state.attempt < settings.max_restarts else 1.0
-    found = judge.verdict(job) if job.failed or job.victims else None
+    found = notices.verdict(state, job) if job.failed or job.victims else None
     is_settled = not found or failures.is_settled(job, found, grace if settings.watches else 0.2)
     timeout = _EVIDENCE_TIMEOUT
     if any(rank.state == SILENT for rank in job.ranks) and not any(map(is_own_fault, job.failed)):

@@ -60,12 +60,37 @@ def has_new_loss(state: State) -> bool:
     return any(link == CLOSED for _, link in state.losses.items() - state.reported_losses.items())
 
 
+def verdict(state: State, job: Job) -> Finding | None:
+    """The judge's verdict, except that a rank behind a silent link is not taken to be killed.
+
+    The judge infers a kill if it knows of other ranks on the lost rank's host. But a killed
+    parent's connection is closed, and after an outage a host's links come back one by one.
+    """
+    found = judge.verdict(job)
+    if found and found.code == "rank-killed":
+        silent = {r for p in state.peers.values() if p.link == DOWN for r in p.status.ranks}
+        named = set(found.ranks)
+        lost = [rank for rank in job.ranks if rank.state == LOST and rank.rank in named]
+        if any(rank.rank in silent for rank in lost):
+            return stalls.about_lost(lost, job)
+    return found
+
+
 def said_verdict(state: State) -> Finding | None:
     """The verdict that has already been announced for the present stall, if any."""
-    if state.stall and state.stall.is_said:
-        return state.stall.finding
+    return state.stall.finding if state.stall and state.stall.is_said else _said_loss(state)
+
+
+def _said_loss(state: State) -> Finding | None:
     lost = (f for f in state.record.findings if (f.code, f.attempt) == ("host-lost", state.attempt))
     return next(lost, None)
+
+
+def _said_stall(stall: Stall | None) -> Stall | None:
+    """The stall that has been reported, leaving aside the loss of a host."""
+    if stall and stall.finding.code == "host-lost":
+        return stall.hides
+    return stall if stall and stall.is_said else None
 
 
 def _lost_hosts(state: State, job: Job) -> None:
@@ -77,7 +102,7 @@ def _lost_hosts(state: State, job: Job) -> None:
         hosts = ", ".join(sorted({state.peers[number].status.host for number in back}))
         if back == were_down:
             state.record = records.without_finding(state.record, "host-lost", state.attempt)
-            state.stall = None
+            state.stall = _said_stall(state.stall)
         state.say(f"{hosts} is not lost after all: it answers again")
     new = [state.peers[number] for number in losses if number not in known]
     numbers = {rank for peer in new for rank in peer.status.ranks}
@@ -99,7 +124,7 @@ def _stall(state: State, job: Job) -> None:
         _stall_is_over(state)
     elif any(rank.is_incomplete for rank in job.ranks):
         pass  # py-spy has yet to deliver a stack
-    elif found := judge.verdict(job):
+    elif found := verdict(state, job):
         if found.code != "all-stuck" or job.waiters:  # otherwise the whole job may be suspended
             _stall_goes_on(state, job, found)
     elif job.alive and max(rank.stalled for rank in job.alive) < job.stall:
@@ -111,9 +136,9 @@ def _stall_goes_on(state: State, job: Job, found: Finding) -> None:
     lasted = max((max(rank.stalled, rank.spun) for rank in job.alive), default=0.0)
     if stall is None or (stall.finding.code, stall.finding.ranks) != (found.code, found.ranks):
         kind = found.code, found.ranks, os.path.basename(found.file or ""), _function(found, job)
-        said = said_verdict(state)
-        is_said = bool(said and said.code == found.code == "host-lost")
-        stall = Stall(found, kind, state.now - lasted, is_said)
+        stall = Stall(found, kind, state.now - lasted)
+        if found.code == "host-lost":
+            stall = stall._replace(is_said=bool(_said_loss(state)), hides=_said_stall(state.stall))
     state.stall = stall._replace(finding=found._replace(at=stall.finding.at, attempt=state.attempt))
     # A pause that comes again, such as a checkpoint, is said again only if it takes much longer.
     usual = state.pauses.get(stall.kind)
@@ -138,9 +163,9 @@ def _stall_is_over(state: State) -> None:
     lasted = state.now - stall.began
     pauses = state.pauses | {stall.kind: max(state.pauses.get(stall.kind, 0.0), lasted)}
     state.pauses = dict(list(pauses.items())[-100:])
-    if stall.is_said and stall.finding.code != "host-lost":
-        subject = wording.name_ranks(stall.finding.ranks) if stall.finding.ranks else "the job"
-        state.say(f"{subject} went on after about {lasted:.0f} s")
+    if said := _said_stall(stall):
+        subject = wording.name_ranks(said.finding.ranks) if said.finding.ranks else "the job"
+        state.say(f"{subject} went on after about {state.now - said.began:.0f} s")
 
 
 def _remarks(state: State, job: Job) -> None:

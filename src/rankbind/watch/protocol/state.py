@@ -77,6 +77,7 @@ class Stall(Record):
     kind: object  # equal for two stalls of the same ranks in the same function
     began: float
     is_said: bool = False
+    hides: Stall | None = None  # for a lost host: the stall that was reported before the loss
 
 
 class Outcome(Record):
