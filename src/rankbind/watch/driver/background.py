@@ -19,8 +19,7 @@ class Background:
         self._loop, self._helpers = loop, helpers
 
     def start(self, work: Callable[[], str], then: Callable[[str], None]) -> None:
-        """`then` gets what `work` has returned, or nothing if it has failed. Raises OSError."""
-        reader, writer = os.pipe()
+        """`then` gets what `work` has returned, or "cannot start: ...". It gets "" if it raised."""
         result = bytearray()
 
         def read() -> None:
@@ -32,14 +31,17 @@ class Background:
             then(os.fsdecode(bytes(result)))
 
         try:
-            pid = fork_helper(lambda: os.write(writer, os.fsencode(work())), [0, 1, 2, writer])
-        except OSError:
-            os.close(reader)
-            raise
-        finally:
-            os.close(writer)
-        self._helpers.add(pid)
+            reader, writer = os.pipe()
+        except OSError as error:
+            then(f"cannot start: {error.strerror}")
+            return
         self._loop.add_reader(reader, read)
+        try:
+            pid = fork_helper(lambda: os.write(writer, os.fsencode(work())), [0, 1, 2, writer])
+            self._helpers.add(pid)
+        except OSError as error:
+            result.extend(os.fsencode(f"cannot start: {error.strerror}"))
+        os.close(writer)
 
 
 def run_shell(command: str, stdin: bytes = b"", timeout: float | None = None) -> str:

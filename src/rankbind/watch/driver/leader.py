@@ -26,7 +26,6 @@ from ..protocol.state import (
     Send,
 )
 from ..protocol.step import step
-from ..step_variable import LAST_ENDS
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -39,13 +38,12 @@ if TYPE_CHECKING:
     from .guard import GuardedLoop
     from .output import Output
     from .services import Services
+    from .slurm_job import SlurmJob
 
 _STEP_COST = 2e-5  # events are collected for this many seconds a peer before each step
 _CHECK_COST = 5e-4
 _FIRST_SAVE = 0.5
-_LONGEST_NOTIFY = 15.0  # beyond the command's own time-out
-_REQUEUE_TIME = 2.0
-_FOR_SCHEDULER = (Requeue, ExpectRequeue, NoteTraining)
+_LAST_QUESTION = 1.5  # for Slurm to explain a signal, after which it may soon kill us
 
 
 class Leader:
@@ -63,6 +61,7 @@ class Leader:
         self.state, self._services = state, services
         self._limit: Limit | None = None
         self._has_explained_signal = False
+        self._questions = 0  # to Slurm, for whose answers the protocol waits
         self._connections = dict(connections)
         self._statuses: list[tuple[int, Status]] = []
         self._links: list[tuple[int, str]] = []
@@ -74,17 +73,17 @@ class Leader:
             self._listen(number, connection)
         self._step_at(0.0)
         loop.call_later(_FIRST_SAVE, self._save_early)
-        if services.first_limit and (scheduler := services.scheduler()):
-            scheduler.follow(services.first_limit, self._hear_limit)
+        if job := services.admitted:
+            services.follow(job, job.first_limit, self._hear_limit)
 
     def _save_early(self) -> None:
         """Write a first record, in case the job is killed before any evidence is collected."""
         if self.state.phase != OVER:
             self._output.save(self.state.record, is_last=False)
 
-    def _hear_limit(self, limit: Limit) -> None:
+    def _hear_limit(self, limit: Limit | None) -> None:
         """Once the job's fate is known, a late answer that says it still runs is ignored."""
-        if limit.fate or limit.refusal or not (self._limit or self.state.limit).fate:
+        if limit and (limit.fate or limit.refusal or not (self._limit or self.state.limit).fate):
             self._limit = limit
             self._step_soon()
 
@@ -152,7 +151,7 @@ class Leader:
 
     def _step(self) -> None:
         self._explain_signal()
-        event = Event(tuple(self._statuses), tuple(self._links), self._limit)
+        event = Event(tuple(self._statuses), tuple(self._links), self._limit, self._questions > 0)
         self._statuses, self._links, self._limit = [], [], None
         self.state, actions = step(self.state, event, time.monotonic())
         for action in actions:
@@ -163,40 +162,56 @@ class Leader:
         # Save before sending orders: once one parent has exited, a launcher may kill the rest.
         if any(isinstance(action, Save) for action in actions):
             self._output.save(self.state.record, is_last=self.state.phase in (REQUEUING, OVER))
-        if actions:
-            self._notify(actions, then=lambda: self._carry_out(actions))
-        self._step_at(self.state.wake_at)
+        notifier = self._services.notifier
+        if actions and notifier and self._output.speaks_for_job:
+            notifier.tell(self.state, actions, self._output.whole, lambda: self._carry_out(actions))
+        else:
+            self._carry_out(actions)
+        if not self._questions:
+            self._step_at(self.state.wake_at)
+
+    def _ask_slurm(self, question: Callable[[], str], then: Callable[[str], None]) -> None:
+        """The protocol decides nothing until the answer has come, but the loop goes on."""
+
+        def answered(answer: str) -> None:
+            self._questions -= 1
+            then(answer)
+            self._step_soon()
+
+        self._questions += 1
+        self._services.background.start(question, answered)
 
     def _explain_signal(self) -> None:
         is_told = any(status.signal and not status.is_notice for _, status in self._statuses)
         if is_told and not self._has_explained_signal and self._output.speaks_for_job:
             self._has_explained_signal = True
-            scheduler = self._services.scheduler()
-            self._limit = (scheduler and scheduler.explain_signal()) or self._limit
-
-    def _notify(self, actions: list[Action], then: Callable[[], None]) -> None:
-        """Run --notify. We wait for it only at the job's end, when it would otherwise be killed."""
-        notifier, state = self._services.notifier, self.state
-        if notifier is None or not self._output.speaks_for_job:
-            return then()
-        for action in actions:
-            if isinstance(action, Announce):
-                notifier.verdict(action.finding, self._output.whole(state.record))
-        is_last = state.phase in (REQUEUING, OVER)
-        has_ended = is_last or (state.outcome and state.outcome.is_from_outside)  # SIGKILL may come
-        if has_ended and (state.settings.spares is None or state.record.end in LAST_ENDS):
-            notifier.end(self._output.whole(state.record))
-        deadline = time.monotonic() + (_LONGEST_NOTIFY if is_last else 0.0)
-        if state.phase == REQUEUING:
-            deadline = min(deadline, state.limit.ends_at - _REQUEUE_TIME)
-        return notifier.when_idle(then, deadline)
+            if job := self._services.slurm_job():
+                self._ask_slurm(
+                    lambda: job.describe(_LAST_QUESTION),
+                    lambda description: self._hear_limit(job.after_signal(description)),
+                )
 
     def _carry_out(self, actions: list[Action]) -> None:
-        for action in actions:
+        job = self._services.admitted
+        for position, action in enumerate(actions):
             if isinstance(action, Send):
                 self._send(action.peer, action.order)
-            elif isinstance(action, _FOR_SCHEDULER) and (scheduler := self._services.scheduler()):
-                scheduler.carry_out(action, self._hear_limit)
+            elif job and isinstance(action, NoteTraining):
+                self._services.note_training(job, action.since)
+            elif job and isinstance(action, Requeue):
+                self._services.requeue(job, action, self._hear_limit)
+            elif job and isinstance(action, ExpectRequeue):
+                self._expect_requeue(job, action, actions[position + 1 :])
+                return
+
+    def _expect_requeue(self, job: SlurmJob, action: ExpectRequeue, rest: list[Action]) -> None:
+        """`rest` has the orders to save, which must wait until Slurm would refuse a requeue."""
+
+        def done(answer: str) -> None:
+            job.has_forbidden |= answer == "forbidden"
+            self._carry_out(rest)
+
+        self._ask_slurm(lambda: job.expect_requeue(action.forbids_others), done)
 
     def _send(self, number: int, order: Order) -> None:
         if number == OWN:
@@ -208,6 +223,6 @@ class Leader:
                 self._lose(number)
 
     def close(self) -> None:
-        self.state = self.state._replace(phase=OVER, wake_at=NEVER)
+        self.state.enter(OVER)
         for number in list(self._connections):
             self._lose(number)

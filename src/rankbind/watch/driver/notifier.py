@@ -6,14 +6,18 @@ import time
 from collections.abc import Callable
 
 from ...base.text import say
-from ...findings.catalogue import SLOWDOWNS, Finding
+from ...findings.catalogue import SLOWDOWNS
 from .. import record_file
+from ..protocol.state import OVER, REQUEUING, Action, Announce, State
 from ..record import JobRecord
+from ..step_variable import LAST_ENDS
 from .background import Background, run_shell
 from .guard import GuardedLoop
 
 TIMEOUT = 10.0
 _HEAD_START = 2.0  # for one call over the next, so that their messages arrive in order
+_LONGEST_WAIT = 15.0  # at the job's end; more than the command's own time-out
+_REQUEUE_TIME = 2.0  # of the job's time limit, kept for the requeue
 _NO_VERDICTS = (*SLOWDOWNS, "not-watched")
 
 
@@ -35,19 +39,32 @@ class Notifier:
         self._queue: list[JobRecord] = []
         self._told_end: str | None = None
 
-    def verdict(self, found: Finding, record: JobRecord) -> None:
-        """Only the last call's record has an end, by which the command can tell them apart."""
-        if found.code not in _NO_VERDICTS:
-            self._add(record._replace(ended=None, end=None, status=None))
+    def tell(
+        self,
+        state: State,
+        actions: list[Action],
+        whole: Callable[[JobRecord], JobRecord],
+        then: Callable[[], None],
+    ) -> None:
+        """`then` waits for the command only at the job's end, when it would otherwise be killed."""
+        for action in actions:
+            if isinstance(action, Announce) and action.finding.code not in _NO_VERDICTS:
+                # Only the last call's record has an end, by which the command can tell them apart.
+                self._add(whole(state.record)._replace(ended=None, end=None, status=None))
+        is_last, end = state.phase in (REQUEUING, OVER), state.record.end
+        has_ended = is_last or (state.outcome and state.outcome.is_from_outside)  # SIGKILL may come
+        is_ours = state.settings.spares is None or end in LAST_ENDS
+        if has_ended and is_ours and end != self._told_end:
+            self._told_end = end
+            self._add(whole(state.record))
+        deadline = time.monotonic() + (_LONGEST_WAIT if is_last else 0.0)
+        if state.phase == REQUEUING:
+            deadline = min(deadline, state.limit.ends_at - _REQUEUE_TIME)
+        self._when_idle(then, deadline)
 
-    def end(self, record: JobRecord) -> None:
-        if record.end != self._told_end:
-            self._told_end = record.end
-            self._add(record)
-
-    def when_idle(self, then: Callable[[], None], deadline: float) -> None:
+    def _when_idle(self, then: Callable[[], None], deadline: float) -> None:
         if (self._running or self._queue) and time.monotonic() < deadline:
-            self._loop.call_later(0.02, lambda: self.when_idle(then, deadline))
+            self._loop.call_later(0.02, lambda: self._when_idle(then, deadline))
         else:
             then()
 
@@ -62,10 +79,7 @@ class Notifier:
         self._running += 1
         self._last_start = time.monotonic()
         self._loop.call_later(_HEAD_START, self._start_next)
-        try:
-            self._background.start(lambda: run_command(self._command, record), self._done)
-        except OSError as error:
-            self._done(f"cannot start: {error.strerror}")
+        self._background.start(lambda: run_command(self._command, record), self._done)
 
     def _done(self, problem: str) -> None:
         self._running -= 1

@@ -6,45 +6,19 @@ import os
 import time
 from _thread import allocate_lock, start_new_thread
 
-from ...base import cpulist, files
 from ...base.errors import RankbindError
 from ...base.records import TYPE_CHECKING
-from ...base.text import printable, say, whole_number
+from ...base.text import printable, say
 from .. import record as records
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Sequence
 
     from ...base.options import Options
     from ...findings.catalogue import Finding
     from ..record import JobRecord
 
 _WRITE_WAIT, _LAST_WRITE_WAIT = 1.0, 20.0
-
-
-def new_record(job: str | None, run_id: str, options: Options) -> JobRecord:
-    has_logs = options.log_dir and options.log_dir != os.devnull
-    now, environ = time.time(), os.environ
-    array, task = environ.get("SLURM_ARRAY_JOB_ID"), environ.get("SLURM_ARRAY_TASK_ID")
-    return records.JobRecord(
-        f"{array}_{task}" if job and array and task else job,
-        records.clock_time(now),
-        logs=os.path.abspath(f"{options.log_dir}/{run_id}") if has_logs else None,
-        requeues=whole_number(environ.get("SLURM_RESTART_COUNT", "")) or 0,
-        run=os.urandom(4).hex(),
-        allocation=_allocation(environ, now),
-    )
-
-
-def _allocation(environ: Mapping[str, str], now: float) -> records.Allocation:
-    began, ends = (whole_number(environ.get(f"SLURM_JOB_{n}_TIME", "")) for n in ("START", "END"))
-    siblings = files.read("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list")
-    return records.Allocation(
-        name=environ.get("SLURM_JOB_NAME", "")[:200],
-        lead_in=float(max(int(now) - began, 0)) if began else 0.0,
-        time_limit=float(ends - began) if began and ends and ends > began else None,
-        cpus_per_core=len(cpulist.parse_list(siblings or "0")),
-    )
 
 
 def _in_logs(record: JobRecord) -> str | None:
@@ -93,7 +67,7 @@ class Output:
         return not self._is_muted() and not self._is_silent
 
     def say(self, line: str) -> None:
-        if not self._is_muted() and not self._is_silent:
+        if self.speaks_for_job:
             self._catch_up()
             say(line)
 
@@ -127,7 +101,7 @@ class Output:
         return record._replace(updated=records.clock_time(time.time()))
 
     def save(self, record: JobRecord, is_last: bool) -> None:
-        if not self._paths or self._is_muted() or self._is_silent:
+        if not (self._paths and self.speaks_for_job):
             return
         from .. import record_file
 
@@ -167,8 +141,15 @@ class Output:
             else:
                 is_due = not self._leader_still_writes(path)
                 path = self._paths[position] = self._beside_other_step(path, record)
-            if is_due:
-                self._write_one(path, lambda path: record_file.write(path, text))
+            try:
+                if is_due:
+                    record_file.write(path, text)
+                    self._written[path] = os.stat(path).st_ino
+            except OSError as error:
+                # Warn only once, and try again next time, since a full disk may have room by then.
+                if path not in self._warned:
+                    self._warned.add(path)
+                    say(f"warning: cannot write the report {path}: {error.strerror}")
 
     def _beside_other_step(self, path: str, record: JobRecord) -> str:
         """`path`, or a file beside it if a job step that runs at the same time writes there."""
@@ -176,25 +157,16 @@ class Output:
 
         if not record.job or self._leader_lost_at is not None:
             return path
-        known = [record.run, *([self._earlier.run] if self._earlier else [])]
-        if self._earlier and path in self._written:  # the earlier step must not write again
-            known.pop()
+        known = [record.run]
+        # The earlier step's record is expected there only until we have first replaced it.
+        if self._earlier and path not in self._written:
+            known.append(self._earlier.run)
         if not record_file.has_other_writer(path, record, known):
             return path
         stem, suffix = os.path.splitext(path)
         own = f"{stem}.{record.run}{suffix}"
         say(f"note: another step of this job writes {path} too, so this step's record is {own}")
         return own
-
-    def _write_one(self, path: str, write: Callable[[str], None]) -> None:
-        """Warn only once, and try again next time, since a full disk may have room by then."""
-        try:
-            write(path)
-            self._written[path] = os.stat(path).st_ino
-        except OSError as error:
-            if path not in self._warned:
-                self._warned.add(path)
-                say(f"warning: cannot write the report {path}: {error.strerror}")
 
     def _leader_still_writes(self, path: str) -> bool:
         try:

@@ -14,7 +14,7 @@ from ..collect import tasks
 from ..evidence import Evidence
 from ..folder import Folder
 from ..hook.facts_files import UNFINISHED_SUFFIX
-from ..protocol.messages import Status
+from ..protocol.messages import AFTER_SAVE, FINISH, SAVE, WATCH_FILES, Order, Status
 from . import save_signal
 from .background import Background, run_shell
 from .guard import GuardedLoop
@@ -57,6 +57,24 @@ class Saver:
             after_save=self._after_save,
         )
 
+    def obey(self, order: Order, look: Callable[[], Sequence[Evidence]]) -> None:
+        if order.kind == SAVE:
+            self.tell_in(order.seconds)
+            self.update(look())
+            self._report()
+        elif order.kind == WATCH_FILES:
+            self._watch_files(order.seconds)
+        elif order.kind == FINISH:
+            self._must_finish = True
+            self._finish_if_idle()
+        elif order.kind == AFTER_SAVE:
+            background = Background(self._loop, self._attempt.parent.helpers)
+            background.start(lambda: run_shell(self._options.after_save), self._after_save_ended)
+
+    def _after_save_ended(self, problem: str) -> None:
+        self._after_save = problem
+        self._report()
+
     def tell_in(self, seconds: float) -> None:
         """From then on each script is told once, as soon as `update` finds it with a handler."""
         self._tell_at = time.monotonic() + seconds
@@ -96,7 +114,7 @@ class Saver:
         children = self._attempt.running
         return [pid for child in children for pid in (child, *tasks.descendants(child))]
 
-    def watch_files(self, cautious_for: float) -> None:
+    def _watch_files(self, cautious_for: float) -> None:
         """Keep `writes` up to date. At first a short gap between two files counts as writing."""
         cautious_until, last_seen = time.monotonic() + cautious_for, -float("inf")
 
@@ -114,12 +132,8 @@ class Saver:
 
         look()
 
-    def finish(self) -> None:
-        """End the scripts, at the first moment in which none of them writes a file."""
-        self._must_finish = True
-        self._finish_if_idle()
-
     def _finish_if_idle(self) -> None:
+        """After FINISH, end the scripts at the first moment in which none of them writes a file."""
         if self._has_finished or not self._must_finish:
             return
         # A wrapper is left to go on, as `train; copy` must still copy.
@@ -135,14 +149,3 @@ class Saver:
 
     def _kill(self, scripts: Sequence[int]) -> None:
         signal_trees({*scripts}.intersection(self._processes()), signal.SIGKILL)
-
-    def run_after_save(self) -> None:
-        def done(problem: str) -> None:
-            self._after_save = problem
-            self._report()
-
-        try:
-            background = Background(self._loop, self._attempt.parent.helpers)
-            background.start(lambda: run_shell(self._options.after_save), done)
-        except OSError as error:
-            done(f"cannot start: {error.strerror}")

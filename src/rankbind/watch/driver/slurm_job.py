@@ -17,6 +17,7 @@ from contextlib import suppress
 from ...base import hostlist
 from ...base.errors import RankbindError
 from ...base.text import clip, say, whole_number
+from ...launchers import allocations
 from ..protocol.state import NEVER, PREEMPTED, Limit
 from ..record import CANCELLED, REQUEUED, TIME_LIMIT
 from . import requeue_logs
@@ -37,6 +38,25 @@ def fields(text: str, job_id: str) -> dict[str, str]:
     return {**dict(reversed(pairs)), **dict(reversed(paths))}
 
 
+def admit(save_before: float | None, is_whole: bool, bad_hosts: Sequence[str]) -> SlurmJob:
+    """Our job, if --requeue can work in it. Raises RankbindError if not."""
+    allocation = allocations.find(os.environ)
+    if allocation is None or allocation.scheduler != "slurm" or not allocation.job_id:
+        where = f"this one is {allocation.scheduler}'s" if allocation else "SLURM_JOB_ID is not set"
+        raise RankbindError(
+            f"--requeue works only in a Slurm job, and {where}",
+            "submit the job with sbatch, or leave --requeue out",
+        )
+    if not is_whole:
+        raise RankbindError(
+            "--requeue needs the ranks to agree, and they have held no roll call",
+            "leave out --meet off",
+        )
+    job = SlurmJob(os.environ, bad_hosts)
+    job.check(save_before)
+    return job
+
+
 class SlurmJob:
     def __init__(self, environ: Mapping[str, str], bad_hosts: Sequence[str] = ()) -> None:
         """`bad_hosts` are those that spares have replaced."""
@@ -48,9 +68,10 @@ class SlurmJob:
         # job that submitted this one, so `check` asks Slurm.
         self.restarts = whole_number(environ.get("SLURM_RESTART_COUNT", "")) or 0
         self.requeued = 0  # by --requeue
+        self.first_limit = Limit()
         self.trained_since: float | None = None  # the first step of an earlier run
         self._job: Mapping[str, str] = {}
-        self._notes: JobNotes | None = None
+        self._notes: JobNotes  # from `check` on
         self._step = f"{os.uname().nodename}-{os.getpid()}"
         # Tells this step from the job's others in every run. Its arguments may hold a date.
         pairs = itertools.pairwise(sys.argv)
@@ -58,7 +79,7 @@ class SlurmJob:
         self._command = zlib.crc32(os.fsencode(" ".join(scripts)))
         self._logs: set[str] = set()  # those that the next run would empty
         self._tee_logs: set[str] = set()
-        self._forbade = False
+        self.has_forbidden = False  # that the job be requeued by anyone but us
 
     def _scontrol(self, *words: str, timeout: float = TIMEOUT) -> str:
         # scontrol inherits this mask, and so outlives the SIGTERM that a requeue sends to all.
@@ -108,7 +129,7 @@ class SlurmJob:
             return PREEMPTED if whole_number(job.get("PreemptTime", "")) else ""
         return TIME_LIMIT if state == "TIMEOUT" or job.get("Reason") == "TimeLimit" else CANCELLED
 
-    def check(self, save_before: float | None) -> Limit:
+    def check(self, save_before: float | None) -> None:
         """Raises RankbindError now, for what would fail only at the time limit."""
         if not shutil.which("scontrol"):
             raise RankbindError(
@@ -124,13 +145,14 @@ class SlurmJob:
             ) from None
         job = self._job = fields(description, self.id)
         self.restarts = whole_number(job.get("Restarts", "")) or 0
-        limit, notes = self.limit(description) or Limit(), self._notes_of(job)
+        limit = self.first_limit = self.limit(description) or Limit()
+        self._notes = self._notes_of(job)
         if job.get("BatchFlag") == "0":
             raise RankbindError(
                 f"--requeue: job {self.id} is interactive, and Slurm requeues only batch jobs",
                 "submit it with sbatch, or leave --requeue out",
             )
-        if job.get("Requeue") == "0" and str(self.restarts) not in notes.find("forbidden"):
+        if job.get("Requeue") == "0" and not self._is_forbidden_by_us():
             raise RankbindError(
                 f"--requeue: job {self.id} may not be requeued (Requeue=0), because of "
                 "--no-requeue or the site's default",
@@ -143,8 +165,7 @@ class SlurmJob:
                 "save later, or ask for more time",
             )
         self._find_logs(job)
-        self._read_notes(notes)
-        return limit
+        self._read_notes(self._notes)
 
     def _notes_of(self, job: Mapping[str, str]) -> JobNotes:
         notes = JobNotes(job.get("WorkDir", ""), self.id)
@@ -163,35 +184,33 @@ class SlurmJob:
         if not notes.add("step", self.restarts, self._step):
             self.requeued = self.restarts  # with no place for notes, every requeue must count
             return
-        self._notes = notes
         self.requeued = len({*notes.find("counted")} & {*map(str, range(self.restarts))})
         earlier = (notes.find("trained", self._command, run) for run in range(self.restarts))
         times = (whole_number(time) for found in earlier for time in found)
         self.trained_since = min(filter(None, times), default=None)
 
     def note_training(self, since: float) -> str:
-        if self._notes:
-            self._notes.add("trained", self._command, self.restarts, round(since))
+        self._notes.add("trained", self._command, self.restarts, round(since))
         return ""
 
     def count_requeue(self) -> None:
         """If this run ends in a requeue, it is for the time limit, even if the script makes it."""
-        if self._notes:
-            self._notes.add("counted", self.restarts)
+        self._notes.add("counted", self.restarts)
 
     def other_steps(self) -> int:
         """How many of the job's steps with --requeue are still at work."""
-        return len({*self._notes.find("step", self.restarts)} - {self._step}) if self._notes else 0
+        return len({*self._notes.find("step", self.restarts)} - {self._step})
 
     def end_step(self, is_for_good: bool = False) -> None:
         """`is_for_good`: the script has finished or failed, so it has nothing to resume."""
-        if self._notes:
-            self._notes.remove("step", self.restarts, self._step)
-            if is_for_good:
-                self._notes.remove("trained", self._command)
+        self._notes.remove("step", self.restarts, self._step)
+        if is_for_good:
+            self._notes.remove("trained", self._command)
 
     def is_first_to_requeue(self) -> bool:
-        return not self._notes or self._notes.add("requeuing", self.restarts)
+        """Also true where no note can be made."""
+        is_new = self._notes.add("requeuing", self.restarts)
+        return is_new or str(self.restarts) not in self._notes.find("requeuing")
 
     def _find_logs(self, job: Mapping[str, str]) -> None:
         mode = self._environ.get("SLURM_OPEN_MODE", "")
@@ -204,7 +223,7 @@ class SlurmJob:
         for path in sorted(self._tee_logs):
             say(f"warning: tee will empty {path} when the job runs again. Fix: use `tee -a`.")
 
-    def set_logs_aside(self) -> None:
+    def _set_logs_aside(self) -> None:
         while self._logs:
             requeue_logs.set_aside(self._logs.pop(), self.restarts)
         while self._tee_logs:
@@ -218,33 +237,47 @@ class SlurmJob:
         description = self.describe()
         job, fate = fields(description, self.id), (self.limit(description) or Limit()).fate
         if fate != CANCELLED:
-            self.set_logs_aside()
+            self._set_logs_aside()
         if fate in (CANCELLED, REQUEUED):
             return fate
         try:
-            if job.get("Requeue") == "0" and self._has_forbidden():
+            if job.get("Requeue") == "0" and self._is_forbidden_by_us():
                 self._update("Requeue=1", TIMEOUT)
             self._scontrol("requeue", self._id_for_changes)
         except RankbindError:
             # Another step, or the script itself, may have requeued it meanwhile.
             if (self.limit(self.describe()) or Limit()).fate != REQUEUED:
                 raise
-        self.exclude_bad_hosts()
+        self._exclude_bad_hosts()
         return REQUEUED
 
-    def forbid_requeue(self) -> None:
-        """Lightning and submitit requeue the job as soon as they have saved, without any count."""
-        self._forbade = True
-        if self._notes:
-            self._notes.add("forbidden", self.restarts)
-        self._update("Requeue=0")
+    def expect_requeue(self, forbids_others: bool) -> str:
+        """Lightning and submitit requeue the job as soon as they have saved, without any count.
 
-    def _has_forbidden(self) -> bool:
-        """We or another step, as against the user."""
-        noted = self._notes.find("forbidden") if self._notes else ()
-        return self._forbade or str(self.restarts) in noted
+        This runs in a background process, so it returns "forbidden" for `has_forbidden`.
+        """
+        self.count_requeue()
+        if not (forbids_others or self.other_steps()):
+            return ""
+        self._notes.add("forbidden", self.restarts)
+        with suppress(RankbindError):
+            self._update("Requeue=0")
+        return "forbidden"
 
-    def exclude_bad_hosts(self) -> None:
+    def _is_forbidden_by_us(self) -> bool:
+        """Whether this step or another has set Requeue=0, and not the user."""
+        return self.has_forbidden or str(self.restarts) in self._notes.find("forbidden")
+
+    def after_signal(self, description: str) -> Limit | None:
+        """The same SIGTERM stands for a cancel, the time limit, a preemption and a requeue."""
+        limit = self.limit(description)
+        if limit and limit.fate == REQUEUED:
+            # These may block the caller: the job is ending, and they must be done before it exits.
+            self._set_logs_aside()
+            self._exclude_bad_hosts()
+        return limit
+
+    def _exclude_bad_hosts(self) -> None:
         """Slurm allows it only once the job is pending. It must still be able to start."""
         job, bad, self._bad_hosts = self._job, self._bad_hosts, ()
         if not bad or job.get("ReqNodeList", "(null)") != "(null)":

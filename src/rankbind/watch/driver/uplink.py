@@ -14,12 +14,13 @@ from .leader import Leader
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ...meeting.link import Connection, Link
+    from ...meeting.link import Connection
     from ..protocol.state import Settings
     from ..record import JobRecord
     from .guard import GuardedLoop
     from .output import Output
     from .services import Services
+    from .setup import ParentInfo
 
 _LEADER = 0  # the lost leader's key among the peers of a parent that has taken over
 
@@ -28,14 +29,14 @@ class Uplink:
     def __init__(
         self,
         loop: GuardedLoop,
-        link: Link | None,
+        info: ParentInfo,
         settings: Settings,
         record: JobRecord,
         output: Output,
         services: Services,
         obey: Callable[[Order], None],
-        attempt: int,
     ) -> None:
+        link, attempt = info.link, info.step.attempt
         self._loop, self._settings, self._record = loop, settings, record
         self._output, self._services, self._obey = output, services, obey
         self._leader: Leader | None = None

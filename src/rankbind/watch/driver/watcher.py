@@ -19,26 +19,14 @@ from ...supervisor.signals import NOTICES
 from .. import folder as folders
 from ..evidence import STALE
 from ..hook.facts_files import REQUEUE_VARIABLE
-from ..protocol.messages import (
-    AFTER_SAVE,
-    ASK,
-    END,
-    FINISH,
-    SAVE,
-    START,
-    STOP,
-    THOROUGH,
-    WATCH_FILES,
-    Order,
-    Status,
-)
+from ..protocol.messages import ASK, END, START, STOP, THOROUGH, WATCH_FILES, Order, Status
 from ..record import REQUEUED
+from . import setup
 from .guard import GuardedLoop
 from .output import Output, record_paths
 from .own_ranks import OwnRanks
 from .services import Services
 from .setup import ParentInfo as ParentInfo
-from .setup import first_record, hears_all_ranks, settings_for
 from .uplink import Uplink
 
 if TYPE_CHECKING:
@@ -64,15 +52,9 @@ def watch(
 ) -> int:
     """Like `supervise`. `children(attempt, port)` gives the ranks to start in a later attempt."""
     if options.requeue:
-        from . import admission
-
-        if not info.link or info.link.serves:
-            admitted = admission.check_job(
-                info.link, options, hears_all_ranks(local_job, info), info.step.bad_hosts
-            )
-            info = info._replace(admitted=admitted)
-        elif not admission.is_admitted(info.link):
+        if not (admitted := setup.admit(local_job, options, info)):
             return OWN_FAILURE
+        info = admitted
     folder = _make_folder(options)
     with Parent(local_job, options, folder.path if folder else None) as parent:
         watcher = Watcher(parent, options, info, folder)
@@ -83,7 +65,7 @@ def watch(
         if folder:
             folder.close()  # after an exception the watchdog removes it
         if info.admitted:
-            info.admitted[0].end_step(is_for_good=watcher.end != REQUEUED)
+            info.admitted.end_step(is_for_good=watcher.uplink.end != REQUEUED)
         status = order.status if order else None
         return parent.exit_status(attempt.status if status is None else status)
 
@@ -101,14 +83,16 @@ def _make_folder(options: Options) -> folders.Folder | None:
 
 
 class Watcher(Listener):
+    # `started` sets these before the loop first runs.
+    _attempt: Attempt
+    _ranks: OwnRanks
+
     def __init__(
         self, parent: Parent, options: Options, info: ParentInfo, folder: folders.Folder | None
     ) -> None:
         self._parent, self._options, self._info, self._folder = parent, options, info, folder
-        record = first_record(parent.local_job, options, info)
-        self._settings = settings_for(parent, options, info, record)
-        self._attempt: Attempt | None = None
-        self._ranks: OwnRanks | None = None
+        record = setup.first_record(parent.local_job, options, info)
+        self._settings = settings = setup.settings_for(parent, options, info, record)
         self._status = Status(parent.local_job.host, info.step.attempt)
         self._order: Order | None = None  # START or END
         self._stop: Order | None = None
@@ -116,39 +100,23 @@ class Watcher(Listener):
         self._is_saving = False
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
-        self._loop = GuardedLoop(parent.loop, self._give_up)
-        output = Output(record_paths(record, options), self._catch_up, self._has_inner_watcher)
-        services = Services(self._loop, parent.helpers, options.notify, info.admitted)
-        self._uplink = Uplink(
-            self._loop,
-            info.link,
-            self._settings,
-            record,
-            output,
-            services,
-            self._obey,
-            info.step.attempt,
+        self._loop = loop = GuardedLoop(parent.loop, self._give_up)
+        output = Output(
+            record_paths(record, options),
+            catch_up=lambda: self._attempt.catch_up(),
+            is_muted=lambda: folder is not None and folder.has_inner_watcher,
         )
-        self._loop.call_later(_SHORTEST_POLL, self._poll)
+        services = Services(loop, parent.helpers, options.notify, info.admitted)
+        self.uplink = Uplink(loop, info, settings, record, output, services, self._obey)
+        loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:
-            self._loop.add_reader(folder.wake_up, lambda: self._wake_up(folder.wake_up))
-
-    @property
-    def end(self) -> str | None:
-        return self._uplink.end
-
-    def _catch_up(self) -> None:
-        if self._attempt:
-            self._attempt.catch_up()
-
-    def _has_inner_watcher(self) -> bool:
-        return self._folder is not None and self._folder.has_inner_watcher
+            loop.add_reader(folder.wake_up, lambda: self._wake_up(folder.wake_up))
 
     def _give_up(self, error: Exception) -> None:
         """A bug in the watcher must not end the job, so we go on as a plain parent."""
         say(f"warning: the job runs on unwatched, after an internal error: {error!r}")
-        self._uplink.close()
-        if self._attempt and self._attempt.status:
+        self.uplink.close()
+        if self._attempt.status:
             self._attempt.stop()
 
     # The supervisor's calls.
@@ -173,12 +141,8 @@ class Watcher(Listener):
         self._loop.call(begin)
 
     def rank_ended(self, attempt: Attempt, ending: Ending) -> None:
-        def note() -> None:
-            assert self._ranks
-            self._ranks.note_end(ending)
-            self._report()
-
-        self._loop.call(note)
+        self._loop.call(lambda: self._ranks.note_end(ending))
+        self._loop.call(self._report)
         if self._loop.has_failed:
             super().rank_ended(attempt, ending)
 
@@ -193,7 +157,6 @@ class Watcher(Listener):
     def _report(self, **news: object) -> None:
         """Send our status, with the fields in `news`, if it differs from the last one sent."""
         parent, now = self._parent, time.monotonic()
-        assert self._ranks and self._attempt
         notices = [n for n in NOTICES if now - parent.received.get(n, -1e9) < _NOTICE_LASTS]
         number = parent.ended_by or next(iter(notices), None)
         # If a signal has ended our ranks, we report a failure, so that the others stop theirs too.
@@ -210,103 +173,85 @@ class Watcher(Listener):
             status = self._saver.with_news(status)
         if status != self._status:
             self._status = status._replace(evidence=None, answers="")
-            self._uplink.send(
+            self.uplink.send(
                 status._replace(signal_ago=now - parent.received.get(number or 0, now))
             )
 
+    def _poll(self) -> None:
+        interval = min(max(self._settings.stall / 4, _SHORTEST_POLL), _LONGEST_POLL)
+        if self._attempt.running and self._stop:
+            self._stop_unless_debugged(self._stop)
+            self._stop_blocked_exits(self._stop)
+            interval = _SHORTEST_POLL
+        elif self._attempt.running:
+            alive = [rank for rank in self._look() if rank.is_alive]
+            left = self._settings.stall - max((r.without_progress for r in alive), default=0.0)
+            self._report(is_stalled=self._settings.watches and left <= 0)
+            if self._settings.watches and self._ranks.collector.wants_samples:
+                interval = _SAMPLING_POLL
+            elif left > 0:
+                interval = min(interval, max(left, _SHORTEST_POLL))
+        self._loop.call_later(interval, self._poll)
+        is_signalled = self._parent.ended_by and self._options.requeue
+        is_answered = self._stop or self._is_saving or is_signalled
+        self.uplink.check(awaits_order=self._status.has_failed and not is_answered)
+
     def _look(self) -> list[Evidence]:
-        assert self._ranks
         ranks = self._ranks.look()
         if self._saver:
             self._saver.update(ranks)
         return ranks
 
-    def _poll(self) -> None:
-        attempt, ranks = self._attempt, self._ranks
-        interval = min(max(self._settings.stall / 4, _SHORTEST_POLL), _LONGEST_POLL)
-        if attempt and ranks and attempt.running and self._stop:
-            self._stop_unless_debugged(attempt, self._stop)
-            self._stop_blocked_exits(attempt, self._stop)
-            interval = _SHORTEST_POLL
-        elif attempt and ranks and attempt.running:
-            longest = max(
-                (rank.without_progress for rank in self._look() if rank.is_alive), default=0.0
-            )
-            left = self._settings.stall - longest
-            self._report(is_stalled=self._settings.watches and left <= 0)
-            interval = min(interval, max(left, _SHORTEST_POLL) if left > 0 else interval)
-            if self._settings.watches and ranks.collector.wants_samples:
-                interval = _SAMPLING_POLL
-        self._loop.call_later(interval, self._poll)
-        is_answered = (
-            self._stop or self._is_saving or (self._parent.ended_by and self._options.requeue)
-        )
-        self._uplink.check(awaits_order=self._status.has_failed and not is_answered)
-
     def _wake_up(self, pipe: int) -> None:
         """A rank's hook has written to the pipe, as it does when it starts and when it ends."""
         os.read(pipe, 4096)
-        if self._ranks and self._attempt and self._attempt.running and not self._stop:
+        if self._attempt.running and not self._stop:
             self._ranks.note_processes()
             self._report()
 
     # Carrying out the leader's orders.
 
     def _obey(self, order: Order) -> None:
-        if self._attempt is None or self._ranks is None:
-            return
         if order.kind == ASK:
             self._answer(order.depth)
         elif order.kind == STOP:
             self._stop = order
-            self._stop_unless_debugged(self._attempt, order)
+            self._stop_unless_debugged(order)
         elif order.kind in (START, END):
             self._order = order
         elif self._saver:
-            self._obey_near_limit(self._saver, order)
+            self._is_saving = True
+            if order.kind == WATCH_FILES:
+                self._answer(THOROUGH)  # for the lines of a save that hangs
+            self._saver.obey(order, self._ranks.look)
 
     def _answer(self, depth: str) -> None:
-        assert self._ranks
         self._was_thorough = depth == THOROUGH
         evidence = self._ranks.evidence(self._was_thorough, with_devices=True)
         if self._saver:
             self._saver.update(evidence)
         self._report(answers=depth, evidence=evidence)
 
-    def _obey_near_limit(self, saver: Saver, order: Order) -> None:
-        self._is_saving = True
-        if order.kind == SAVE:
-            saver.tell_in(order.seconds)
-            self._look()
-            self._report()
-        elif order.kind == WATCH_FILES:
-            self._answer(THOROUGH)  # for the lines of a save that hangs
-            saver.watch_files(order.seconds)
-        elif order.kind == FINISH:
-            saver.finish()
-        elif order.kind == AFTER_SAVE:
-            saver.run_after_save()
-
-    def _stop_unless_debugged(self, attempt: Attempt, order: Order) -> None:
-        if attempt.is_stopping or self._ranks is None:
+    def _stop_unless_debugged(self, order: Order) -> None:
+        if self._attempt.is_stopping:
             return
-        may_stay = attempt.running and self._settings.hang_timeout is None
+        may_stay = self._attempt.running and self._settings.hang_timeout is None
         paused = [rank for rank in self._ranks.look() if rank.in_debugger] if may_stay else []
         if not paused:
-            attempt.stop(spare=order.ranks)
+            self._attempt.stop(spare=order.ranks)
         elif not self._has_said_debugger:
             self._has_said_debugger = True
             rank = paused[0]
             say(f"rank {rank.rank} on {rank.host} is left running while it is in a debugger")
 
-    def _stop_blocked_exits(self, attempt: Attempt, order: Order) -> None:
+    def _stop_blocked_exits(self, order: Order) -> None:
         """Stop a rank that was left to exit, if it waits for stopped ranks, as in MPI_Finalize."""
-        if not (order.ranks and attempt.is_stopping and self._ranks):
+        if not (order.ranks and self._attempt.is_stopping):
             return
         beats, now = self._ranks.collector.beats(), time.monotonic()
         over = {rank for rank, beat in beats.items() if beat.exiting and now - beat.at > STALE}
-        if blocked := [pid for pid, child in attempt.running.items() if child.rank in over]:
-            attempt.family.terminate(blocked)
+        if blocked := [pid for pid, child in self._attempt.running.items() if child.rank in over]:
+            self._attempt.family.terminate(blocked)
             self._stop = order._replace(ranks=tuple({*order.ranks} - over))
 
     # Between attempts.
@@ -326,8 +271,7 @@ class Watcher(Listener):
             if attempt.is_stopping:
                 attempt.tidy()
             order, self._order = self._order, None
-            if self._ranks:
-                self._ranks.devices.close()
+            self._ranks.devices.close()
             if order is None or order.kind == END:
                 return order
             self._status, self._stop = Status(parent.local_job.host, order.attempt), None
@@ -350,7 +294,6 @@ class Watcher(Listener):
         )
 
     def _report_done(self) -> None:
-        assert self._ranks
         # After a failure the leader bases its verdict on this evidence, so it must be thorough.
         is_needed = self._was_thorough or self._status.has_failed
         evidence = self._ranks.evidence(is_needed, with_devices=is_needed)

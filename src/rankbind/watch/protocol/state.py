@@ -99,6 +99,7 @@ class Event(Record):
     statuses: tuple[tuple[int, Status], ...] = ()
     links: tuple[tuple[int, str], ...] = ()
     limit: Limit | None = None
+    awaits_scheduler: bool = False  # so the news is taken in, but nothing is decided yet
 
 
 class Send(Record):

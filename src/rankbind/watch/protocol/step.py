@@ -57,7 +57,7 @@ def step(before: State, event: Event, now: float) -> tuple[State, list[Action]]:
     _absorb(state, event)
     _greet(state, before)
     phase = None
-    while state.phase not in (phase, OVER):
+    while state.phase not in (phase, OVER) and not event.awaits_scheduler:
         phase = state.phase
         _PHASES[phase](state)
     return state, state.actions
