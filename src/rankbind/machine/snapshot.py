@@ -6,10 +6,11 @@ It holds no host name, GPU UUID, serial number or network address.
 from __future__ import annotations
 
 import json
-import re
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, get_type_hints
 
-from ..base.cpulist import MAX_CPUS, format_list, parse_typed
+from ..base import codec
+from ..base.cpulist import format_list, parse_list, parse_typed
 from ..base.errors import RankbindError
 from ..base.text import clip
 from . import pci, vendors
@@ -19,8 +20,8 @@ FORMAT = "rankbind-machine"
 VERSION = 1
 _AGAIN = "make it again with `rankbind snapshot`"
 _MAX_INSTANCES = 64  # CUDA numbers no more
-_ONE_OR_TWO = re.compile(r"([0-9]{1,5})(?:([,-])([0-9]{1,5}))?")
-_T = TypeVar("_T")
+_ENTRIES = list[dict]  # type: ignore[type-arg]
+_field_types = cache(get_type_hints)
 
 
 def dump(machine: Machine) -> str:
@@ -82,27 +83,23 @@ def parse(text: str, origin: str) -> Machine:
         raise RankbindError(f"{origin}: {error.message}", error.fix or _AGAIN) from None
 
 
-def _checked(value: object, kind: type[_T], name: str) -> _T:
-    if type(value) is not kind:
-        raise RankbindError(
-            f"{name!r} should be of type {kind.__name__}, but is {clip(repr(value), 40)}"
-        )
-    return value
+def _get(entry: dict[str, Any], key: str, kind: Any) -> Any:
+    """The key's value as that type. Only a value that may be None may be left out."""
+    value = entry.get(key)
+    try:
+        return value if type(value) is kind else codec.from_plain(kind, value)
+    except (TypeError, ValueError):
+        if key not in entry:
+            raise RankbindError(f"{key!r} is missing") from None
+        name = kind.__name__ if isinstance(kind, type) else kind
+        found = clip(repr(value), 40)
+        raise RankbindError(f"{key!r} should be of type {name}, but is {found}") from None
 
 
-def _get(entry: dict[str, Any], key: str, kind: type[_T]) -> _T:
-    if key not in entry:
-        raise RankbindError(f"{key!r} is missing")
-    value = entry[key]
-    return value if type(value) is kind else _checked(value, kind, key)
-
-
-def _optional(entry: dict[str, Any], key: str) -> int | None:
-    return None if entry.get(key) is None else _get(entry, key, int)
-
-
-def _all(entry: dict[str, Any], key: str, kind: type[_T]) -> tuple[_T, ...]:
-    return tuple(_checked(item, kind, key) for item in _get(entry, key, list))
+def _record(kind: Any, entry: dict[str, Any], **given: object) -> Any:
+    """A record of that kind. The fields that are not `given` come from the entry."""
+    fields = _field_types(kind).items()
+    return kind(*[given[key] if key in given else _get(entry, key, hint) for key, hint in fields])
 
 
 def _address(entry: dict[str, Any]) -> str:
@@ -111,63 +108,29 @@ def _address(entry: dict[str, Any]) -> str:
     raise RankbindError(f"{clip(entry['pci'])!r} is not a PCI address")
 
 
-def _numa(entry: dict[str, Any]) -> Numa:
-    row = _get(entry, "distances", dict)
-    # The distances are checked in bulk, because there is one for each pair of NUMA nodes.
-    keys = "".join(row)
-    if row and not (keys.isascii() and keys.isdigit() and all(row) and max(map(len, row)) < 9):
-        raise RankbindError("'distances' must be keyed by NUMA node")
-    if set(map(type, row.values())) - {int}:
-        raise RankbindError("'distances' should all be of type int")
-    distances = dict(zip(map(int, row), row.values(), strict=True))
-    return Numa(_get(entry, "id", int), _get(entry, "has_memory", bool), distances)
-
-
-def _cores(entries: tuple[dict[str, Any], ...]) -> tuple[Core, ...]:
+def _cores(entries: list[dict[str, Any]]) -> tuple[Core, ...]:
     cores = []
     seen: set[int] = set()
     for entry in entries:
-        cpus = _cpus_of_core(_get(entry, "cpus", str))
+        cpus = parse_list(_get(entry, "cpus", str))
         if not cpus or not seen.isdisjoint(cpus):
             raise RankbindError(f"the core {clip(entry['cpus'])!r} is empty or repeats a CPU")
         seen.update(cpus)
-        place = (_optional(entry, "numa"), _get(entry, "socket", int), _get(entry, "l3", int))
-        cores.append(Core(cpus, *place, _get(entry, "efficient", bool)))
+        cores.append(_record(Core, entry, cpus=tuple(sorted(cpus))))
     return tuple(sorted(cores))
 
 
-def _cpus_of_core(text: str) -> tuple[int, ...]:
-    """Has a fast path for one or two CPUs, since the general parser would dominate loading."""
-    if plain := _ONE_OR_TWO.fullmatch(text):
-        first, last = int(plain[1]), int(plain[3] or plain[1])
-        if first <= last < MAX_CPUS:
-            is_range = plain[2] != "," or first == last
-            return tuple(range(first, last + 1)) if is_range else (first, last)
-    return tuple(sorted(parse_typed(text)))
-
-
-def _device(entry: dict[str, Any]) -> Device:
+def _device(entry: dict[str, Any]) -> Any:
     if _get(entry, "vendor", str) not in (vendor.name for vendor in vendors.VENDORS):
         raise RankbindError(f"the vendor {clip(entry['vendor'])!r} is unknown")
-    return Device(
-        vendor=entry["vendor"],
+    return _record(
+        Device,
+        entry,
         pci=_get(entry, "pci", str) and _address(entry),
-        numa=_all(entry, "numa", int),
-        order=_get(entry, "order", int),
-        part=_get(entry, "part", int),
-        bridges=_all(entry, "bridges", str),
-        model=_get(entry, "model", str),
-        number=_optional(entry, "number"),
-        reachable=_get(entry, "reachable", bool),
-        integrated=_get(entry, "integrated", bool),
-        instances=min(_optional(entry, "instances") or 0, _MAX_INSTANCES),
-        driver=_optional(entry, "driver") or 0,
+        uuid="",
+        instances=min(_get(entry, "instances", int | None) or 0, _MAX_INSTANCES),
+        driver=_get(entry, "driver", int | None) or 0,
     )
-
-
-def _nic(entry: dict[str, Any]) -> Nic:
-    place = (_all(entry, "numa", int), _all(entry, "bridges", str))
-    return Nic(_get(entry, "name", str), _address(entry), _get(entry, "kind", str), *place)
 
 
 def _machine(document: dict[str, Any]) -> Machine:
@@ -176,18 +139,18 @@ def _machine(document: dict[str, Any]) -> Machine:
         raise RankbindError(
             f"'cpu_quota' should be a positive number, but is {clip(repr(quota), 40)}"
         )
-    numa, devices, nics = (_all(document, key, dict) for key in ("numa", "devices", "nics"))
+    numa, devices, nics = (_get(document, key, _ENTRIES) for key in ("numa", "devices", "nics"))
     check_size(len(numa), len(devices) + len(nics))
     machine = Machine(
-        cores=_cores(_all(document, "cores", dict)),
-        numa=tuple(map(_numa, numa)),
+        cores=_cores(_get(document, "cores", _ENTRIES)),
+        numa=tuple(_record(Numa, entry) for entry in numa),
         allowed_cpus=parse_typed(_get(document, "allowed_cpus", str)),
         allowed_memory=parse_typed(_get(document, "allowed_memory", str)),
         devices=tuple(map(_device, devices)),
-        nics=tuple(map(_nic, nics)),
+        nics=tuple(_record(Nic, entry, pci=_address(entry)) for entry in nics),
         cpu_quota=quota,
-        unordered_vendors=_all(document, "unordered_vendors", str),
-        driverless=_all(document, "driverless", str),
+        unordered_vendors=_get(document, "unordered_vendors", tuple[str, ...]),
+        driverless=_get(document, "driverless", tuple[str, ...]),
         cpu_only=_get(document, "cpu_only", bool),
     )
     if not machine.allowed_cpus & machine.cpus:
