@@ -100,15 +100,12 @@ def _build(kind: Any, value: Any) -> Any:
     if container is tuple and type(value) is list and kind.__args__[-1] is not ...:
         return tuple(_build(*pair) for pair in zip(kind.__args__, value, strict=True))
     if container in (tuple, list) and type(value) is list:
-        return container(_each(kind.__args__[0], value))
+        each = kind.__args__[0]
+        return container([item if type(item) is each else _build(each, item) for item in value])
     if container is dict and type(value) is dict:
         key_kind, item_kind = kind.__args__
         return {key_kind(key): _build(item_kind, item) for key, item in value.items()}
     raise TypeError(kind)
-
-
-def _each(kind: Any, items: list[Any]) -> list[Any]:
-    return [item if type(item) is kind else _build(kind, item) for item in items]
 
 
 def _record(record: Any, given: dict[str, Any]) -> Any:

@@ -33,12 +33,7 @@ def names(folder: str) -> list[str]:
 
 def numbered(folder: str, prefix: str = "") -> list[int]:
     """The numbers N of a folder's entries `<prefix>N`, in numeric order."""
-    try:
-        tails = [
-            name.removeprefix(prefix) for name in os.listdir(folder) if name.startswith(prefix)
-        ]
-    except OSError:
-        return []
+    tails = [name.removeprefix(prefix) for name in names(folder) if name.startswith(prefix)]
     return sorted(map(int, filter(str.isdecimal, tails)))
 
 

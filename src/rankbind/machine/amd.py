@@ -7,7 +7,7 @@ import os
 from ..base import files
 from ..base.records import TYPE_CHECKING
 from ..base.text import whole_number
-from . import device_nodes, pci
+from . import pci
 from .model import Device, Seen, View
 
 if TYPE_CHECKING:
@@ -23,13 +23,9 @@ _INTEGRATED_FAMILY = 1105  # RDNA 3.5
 
 def read(bus: pci.Bus) -> list[Device]:
     folder = next((bus.root + path for path in _TOPOLOGIES if os.path.isdir(bus.root + path)), None)
-    return read_nodes(folder, bus) if folder else []
-
-
-def read_nodes(folder: str, bus: pci.Bus) -> list[Device]:
     devices: list[Device] = []
     parts: dict[str, int] = {}
-    for entry in files.numbered(folder):
+    for entry in files.numbered(folder) if folder else ():
         # A device cgroup makes a hidden GPU's properties unreadable.
         table = files.table(files.read(f"{folder}/{entry}/properties"), " ")
         facts = {key: whole_number(value) or 0 for key, value in table.items()}
@@ -39,19 +35,16 @@ def read_nodes(folder: str, bus: pci.Bus) -> list[Device]:
         slot = (facts.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F)
         address = pci.format_address(*slot, location & 7)
         # On a partitioned GPU the function's bits number the partition.
-        if location & 7 and not pci.is_accelerator_class(bus.attribute(address, "class")[:4]):
+        if location & 7 and not bus.is_accelerator(address):
             address = pci.format_address(*slot, 0)
         parts[address] = parts.get(address, -1) + 1
         minor = facts.get("drm_render_minor")
-        reachable = not minor or device_nodes.reachable(
-            bus.root, f"/dev/dri/renderD{minor}", "renderD"
-        )
         device = bus.device("amd", address)._replace(
             order=entry,
             part=parts[address],
             uuid=_uuid(table),
             number=minor,
-            reachable=reachable,
+            reachable=not minor or bus.is_reachable(f"/dev/dri/renderD{minor}"),
             integrated=_is_integrated(facts),
         )
         devices.append(device)

@@ -20,8 +20,8 @@ class Cgroups:
         for line in (files.read(f"{root}/proc/mounts") or "").splitlines():
             words = line.split() if " cgroup" in line else []
             if len(words) > 3 and words[2] in ("cgroup", "cgroup2"):
-                controllers = [""] if words[2] == "cgroup2" else words[3].split(",")  # type: ignore[assignment]
-                self._mounts.update(dict.fromkeys(controllers, words[1]))
+                controllers = "" if words[2] == "cgroup2" else words[3]
+                self._mounts.update(dict.fromkeys(controllers.split(","), words[1]))
 
     def folders(self, controller: str) -> list[str]:
         """The process's cgroup and its ancestors. A container sees only the last of them."""

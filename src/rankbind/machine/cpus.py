@@ -80,9 +80,8 @@ def read_cores(root: str, numa_of: dict[int, int], cpuset: frozenset[int]) -> tu
         seen.update(threads)
         if cpu not in socket_of:
             socket = whole_number(files.read(f"{topology}/physical_package_id") or "") or 0
-            mates = read_set(topology, "core_siblings_list") or read_set(
-                topology, "package_cpus_list"
-            )
+            mates = read_set(topology, "core_siblings_list")
+            mates = mates or read_set(topology, "package_cpus_list")
             socket_of.update(dict.fromkeys([cpu, *(mates or ())], socket))
         if has_l3 and cpu not in l3_of:
             group = _read_l3(f"{folder}/cpu{cpu}/cache")

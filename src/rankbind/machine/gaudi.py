@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..base import files
 from ..base.records import TYPE_CHECKING
 from ..base.text import whole_number
-from . import device_nodes, pci
+from . import pci
 from .model import Device, Seen, View, in_order
 
 if TYPE_CHECKING:
@@ -20,13 +20,10 @@ def read(bus: pci.Bus) -> list[Device]:
         folder = f"{bus.root}/sys/class/{name}"
         for number in files.numbered(folder, prefix):
             entry = f"{folder}/{prefix}{number}"
-            address = pci.canonical(_fact(entry, "pci_addr")) or bus.address_behind(
-                f"{entry}/device"
-            )
-            if (
-                address and bus.attribute(address, "vendor") == "1da3"
-            ):  # other vendors use `accel` too
-                reachable = device_nodes.reachable(bus.root, f"{path}{number}", prefix)
+            address = pci.canonical(_fact(entry, "pci_addr"))
+            address = address or bus.address_behind(f"{entry}/device")
+            if address and bus.attribute(address, "vendor") == "1da3":  # others use `accel` too
+                reachable = bus.is_reachable(f"{path}{number}")
                 module = whole_number(_fact(entry, "module_id"))
                 device = bus.device("gaudi", address)._replace(number=module, reachable=reachable)
                 devices.setdefault(address, device)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from ..base.cpulist import MAX_CPUS
 from ..base.errors import RankbindError
-from . import nics, other_accelerators, pci, vendors
+from . import other_accelerators, pci, sysfs, vendors
 from .model import Core, Device, Locality, Machine, Nic, Numa, check_size, in_order
 
 Element = ElementTree.Element
@@ -96,12 +96,9 @@ def _machine(root: Element, top: Element) -> Machine:
     check_size(len(by_type["NUMANode"]), 0)
     cores = _cores(top, by_type)
     distances = _distances(root, top)
-    numa = [
-        Numa(
-            _number(entry), int(entry.get("local_memory", 0)) > 0, distances.get(_number(entry), {})
-        )
-        for entry in sorted(by_type["NUMANode"], key=_number)
-    ] or [Numa(0, True, {})]
+    sizes = {_number(entry): int(entry.get("local_memory", 0)) for entry in by_type["NUMANode"]}
+    numa = [Numa(n, sizes[n] > 0, distances.get(n, {})) for n in sorted(sizes)]
+    numa = numa or [Numa(0, True, {})]
     cpus = frozenset(cpu for core in cores for cpu in core.cpus)
     machine = Machine(
         cores=cores,
@@ -203,13 +200,13 @@ def _with_peripherals(machine: Machine, top: Element, version: tuple[int, ...]) 
         numa = homes[near]
         names = {entry.get("name", ""): entry for entry in _objects(function, "OSDev")}
         vendor = vendors.with_pci_id(vendor_id)
-        if vendor and pci.is_accelerator_class(pci_class):
+        if vendor and pci_class in pci.ACCELERATOR_CLASSES:
             integrated = vendors.is_integrated(vendor.name, address)
             device = Device(vendor.name, address, numa, bridges=bridges, integrated=integrated)
             found[vendor].append(_Accelerator(_described(device, names), list(names)))
         elif pci_class[:2] == "02" or pci_class == "0c06":
             rdma = [name for name, entry in names.items() if _is_rdma(name, entry)]
-            kind = nics.kind_of(vendor_id, bool(rdma), pci_class != "0200")
+            kind = sysfs.nic_kind(vendor_id, bool(rdma), pci_class != "0200")
             adapters += [
                 Nic(name, address, kind, numa, bridges) for name in (rdma or list(names))[:1]
             ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..base import files
 from ..base.records import TYPE_CHECKING
 from ..base.text import shown, whole_number
-from . import device_nodes, pci, vendors
+from . import pci, vendors
 from .model import Device, Seen, View, in_order
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def read(bus: pci.Bus) -> list[Device]:
         # Under i915 a media engine is a `gt` too; only the Max series (0bdx) has real tiles.
         if not tiles and bus.attribute(address, "device")[:3] in ("0bd", "0b6", ""):
             tiles = len(files.numbered(f"{folder}/card{cards.get(address)}/gt", "gt"))
-        reachable = device_nodes.reachable(bus.root, f"/dev/dri/renderD{minor}", "renderD")
+        reachable = bus.is_reachable(f"/dev/dri/renderD{minor}")
         card = bus.device("intel", address)._replace(number=minor, reachable=reachable)
         card = card._replace(integrated=vendors.is_integrated("intel", address))
         devices += [card._replace(part=tile) for tile in range(tiles or 1)]
@@ -47,15 +47,15 @@ def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> V
         wanted = set(map(whole_number, entries))
         chosen = [(tile, str(n)) for n, tile in enumerate(devices) if not entries or n in wanted]
     indexes = _selected(environ.get(_SELECTOR, ""), len(chosen))
-    if indexes is not None:
+    doubt = ""
+    if indexes is None:
+        doubt = f"rankbind cannot tell how {shown(_SELECTOR, environ[_SELECTOR])} numbers devices"
+    else:
         chosen = [chosen[index] for index in indexes]
     # PyTorch counts an integrated GPU only if the host has no other GPU.
     chosen = [entry for entry in chosen if not entry[0].integrated] or chosen
-    seen = [Seen(i, None if indexes is None else d, name) for i, (d, name) in enumerate(chosen)]
-    doubt = (
-        f"{shown(_SELECTOR, environ.get(_SELECTOR, ''))} renumbers devices in a way not modelled"
-    )
-    return View("intel", tuple(seen), doubt if indexes is None else "")
+    seen = [Seen(i, None if doubt else d, name) for i, (d, name) in enumerate(chosen)]
+    return View("intel", tuple(seen), doubt)
 
 
 def _composite(tiles: Sequence[Device], entries: set[str]) -> list[tuple[Device, str]]:
@@ -89,7 +89,7 @@ def _selected(selector: str, count: int) -> list[int] | None:
 
 
 def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
-    selector = (
-        {_SELECTOR: "level_zero:gpu"} if any(map(str.isdigit, environ.get(_SELECTOR, ""))) else {}
-    )
-    return {MASK: ",".join(seen.selector for seen in chosen), **selector}
+    variables = {MASK: ",".join(seen.selector for seen in chosen)}
+    if any(map(str.isdigit, environ.get(_SELECTOR, ""))):  # its indexes would no longer be right
+        variables[_SELECTOR] = "level_zero:gpu"
+    return variables

@@ -74,14 +74,6 @@ class Machine(Record):
         wanted = set(numa)
         return frozenset(cpu for core in self.cores if core.numa in wanted for cpu in core.cpus)
 
-    def cores_by_cpu(self) -> dict[int, Core]:
-        return {cpu: core for core in self.cores for cpu in core.cpus}
-
-    def distance(self, start: int | None, end: int | None) -> int:
-        known = next((numa.distances for numa in self.numa if numa.id == start), {})
-        default = LOCAL_DISTANCE if start == end else REMOTE_DISTANCE
-        return default if end is None else known.get(end, default)
-
 
 class Seen(Record):
     """A device as one process sees it."""

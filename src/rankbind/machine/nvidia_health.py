@@ -5,17 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import time
+from collections.abc import Iterator, Mapping
 
 from ..base import codec
-from ..base.records import TYPE_CHECKING
 from ..base.text import count
 from . import xids
 from .health import ASKING, FAULT, THROTTLED, UNCHECKED, XID, Throttle, Xid
 from .nvidia import MASK
-from .nvml import Session
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+from .nvml import FUNCTION_NOT_FOUND, Session
 
 _LOST = {15: "is lost", 16: "needs a reset"}  # by the status of any call about the GPU
 _XID_EVENTS = 0x8
@@ -120,11 +117,12 @@ class _Gpu:
         return Throttle(self._address, _THROTTLE_FIELDS[field], share, now - then)
 
     def _status(self) -> int:
-        """Of a call that has to reach the GPU, and so shows whether it is still there."""
-        name = "DeviceGetCurrentClocksEventReasons"
-        if not self._nvml.has(name):
-            name = "DeviceGetCurrentClocksThrottleReasons"  # in older drivers
-        return self._nvml.status(name, self.handle, ctypes.byref(ctypes.c_ulonglong()))
+        """The status of a call that must reach the GPU, which shows whether it is still there."""
+        arguments = (self.handle, ctypes.byref(ctypes.c_ulonglong()))
+        status = self._nvml.status("DeviceGetCurrentClocksEventReasons", *arguments)
+        if status == FUNCTION_NOT_FOUND:  # older drivers have another name for it
+            status = self._nvml.status("DeviceGetCurrentClocksThrottleReasons", *arguments)
+        return status
 
     def _recovery(self) -> str:
         action = self._nvml.fields(self.handle, [_RECOVERY_FIELD]).get(_RECOVERY_FIELD, 0)
@@ -149,7 +147,7 @@ class Gpus:
 
     def __init__(self, orders: Mapping[str, int]) -> None:
         """`orders` maps each GPU's PCI address to the number to show if NVML gives none."""
-        self._nvml = Session().open()
+        self._nvml = Session()
         self._events = ctypes.c_void_p()
         self._nvml.call("EventSetCreate", ctypes.byref(self._events))
         self._gpus = [_Gpu(self._nvml, *gpu, self._events) for gpu in orders.items()]

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import ctypes
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.records import TYPE_CHECKING
 from . import pci
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
+    from .model import Device
+
 _LIBRARIES = ("libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1")
 _TEXT_BYTES = 96
-_FUNCTION_NOT_FOUND = 13
+FUNCTION_NOT_FOUND = 13
 _FIELD_BITS = {1: 32, 2: 64, 3: 64, 4: 64, 5: 32, 6: 16}  # by the integer types of a field
-
-
-class Gpu(Record):
-    pci: str
-    model: str
-    uuid: str
-    minor: int | None  # WSL has none
 
 
 class _PciInfo(ctypes.Structure):
@@ -50,7 +45,7 @@ class _FieldValue(ctypes.Structure):
 class Session:
     """If the library is absent or does not start, every call fails."""
 
-    def open(self) -> Session:
+    def __init__(self) -> None:
         self._library = None
         for name in _LIBRARIES:
             try:
@@ -58,26 +53,20 @@ class Session:
             except OSError:
                 continue
             break
-        if not self.call("Init_v2"):
+        self.is_open = self.call("Init_v2")
+        if not self.is_open:
             self._library = None
-        return self
 
-    __enter__ = open
+    def __enter__(self) -> Session:
+        return self
 
     def __exit__(self, *error: object) -> None:
         self.call("Shutdown")
 
-    @property
-    def is_open(self) -> bool:
-        return self._library is not None
-
-    def has(self, name: str) -> bool:
-        return hasattr(self._library, f"nvml{name}")
-
     def status(self, name: str, *arguments: object) -> int:
         """Calls `nvml<name>`, and returns its status, which is 0 on success."""
         function = getattr(self._library, f"nvml{name}", None)
-        return _FUNCTION_NOT_FOUND if function is None else int(function(*arguments))
+        return FUNCTION_NOT_FOUND if function is None else int(function(*arguments))
 
     def call(self, name: str, *arguments: object) -> bool:
         return self.status(name, *arguments) == 0
@@ -138,18 +127,17 @@ class Session:
         return self.handle("DeviceGetDeviceHandleFromMigDeviceHandle", mig_device)
 
 
-def gpus() -> list[Gpu]:
+def gpus(bus: pci.Bus) -> list[Device]:
     """The GPUs that this process may use, whatever CUDA_VISIBLE_DEVICES says."""
     found = []
     with Session() as nvml:
         for index in range(nvml.number("DeviceGetCount_v2") or 0):
             handle = nvml.handle("DeviceGetHandleByIndex_v2", index)
             if handle is not None:  # the count includes GPUs that are not permitted
-                gpu = Gpu(
-                    pci=nvml.address(handle),
+                gpu = bus.device("nvidia", nvml.address(handle))._replace(
                     model=nvml.text("DeviceGetName", handle),
                     uuid=nvml.text("DeviceGetUUID", handle),
-                    minor=nvml.number("DeviceGetMinorNumber", handle),
+                    number=nvml.number("DeviceGetMinorNumber", handle),  # WSL has none
                 )
                 found.append(gpu)
     return found

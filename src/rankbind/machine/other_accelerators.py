@@ -1,16 +1,22 @@
-"""Accelerators that we cannot number. CPU mode is forced only where there provably is none."""
+"""Accelerators that we cannot number, and can place only through `--device-numa`.
+
+CPU mode is forced only where there provably is none.
+"""
 
 from __future__ import annotations
 
 from ..base import files
+from ..base.errors import RankbindError
 from ..base.records import TYPE_CHECKING
+from ..base.text import whole_number
 from . import pci, vendors
+from .model import Device, Machine, Seen, View
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 
-    from .model import Machine
-
+_ASCEND_MASK = "ASCEND_RT_VISIBLE_DEVICES"
+_NEURON_MASK = "NEURON_RT_VISIBLE_CORES"  # its unit is a NeuronCore, and it takes ranges
 # WSL's GPU, TPU, Neuron, Ascend, Jetson and others that PCI may not show.
 _DEVICE_NODES = (
     "dxg", "accel", "neuron", "davinci", "nvidia", "nvhost", "nvgpu", "nvmap", "kfd", "cambricon",
@@ -40,15 +46,15 @@ def describe(vendor: str, device: str, pci_class: str) -> str:
         return "AWS Neuron device"
     if vendor == "19e5" and device[:2] == "d8":
         return "Ascend NPU"
-    if not pci.is_accelerator_class(pci_class) or (
-        pci_class == "0300" and vendor in _MANAGEMENT_DISPLAYS
-    ):
+    is_display = pci_class == "0300" and vendor in _MANAGEMENT_DISPLAYS
+    if is_display or pci_class not in pci.ACCELERATOR_CLASSES:
         return ""
     known = vendors.with_pci_id(vendor)
     return f"{known.name} device without a driver" if known else "accelerator"
 
 
 def read(bus: pci.Bus) -> list[str]:
+    """Descriptions for `Machine.driverless`, since no driver that we know lists these devices."""
     found = []
     for address in files.names(bus.folder):
         pci_class = bus.attribute(address, "class")[:4]
@@ -73,3 +79,31 @@ def unlocated(machine: Machine) -> str:
 def is_remote(environ: Mapping[str, str]) -> bool:
     """A TPU can be attached over the network."""
     return any(environ.get(name, "CPU") != "CPU" for name in _VARIABLES)
+
+
+def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> View:
+    """An invalid or repeated entry ends the list."""
+    indexes = list(range(len(devices)))
+    if _ASCEND_MASK in environ:
+        indexes = _indexes(environ[_ASCEND_MASK], len(devices))
+    elif environ.get(_NEURON_MASK):
+        indexes = _indexes(environ[_NEURON_MASK], len(devices))
+    return View("other", tuple(Seen(i, devices[n], str(n)) for i, n in enumerate(indexes)))
+
+
+def _indexes(mask: str, count: int) -> list[int]:
+    indexes: list[int] = []
+    for entry in mask.split(","):
+        first, _, last = entry.partition("-")
+        low, high = whole_number(first), whole_number(last or first)
+        if low is None or high is None or high >= count or low in indexes:
+            break
+        indexes += range(low, high + 1)
+    return indexes
+
+
+def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
+    raise RankbindError(
+        "--isolate-device cannot hide devices that are known only through --device-numa",
+        "drop the option, or set the vendor's own variable from RANKBIND_DEVICE_INDEX",
+    )

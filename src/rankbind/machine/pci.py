@@ -1,6 +1,8 @@
-"""PCI addresses, and where sysfs says that a function sits."""
+"""PCI addresses, where sysfs says that a function sits, and whether this process may use it."""
 
 from __future__ import annotations
+
+import os
 
 from ..base import files
 from ..base.records import TYPE_CHECKING
@@ -10,6 +12,8 @@ from .model import Device, Locality
 
 if TYPE_CHECKING:
     from .model import Core
+
+ACCELERATOR_CLASSES = ("0300", "0302", "0380", "1200")
 
 
 def parse(text: str) -> tuple[int, int, int, int] | None:
@@ -35,10 +39,6 @@ def sort_key(address: str) -> tuple[int, ...]:
     return parse(address) or ()
 
 
-def is_accelerator_class(pci_class: str) -> bool:
-    return pci_class in ("0300", "0302", "0380", "1200")
-
-
 class Bus:
     """The PCI functions under a root folder."""
 
@@ -50,6 +50,9 @@ class Bus:
 
     def attribute(self, address: str, name: str) -> str:
         return (files.read(f"{self.folder}/{address}/{name}") or "").lower().removeprefix("0x")
+
+    def is_accelerator(self, address: str) -> bool:
+        return self.attribute(address, "class")[:4] in ACCELERATOR_CLASSES
 
     def address_behind(self, device_link: str) -> str:
         """The function that a class device's `device` link leads to, through virtio too."""
@@ -73,6 +76,18 @@ class Bus:
     def bridges(self, address: str) -> tuple[str, ...]:
         parts = files.link(f"{self.folder}/{address}").split("/")[:-1]
         return tuple(part for part in parts if ":" in part)
+
+    def is_reachable(self, node: str) -> bool:
+        """Whether this process may use a device file such as /dev/nvidia0, without opening it.
+
+        On this machine `access` answers, since it honours the device cgroup. In a copied tree, a
+        missing file means a hidden device only if other files of its kind were copied.
+        """
+        if not self.root:
+            return os.access(node, os.R_OK | os.W_OK)
+        folder, kind = os.path.split(self.root + node.rstrip("0123456789"))
+        is_copied = any(name.startswith(kind) for name in files.names(folder))
+        return not is_copied or os.path.lexists(self.root + node)
 
     def device(self, vendor: str, address: str) -> Device:
         return Device(vendor, address, self.numa(address), bridges=self.bridges(address))

@@ -30,12 +30,13 @@ class Runtime(Record):
 
 
 class Vendor(Record):
-    """`machine/<name>.py` has its `read`, `view` and `isolate`."""
+    """`machine/<name>.py` has its `view`, `isolate` and, if it has `driver_paths`, `read`."""
 
     name: str
     torch_device: str  # empty if only torch can tell
     backend: str  # of torch.distributed; empty if only torch can tell
     masks: tuple[str, ...]  # the variables that hide devices
+    file: str = ""  # its module, if that has another name
     aliases: tuple[str, ...] = ()
     pci_id: str = ""
     driver_paths: tuple[str, ...] = ()  # the vendor's module loads only if one of these exists
@@ -55,7 +56,7 @@ class Vendor(Record):
     threads_fix: str = ""  # the advice if the runtime's threads leave the rank's CPUs
 
     def module(self) -> Any:
-        return __import__(self.name, globals(), level=1)
+        return __import__(self.file or self.name, globals(), level=1)
 
     def isolate(self, chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:
         """The variables that leave a process only these of its devices."""
@@ -73,6 +74,7 @@ _HIP_LIBRARIES = (
 )  # fmt: skip
 OTHER = Vendor(
     name="other",
+    file="other_accelerators",
     torch_device="",
     backend="",
     masks=("ASCEND_RT_VISIBLE_DEVICES", "NEURON_RT_VISIBLE_CORES"),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.records import TYPE_CHECKING
 from ..base.text import count
-from . import neighbours, ownership, policies
+from . import ownership, policies
 from .devices import assign
 from .model import Plan, Row, Seat, homes
 from .topology import Topology
@@ -18,17 +18,8 @@ if TYPE_CHECKING:
     from ..machine.model import Device, Machine, Seen
 
 
-class _Division(Record):
-    """What became of one pool of CPUs."""
-
-    cpus: dict[int, frozenset[int]]  # of each rank
-    by_count: bool = False  # the near cores were too few for some
-    remark: str = ""
-    undivided: bool = False  # the unseen ranks have the same CPUs
-
-
 class _Node:
-    """One node's ranks, with all that is decided before any CPU is dealt."""
+    """One node's ranks, with what is decided before the CPUs are divided, and noted meanwhile."""
 
     def __init__(
         self, machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks: int
@@ -46,6 +37,10 @@ class _Node:
         self.drives_all = (
             len(seats) == 1 and len(self.devices[0]) > 1 and not options.devices_per_rank
         )
+        self.by_count: set[int] = set()  # the ranks of pools whose near cores were too few for some
+        self.remark = ""
+        # Each is a number of CPUs that all of the node's ranks together may keep busy.
+        self.limits = [limit for limit in (machine.cpu_quota, self.granted) if limit]
 
     def usable(self, held: frozenset[int], ranks: Sequence[int]) -> frozenset[int]:
         """A pool without the reserved CPUs."""
@@ -62,36 +57,40 @@ class _Node:
             "reserve fewer, or ask the launcher for more",
         )
 
-    def divide(self, held: frozenset[int], cpus: frozenset[int], ranks: list[int]) -> _Division:
-        """`cpus` is what `--reserve` has left of `held`."""
+    def divide(
+        self, held: frozenset[int], cpus: frozenset[int], ranks: list[int]
+    ) -> dict[int, frozenset[int]]:
+        """Each rank's share of `cpus`, which is what `--reserve` has left of the pool `held`."""
         topology, choice, policy = self.topology, self.owned.choice, self.options.policy
         if self.owned.keeps or self.drives_all or (choice == "asked" and len(ranks) == 1):
-            return _Division(dict.fromkeys(ranks, cpus))
-        whole_numa = neighbours.whole_numa(topology, held)
+            return dict.fromkeys(ranks, cpus)
+        whole_numa = ownership.whole_numa(topology, held)
         extent = "whole" if whole_numa == topology.cores_in.keys() else "part"
         hidden = []
         if choice not in ("asked", "far"):
-            hidden = neighbours.hidden_devices(topology, self.seats)
+            hidden = ownership.hidden_devices(topology, self.seats)
         if not self.unseen_ranks:
             # Where a scheduler has cut our CPUs out of the node, their users have their own.
             hidden = [device for device in hidden if whole_numa.intersection(device.numa)]
         elif not whole_numa and len(hidden) > self.unseen_ranks:
-            remark = ", shared with ranks whose devices are unknown"
-            return _Division(dict.fromkeys(ranks, cpus), remark=remark, undivided=True)
+            self.remark = ", shared with ranks whose devices are unknown"
+            self.limits.append(len(topology.cores(cpus)))
+            return dict.fromkeys(ranks, cpus)
         if extent == "whole":
             hidden += self._left_to_others()
         floors = self._floors(cpus, ranks)
-        remark = ""
         granted = None if choice == "force" else self.granted
-        if policy != "socket" and (limit := neighbours.unenforced_limit(topology, cpus, granted)):
+        if policy != "socket" and (limit := ownership.unenforced_limit(topology, cpus, granted)):
             extent, amount = "shared", f"{limit[0]:g} CPU" + ("" if limit[0] == 1 else "s")
             floors = dict.fromkeys(ranks, int(-(-limit[0] // len(ranks))))
-            remark = f", no narrower than NUMA nodes under a {limit[1]} of {amount}"
+            self.remark = f", no narrower than NUMA nodes under a {limit[1]} of {amount}"
             policy = "numa" if policy == "numa" else "exclusive"
         devices = {rank: self.devices[rank] for rank in ranks}
         pool = policies.Pool(cpus, devices, floors, hidden, extent)
         dealt, by_count = policies.apply(topology, pool, policy)
-        return _Division(dealt, by_count, remark)
+        if by_count:
+            self.by_count.update(ranks)
+        return dealt
 
     def _left_to_others(self) -> list[Device]:
         """A node's only rank that is told to drive some of its devices leaves the rest."""
@@ -119,27 +118,18 @@ def plan(machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks
     node = _Node(machine, seats, options, unseen_ranks)
     owned, topology = node.owned, node.topology
     cpus: dict[int, frozenset[int]] = {}
-    by_count: set[int] = set()
     ours: set[int] = set()
-    remark = ""
-    limits = [limit for limit in (machine.cpu_quota, node.granted) if limit]
     for held, ranks in owned.pools.items():
         usable = node.usable(held, ranks)
-        division = node.divide(held, usable, ranks)
         ours |= usable
-        cpus |= division.cpus
-        if division.by_count:
-            by_count.update(ranks)
-        remark = division.remark or remark
-        if division.undivided:
-            limits.append(len(topology.cores(usable)))
+        cpus |= node.divide(held, usable, ranks)
     choice = owned.choice
     if choice == "far" and all(cpus[rank] == seat.mask for rank, seat in enumerate(seats)):
         choice = "near"  # as near as the job's CPUs allow
-    action = ownership.ACTIONS[choice].format(accelerator=node.unlocated) + remark
+    action = ownership.ACTIONS[choice].format(accelerator=node.unlocated) + node.remark
     if choice == "asked" and len(owned.pools) < len(seats):
         action += ", divided among the ranks that share a mask"
-    limit = min(limits, default=float("inf")) / (len(seats) + unseen_ranks)
+    limit = min(node.limits, default=float("inf")) / (len(seats) + unseen_ranks)
     threads = _threads(topology, list(cpus.values()), limit)
     numa_of = {mask: topology.numa_of(mask) for mask in threads}
     moved = not owned.keeps and choice != "asked"
@@ -147,7 +137,7 @@ def plan(machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks
     for rank, devices in enumerate(node.devices):
         numa = tuple(sorted(numa for numa in numa_of[cpus[rank]] if numa is not None))
         home = homes(devices)
-        borrowed = rank in by_count and bool(home) and not home.issuperset(numa)
+        borrowed = rank in node.by_count and bool(home) and not home.issuperset(numa)
         if node.drives_all:
             where = "the only rank may drive every device"
         elif borrowed:
@@ -224,5 +214,6 @@ def memory_numa(machine: Machine, row: Row) -> list[int]:
     ]
     if own := [numa for numa in row.numa if numa in usable]:
         return own
-    usable.sort(key=lambda end: min((machine.distance(own, end) for own in row.numa), default=0))
+    distance = Topology(machine).distance
+    usable.sort(key=lambda end: min((distance(own, end) for own in row.numa), default=0))
     return usable[:1]

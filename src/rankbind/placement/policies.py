@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..base.records import TYPE_CHECKING, Record
-from . import enough
 from .deal import Want, deal
 from .model import homes
 
@@ -29,13 +28,11 @@ def apply(topology: Topology, pool: Pool, policy: str) -> tuple[dict[int, frozen
     wants = _wants(pool)
     domains = topology.domains(pool.cpus)
     dealt = deal(topology, domains, wants, spread=policy == "spread")
-    by_count = False
-    if policy in ("exclusive", "spread"):
-        dealt, by_count = _with_enough_cores(topology, pool, domains, wants, dealt)
-    shares = {rank: dealt[rank] for rank in pool.devices}
     if policy not in ("exclusive", "spread"):
-        shares = _regions(topology, pool, domains, shares, policy)
-    elif pool.extent == "shared":  # the host's other users would pick the same few cores
+        return _regions(topology, pool, domains, dealt, policy), False
+    dealt, by_count = _with_enough_cores(topology, pool, domains, wants, dealt)
+    shares = {rank: dealt[rank] for rank in pool.devices}
+    if pool.extent == "shared":  # the host's other users would pick the same few cores
         shares = {rank: _whole_numa(topology, domains, cpus) for rank, cpus in shares.items()}
     return shares, by_count
 
@@ -62,17 +59,55 @@ def _with_enough_cores(
         return dealt, False
     near = {rank: len(topology.cores(cpus)) for rank, cpus in dealt.items()}
     floors = {want.rank: max(1, pool.floors.get(want.rank, 1)) for want in sorted(wants)}
-    if pool.extent == "whole":
-        due = enough.on_a_whole_node(cores, floors, near, wants)
-    elif pool.extent == "part":
-        due = enough.on_part_of_a_node(cores, floors)
-    else:
-        due = enough.on_a_shared_host(cores, floors, near)
+    due = _fitted(_due(pool.extent, cores, near, wants), cores, floors)
     if all(near[rank] - due[rank] in (0, 1) for rank in due):
         return dealt, False
     from . import borrow
 
     return borrow.deal(topology, domains, wants, due, pool.extent == "part"), True
+
+
+def _due(extent: str, cores: int, near: dict[int, int], wants: Sequence[Want]) -> dict[int, int]:
+    """How many cores each rank is due. Nearness decides which it gets, but must not starve it.
+
+    `near` counts the cores that locality alone has given to each rank.
+    """
+    even = cores // len(near)
+    if extent == "part":
+        return dict.fromkeys(near, even)
+    if extent == "shared":  # more than the floor is of no use: the job may keep only so many busy
+        return near
+    # On a whole node a rank keeps its near cores, unless they are less than half the even share.
+    starved = {rank for rank in near if 2 * near[rank] * len(near) < cores}
+    # Ranks on one NUMA node are treated alike, though one may have had a core more.
+    crowded = {want.home for want in wants if want.rank in starved and want.home}
+    starved.update(want.rank for want in wants if want.home in crowded)
+    return {rank: max(count, even) if rank in starved else count for rank, count in near.items()}
+
+
+def _fitted(due: Mapping[int, int], cores: int, floors: Mapping[int, int]) -> dict[int, int]:
+    """Raise each to its floor; then cut the largest until there are cores for all."""
+    counts = {rank: max(due[rank], floors[rank]) for rank in floors}
+    if sum(counts.values()) <= cores:
+        return counts
+    if sum(floors.values()) > cores:  # as after --reserve: the loss is shared
+        floors = dict.fromkeys(floors, 1)
+
+    def capped(cap: int) -> dict[int, int]:
+        return {rank: max(floors[rank], min(count, cap)) for rank, count in counts.items()}
+
+    fits, too_high = 1, max(counts.values())
+    while too_high - fits > 1:
+        cap = (fits + too_high) // 2
+        if sum(capped(cap).values()) <= cores:
+            fits = cap
+        else:
+            too_high = cap
+    result, one_more = capped(fits), capped(too_high)
+    cut = [rank for rank in result if one_more[rank] > result[rank]]
+    for rank in cut[: cores - sum(result.values())]:
+        result[rank] += 1
+    return result
 
 
 def _whole_numa(topology: Topology, domains: Domains, cpus: frozenset[int]) -> frozenset[int]:
@@ -94,11 +129,11 @@ def _regions(
             members.setdefault(_region(core, policy), []).extend(core.cpus)
     unions: dict[frozenset[object], frozenset[int]] = {}
     widened = {}
-    for rank, share in shares.items():
-        cores = topology.cores(share)
+    for rank, devices in pool.devices.items():
+        cores = topology.cores(shares[rank])
         if policy == "core-complex":
-            cores = _largest_caches(cores, max(1, len(pool.devices[rank])))
-        elif home := domains.keys() & homes(pool.devices[rank]):  # it has room for all
+            cores = _largest_caches(cores, max(1, len(devices)))
+        elif home := domains.keys() & homes(devices):  # it has room for all
             cores = [core for numa in home for core in domains[numa]]
         names = frozenset(_region(core, policy) for core in cores)
         if names not in unions:

@@ -14,11 +14,8 @@ def restrict(machine: Machine, options: Options) -> Machine:
     """Apply --allowed, which replaces the machine's own limit."""
     if options.allowed is None:
         return machine
-    return machine._replace(
-        allowed_cpus=_within(
-            options.allowed, machine.cpus, options.source("allowed"), "the machine's"
-        )
-    )
+    allowed = _within(options.allowed, machine.cpus, options.source("allowed"), "the machine's")
+    return machine._replace(allowed_cpus=allowed)
 
 
 def _within(cpus: frozenset[int], limit: frozenset[int], source: str, whose: str) -> frozenset[int]:

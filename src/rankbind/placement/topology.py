@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Topology:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.core_of = machine.cores_by_cpu()
+        self.core_of = {cpu: core for core in machine.cores for cpu in core.cpus}
         self._first_of = {cpu: core.cpus[0] for cpu, core in self.core_of.items()}
         self._domains: dict[frozenset[int], Domains] = {}
         self.cores_in: Domains = {}
@@ -36,17 +36,14 @@ class Topology:
 
     def domains(self, cpus: frozenset[int]) -> Domains:
         """The cores of each NUMA node, cut down to `cpus`, with L3 groups kept together."""
-        if cpus not in self._domains:
-            self._domains[cpus] = self._cut_down(cpus)
-        return self._domains[cpus]
-
-    def _cut_down(self, cpus: frozenset[int]) -> Domains:
+        if cpus in self._domains:
+            return self._domains[cpus]
         groups: dict[tuple[int | None, int, int], list[Core]] = {}
         for core in self.cores(cpus):
             if not cpus.issuperset(core.cpus):
                 core = core._replace(cpus=tuple(cpu for cpu in core.cpus if cpu in cpus))
             groups.setdefault((core.numa, core.socket, core.l3), []).append(core)
-        domains: Domains = {}
+        domains = self._domains[cpus] = {}
         for (numa, _, _), cores in groups.items():
             domains.setdefault(numa, []).extend(cores)
         return domains
