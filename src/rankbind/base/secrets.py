@@ -15,8 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
-    Span = tuple[int, int]
-    Hit = tuple[int, int, str]  # a span, and what is shown in its place
+    Hit = tuple[int, int, str]  # a secret's start and end, and what is shown in its place
     # The value, what is shown in its place, and whether it is certain to be a secret.
     Secret = tuple[str, str, bool]
 
@@ -69,9 +68,8 @@ def mask(text: str, environ: Mapping[str, str], is_ours: bool = False) -> str:
     for _ in range(_MAX_PASSES):
         before, text = text, _without_colours(text)
         text = text if is_ours else _without_arguments(text)
-        found = [*_occurrences(text, known), *_urls(text)]
-        shapes = (*_named_values(text), *_random_tokens(text))
-        text = _replace(text, [*found, *((*span, HIDDEN) for span in shapes)])
+        found = [*_occurrences(text, known), *_urls(text), *_named_values(text)]
+        text = _replace(text, [*found, *_random_tokens(text)])
         if text == before:
             return text
     return HIDDEN
@@ -143,19 +141,15 @@ def _up_to_program(line: str) -> str:
     """Prose that names a flag, as in "pass --force", stays whole. So does advice to run pip."""
     words = list(_runs(line, _COMMAND_SIGNS))
     for number, (_, option) in enumerate(words):
-        if (
-            option[0] != "-"
-            or not option.lstrip("-")[:1].isalpha()
-            or option[1:4] in ("inf", "nan")
-        ):
+        is_option = option[0] == "-" and option.lstrip("-")[:1].isalpha()
+        if not is_option or option[1:4] in ("inf", "nan"):
             continue
         for start, word in words[max(0, number - 3) : number]:
             if word.endswith("pip"):
                 break
-            begins = (
-                line.endswith((": ", "'", '"'), 0, start) and word.islower() and word[-1] != ":"
-            )
-            if begins or (option[1] != "-" and start == words[number - 1][0]):
+            is_cited = line.endswith((": ", "'", '"'), 0, start)
+            is_program = is_cited and word.islower() and word[-1] != ":"
+            if is_program or (option[1] != "-" and start == words[number - 1][0]):
                 return f"{line[: start + len(word)]} ..."
     return line
 
@@ -183,8 +177,8 @@ def _secrets_of(environ: Mapping[str, str]) -> list[Secret]:
             found.append((value, f"${name}", False))
         if any(word in value.lower() for word in ("@", "pass", "key", *_PASSWORDS, *_TOKENS)):
             # The password within a URL or a list of flags may also be quoted by itself.
-            spans = [*_named_values(value), *(hit[:2] for hit in _urls(value) if hit[2] == HIDDEN)]
-            inner = [value[start:end].split(":")[-1] for start, end in spans]
+            hits = [hit for hit in (*_named_values(value), *_urls(value)) if hit[2] == HIDDEN]
+            inner = [value[start:end].split(":")[-1] for start, end, _ in hits]
             found += [(part, HIDDEN, True) for part in inner if not _is_word(part)]
     markers = " ".join([HIDDEN, *(marker for _, marker, _ in found)])
     return [
@@ -268,11 +262,11 @@ def _last_part(name: str) -> str:
 # Secrets by how they look
 
 
-def _named_values(text: str) -> Iterator[Span]:
+def _named_values(text: str) -> Iterator[Hit]:
     """The value in `password=X`, `"token": "X"`, `--api-key X` or `Bearer X`, and a private key."""
     key = text.find("PRIVATE KEY-----")
     if key >= 0:
-        yield key + len("PRIVATE KEY"), len(text)
+        yield key + len("PRIVATE KEY"), len(text), HIDDEN
     position = 0
     for start, name in _runs(text, "_-"):
         if start < position or not (name == "Bearer" or _names_secret(name)):
@@ -287,7 +281,7 @@ def _named_values(text: str) -> Iterator[Span]:
         value = value if value == HIDDEN or is_whole else value.rstrip(")")
         is_secret = _is_credential(name, sign, value) and not text.endswith("/", 0, start)
         if is_secret:
-            yield first, first + len(value)
+            yield first, first + len(value), HIDDEN
         # A harmless value may hold another pair, but a long one is not read again and again.
         position = end if is_secret else end - _MAX_REREAD
 
@@ -321,13 +315,13 @@ def _end(text: str, start: int, stops: str) -> int:
     return end
 
 
-def _random_tokens(text: str) -> Iterator[Span]:
+def _random_tokens(text: str) -> Iterator[Hit]:
     for start, word in _runs(text, "_-+/.~"):
         word = word.rstrip(".")
         if len(word) < _SHORTEST_RANDOM or text.endswith(("sha256:", "commit ", "$"), 0, start):
             continue
         if _is_base64(word) or ("/" not in word and _is_random(word)):
-            yield start, start + len(word)
+            yield start, start + len(word), HIDDEN
 
 
 def _is_random(word: str) -> bool:
