@@ -4,18 +4,34 @@ import os
 import signal
 import sys
 from subprocess import PIPE
+from types import SimpleNamespace
 
 import pytest
 
 from rankbind.machine import xids
 from rankbind.machine.health import Health, Monitor, Xid
 from rankbind.machine.model import Device
+from rankbind.supervisor.loop import Loop
+from rankbind.watch.driver import own_devices
+from rankbind.watch.driver.guard import GuardedLoop
+from rankbind.watch.evidence import Evidence
 from support import local, machines
 from support.sick_gpus import SickGpus
 
 TIMEOUT = 120
 GPU1 = "GPU 1 (0000:20:00.0)"
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
+
+
+def check(monitor, timeout=TIMEOUT):
+    """The health after a check that begins now."""
+
+    def answer():
+        health = monitor.health(timeout)
+        return not health.is_pending and health
+
+    monitor.request_check()
+    return local.wait_until(answer, "the check")
 
 
 @pytest.fixture
@@ -35,7 +51,7 @@ def start(gpus):
         devices = [Device("nvidia", pci, (), n) for n, pci in enumerate(gpus.addresses[:2])]
         monitors.append(Monitor(devices * 2, nics, str(gpus.root)))
         monitors[-1].start()
-        monitors[-1].check(TIMEOUT)
+        check(monitors[-1])
         return monitors[-1]
 
     yield started
@@ -57,10 +73,10 @@ def start(gpus):
 )
 def test_a_fault_names_its_gpu_at_every_check(gpus, start, injected, fault):
     monitor = start()
-    assert monitor.check(TIMEOUT) == Health()
+    assert check(monitor) == Health()
     for kind, number in injected:
         gpus.inject(1, kind, number)
-    assert monitor.check(TIMEOUT).faults == monitor.check(TIMEOUT).faults == (f"{GPU1} {fault}",)
+    assert check(monitor).faults == check(monitor).faults == (f"{GPU1} {fault}",)
 
 
 def test_neither_the_past_nor_a_notice_nor_another_jobs_gpu_is_a_fault(gpus, start):
@@ -70,26 +86,26 @@ def test_neither_the_past_nor_a_notice_nor_another_jobs_gpu_is_a_fault(gpus, sta
     for kind, number in ("xid", 121), ("xid", 137), ("xid", 43), ("other-ecc", 9), ("remapped", 1):
         gpus.inject(0, kind, number)
     gpus.inject(2, "xid", 79)
-    assert monitor.check(TIMEOUT) == Health()
+    assert check(monitor) == Health()
 
 
 def test_a_gpu_that_was_lost_from_the_start_is_a_fault(gpus, start):
     gpus.inject(1, "status", 15)
-    assert start().check(TIMEOUT).faults == (f"{GPU1} is lost",)
+    assert check(start()).faults == (f"{GPU1} is lost",)
 
 
 @pytest.mark.parametrize("number", [13, 31, 94, 145, 154, 999])
 def test_an_xid_that_needs_no_reset_is_only_noted(gpus, start, number):
     monitor = start()
     gpus.inject(1, "xid", number)
-    assert monitor.check(TIMEOUT) == Health(xids=(Xid(gpus.addresses[1], number),))
+    assert check(monitor) == Health(xids=(Xid(gpus.addresses[1], number),))
 
 
 def test_what_follows_a_contained_memory_error_is_no_fault_either(gpus, start):
     monitor = start()
     for kind, number in ("xid", 94), ("ecc", 1), ("xid", 63), ("remapped", 1), ("field-230", 4):
         gpus.inject(1, kind, number)
-    assert monitor.check(TIMEOUT).faults == ()
+    assert check(monitor).faults == ()
 
 
 @pytest.mark.parametrize(
@@ -100,11 +116,11 @@ def test_another_mig_instances_errors_are_left_out(gpus, start, monkeypatch, nam
     monitor = start()
     for kind, number in ("xid-in-4", 48), ("xid-in-4", 31), ("ecc", 1):
         gpus.inject(1, kind, number)
-    assert monitor.check(TIMEOUT) == Health()
+    assert check(monitor) == Health()
     gpus.inject(1, "xid-in-3", 48)
     gpus.inject(1, "xid", 119)
     expected = tuple(xids.describe(GPU1, number) for number in (48, 119))
-    assert monitor.check(TIMEOUT).faults == expected
+    assert check(monitor).faults == expected
 
 
 def test_throttling_is_measured_as_time_since_the_start(gpus, start):
@@ -114,20 +130,20 @@ def test_throttling_is_measured_as_time_since_the_start(gpus, start):
     gpus.inject(0, "field-74", 10**12)  # the power cap
     gpus.inject(1, "field-271", 10**5)
     gpus.inject(1, "field-269", 10**3)
-    (throttle,) = monitor.check(TIMEOUT).throttled
+    (throttle,) = check(monitor).throttled
     assert (throttle.pci, throttle.cause) == (gpus.addresses[1], "its power brake")
     assert throttle.share * throttle.seconds == pytest.approx(1e-4)
 
 
-def test_a_gpu_that_blocks_costs_only_the_timeout_and_its_late_answer_is_dropped(gpus, start):
+def test_a_gpu_that_blocks_is_named_and_hides_no_other_gpus_fault(gpus, start):
     monitor = start()
     gpus.inject(0, "ecc", 1)
     gpus.inject(1, "hang")
 
     def gets_as_far_as_it():
-        health = monitor.check(0.5)
+        health = check(monitor, 0.5)
         gpus.inject(1, "hang", 0)
-        assert len(monitor.check(TIMEOUT).faults) == 1
+        assert len(check(monitor).faults) == 1
         gpus.inject(1, "hang")
         return GPU1 in health.unchecked and health
 
@@ -137,18 +153,62 @@ def test_a_gpu_that_blocks_costs_only_the_timeout_and_its_late_answer_is_dropped
     )
 
 
+@pytest.mark.parametrize(("kind", "number"), [("xid", 79), ("status", 15)])
+def test_a_fault_is_reported_without_a_request_and_outlasts_the_child(gpus, start, kind, number):
+    monitor = start()
+    gpus.inject(1, kind, number)
+    faults = local.wait_until(lambda: monitor.health(TIMEOUT).faults, "the fault")
+    gpus.inject(0, "crash")
+    assert check(monitor) == Health(faults, unchecked="the process that asks has ended")
+
+
+@pytest.fixture
+def parent(gpus, monkeypatch):
+    """A parent's loop, and the devices of its only rank, whose first check is done."""
+    monkeypatch.setattr(own_devices, "_ANSWER_TIMEOUT", TIMEOUT)
+    loop = Loop()
+    attempt = SimpleNamespace(running={}, parent=SimpleNamespace(helpers=set()))
+    devices = own_devices.OwnDevices(GuardedLoop(loop, pytest.fail), attempt)
+    devices.monitor({0: [Device("nvidia", gpus.addresses[1], ())]}, [])
+
+    def health(status=None):
+        return devices.with_health([Evidence(0, "node", status=status)], thorough=True)[0].health
+
+    assert loop.run_until(lambda: not health().is_pending, TIMEOUT)
+    yield loop, health
+    devices.close()
+
+
+def test_a_failed_ranks_health_is_pending_until_it_shows_a_fault_of_just_before(gpus, parent):
+    loop, health = parent
+    gpus.inject(1, "hang")
+    gpus.inject(1, "ecc", 1)
+    assert health(status=1) == Health(is_pending=True)  # and the parent has not waited
+    gpus.inject(1, "hang", 0)
+    assert loop.run_until(lambda: not health(status=1).is_pending, TIMEOUT)
+    assert health(status=1) == Health((f"{GPU1} has 1 new uncorrected ECC error",))
+
+
+def test_health_is_not_pending_for_ever_on_a_gpu_that_blocks(gpus, parent, monkeypatch):
+    _, health = parent
+    gpus.inject(1, "hang")
+    monkeypatch.setattr(own_devices, "_ANSWER_TIMEOUT", 0.2)
+    local.wait_until(lambda: GPU1 in health(status=1).unchecked, "the GPU to be named")
+    assert health(status=1) == Health(unchecked=f"{GPU1} gave no answer within 0.2 s")
+
+
 def test_what_cannot_be_checked_is_said(gpus, start, monkeypatch):
     gpus.inject(0, "no-events")
     gpus.inject(1, "status", 4)
     monitor = start()
-    assert monitor.check(TIMEOUT) == Health(
+    assert check(monitor) == Health(
         unchecked=f"NVML does not report Xids here; NVML gives no access to {GPU1}"
     )
     gpus.inject(0, "crash")
     for _ in range(2):
-        assert monitor.check(TIMEOUT) == Health(unchecked="the process that asks has ended")
+        assert check(monitor) == Health(unchecked="the process that asks has ended")
     monkeypatch.delenv("STAND_IN_GPUS")
-    assert start().check(TIMEOUT) == Health(unchecked="NVML is not installed, or does not start")
+    assert check(start()) == Health(unchecked="NVML is not installed, or does not start")
 
 
 @pytest.mark.parametrize(
@@ -162,7 +222,7 @@ def test_what_cannot_be_checked_is_said(gpus, start, monkeypatch):
 def test_with_nothing_to_ask_there_is_no_child(devices, unchecked):
     monitor = Monitor(devices, ["eth0"])
     monitor.start()
-    assert (monitor.pid, monitor.check(0)) == (None, Health(unchecked=unchecked))
+    assert (monitor.pid, check(monitor, 0)) == (None, Health(unchecked=unchecked))
 
 
 def test_a_port_that_went_down(gpus, start):
@@ -170,12 +230,12 @@ def test_a_port_that_went_down(gpus, start):
     machines.put(gpus.root, f"{PORT}/counters/link_downed", 3)
     machines.put(gpus.root, f"{PORT[:-1]}2/state", "1: DOWN")
     monitor = start(["mlx5_0"])
-    assert monitor.check(TIMEOUT) == Health()
+    assert check(monitor) == Health()
     machines.put(gpus.root, f"{PORT}/state", "1: DOWN")
     machines.put(gpus.root, f"{PORT}/counters/link_downed", 4)
-    assert monitor.check(TIMEOUT).faults == ("InfiniBand port mlx5_0/1 went down",)
+    assert check(monitor).faults == ("InfiniBand port mlx5_0/1 went down",)
     machines.put(gpus.root, f"{PORT}/state", "4: ACTIVE")
-    assert monitor.check(TIMEOUT).faults[0].endswith("went down, and is up again")
+    assert check(monitor).faults[0].endswith("went down, and is up again")
 
 
 def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
@@ -184,24 +244,26 @@ def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
     pid = monitor.pid
     for number in signal.SIGTERM, signal.SIGUSR1, signal.SIGINT:
         os.kill(pid, number)
-    assert monitor.check(TIMEOUT) == Health()
+    assert check(monitor) == Health()
     gpus.inject(0, "hang")
-    monitor.check(0.05)
+    check(monitor, 0.05)
     monitor.close()
     local.wait_until(lambda: not local.is_alive(pid), "the child to end")
     assert set(os.listdir("/proc/self/fd")) <= before
-    assert monitor.check(0).unchecked == "the devices are not being monitored"
+    assert check(monitor, 0).unchecked == "the devices are not being monitored"
 
 
 def test_a_blocked_child_ends_with_a_parent_that_is_killed(gpus):
     code = """
-from rankbind.machine import xids
+import time
 from rankbind.machine.health import Monitor
 from rankbind.machine.load import load
 monitor = Monitor(load(None).devices)
 monitor.start()
 input()
-print(monitor.pid, monitor.check(0.2).unchecked, flush=True)
+while "GPU" not in (unchecked := monitor.health(0.2).unchecked):
+    time.sleep(0.01)
+print(monitor.pid, unchecked, flush=True)
 input()"""
     parent = local.start(*gpus.prefix(), sys.executable, "-c", code, env=gpus.variables, stdin=PIPE)
     with local.running(parent):

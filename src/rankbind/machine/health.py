@@ -1,14 +1,13 @@
 """Whether a job's own GPUs and InfiniBand ports have failed since it began.
 
 A faulty device can block any process that asks about it, so a child process does the asking
-(`health_helper.py`). The parent sends it the number of a check, and reads lines of
-`NUMBER KIND TEXT` back.
+(`health_helper.py`). It checks about once a second, and at once on an Xid or a request. It writes
+lines of `KIND TEXT`, and the parent reads those that are there, without ever waiting.
 """
 
 from __future__ import annotations
 
 import os
-import select
 import time
 
 from ..base import codec
@@ -17,13 +16,14 @@ from ..base.records import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable
 
     from .model import Device
 else:
     import _signal as signal  # the wrapper module would load enum
 
-# The kinds of line. The first names the device that is asked next, in case it never answers.
+# The kinds of line. ASKING names the device that is asked next, in case it never answers. DONE ends
+# a check, and counts the requests that the child had read before it began that check.
 ASKING, DONE = "asking", "done"
 FAULT, XID, THROTTLED, UNCHECKED = "fault", "xid", "throttled", "unchecked"
 _EXIT_WAIT = 0.2  # seconds; a process that is asleep in a driver outlives SIGKILL
@@ -50,6 +50,7 @@ class Health(Record):
     throttled: tuple[Throttle, ...] = ()
     unchecked: str = ""  # why some devices were not checked
     xids: tuple[Xid, ...] = ()
+    is_pending: bool = False  # a requested check is under way, and may still find a fault
 
 
 class Monitor:
@@ -74,8 +75,12 @@ class Monitor:
         ]
         self.pid: int | None = None  # of the child process that asks
         self._descriptors: list[int] = []
-        self._checks = 0
+        self._requested = self._answered = 0
+        self._requested_at = self._heard_at = 0.0
+        self._has_ended = False
         self._unread = b""
+        self._last: list[tuple[str, str]] = []  # the lines of the last whole check
+        self._current: list[tuple[str, str]] = []  # those of the check that is under way
 
     def start(self) -> None:
         """Returns at once; the child then takes the baseline."""
@@ -88,8 +93,10 @@ class Monitor:
             self._descriptors += os.pipe()
             childs_input, self._requests = self._descriptors
             os.set_blocking(self._requests, False)
-            self._answers, childs_output = os.pipe()
-            self._descriptors.append(self._answers)
+            self.answers, childs_output = os.pipe()
+            self._descriptors.append(self.answers)
+            os.set_blocking(self.answers, False)
+            self._heard_at = time.monotonic()
             try:
                 self.pid = _spawn(words, childs_input, childs_output)
             finally:
@@ -97,30 +104,62 @@ class Monitor:
         except (OSError, NotImplementedError) as error:
             self._unchecked.append(f"the process that asks could not start ({error})")
 
-    def check(self, timeout: float) -> Health:
-        """What is known within `timeout` seconds."""
-        said: dict[str, list[str]] = {FAULT: [], XID: [], THROTTLED: []}
-        said[UNCHECKED] = [*self._unchecked]
+    def request_check(self) -> None:
+        """The health is pending until the child has finished a check that began after this call."""
+        if self.pid is None:
+            return
+        try:
+            self._requested += os.write(self._requests, b"?")
+        except BlockingIOError:
+            return  # the child has long stopped reading, which `health` reports
+        self._requested_at = time.monotonic()
+
+    def read(self) -> bool:
+        """Call it whenever `answers` is readable. False once the child has ended."""
+        try:
+            data = os.read(self.answers, 1 << 16)
+        except BlockingIOError:
+            return True
+        self._heard_at, self._has_ended = time.monotonic(), not data
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            kind, _, text = line.decode(errors="replace").partition(" ")
+            if kind == DONE:
+                self._last, self._current, self._answered = self._current, [], int(text)
+            else:
+                self._current.append((kind, text))
+        return not self._has_ended
+
+    def health(self, timeout: float) -> Health:
+        """What is known now. Devices that are silent for `timeout` seconds count as unchecked."""
         if self.pid is not None:
-            subject = "the devices"
-            try:
-                for kind, text in self._ask(time.monotonic() + timeout):
-                    if kind == ASKING:
-                        subject = text
-                    else:
-                        said[kind].append(text)
-            except (TimeoutError, BlockingIOError):
-                said[UNCHECKED].append(f"{subject} gave no answer within {timeout:g} s")
-            except (OSError, EOFError):
-                said[UNCHECKED].append("the process that asks has ended")
-        elif not self._descriptors and (self._gpus or self._adapters):
-            said[UNCHECKED].append("the devices are not being monitored")
+            self.read()
+        silence = self._silence(timeout)
+        # A fault stays true when the child falls silent. Throttling and the rest may not.
+        lasting, recent = self._last + self._current, [] if silence else self._last
+        unchecked = [*self._unchecked, *_texts(UNCHECKED, recent), silence]
         return Health(
-            faults=tuple(said[FAULT]),
-            throttled=tuple(codec.decode(Throttle, text) for text in said[THROTTLED]),
-            unchecked="; ".join(dict.fromkeys(said[UNCHECKED])),
-            xids=tuple(codec.decode(Xid, text) for text in said[XID]),
+            faults=_texts(FAULT, lasting),
+            throttled=tuple(codec.decode(Throttle, text) for text in _texts(THROTTLED, recent)),
+            unchecked="; ".join(dict.fromkeys(filter(None, unchecked))),
+            xids=tuple(codec.decode(Xid, text) for text in _texts(XID, lasting)),
+            is_pending=self._answered < self._requested and not silence,
         )
+
+    def _silence(self, timeout: float) -> str:
+        """Why the child's reports are missing or late. Empty if they are not."""
+        if self.pid is None:
+            is_idle = not self._descriptors and (self._gpus or self._adapters)
+            return "the devices are not being monitored" if is_idle else ""
+        if self._has_ended:
+            return "the process that asks has ended"
+        since = self._heard_at
+        if self._answered < self._requested:
+            since = min(since, self._requested_at)
+        if time.monotonic() - since < timeout:
+            return ""
+        subject = ("the devices", *_texts(ASKING, self._current))[-1]
+        return f"{subject} gave no answer within {timeout:g} s"
 
     def close(self) -> None:
         while self._descriptors:
@@ -134,30 +173,9 @@ class Monitor:
         except OSError:
             pass  # the supervisor has already reaped it
 
-    def _ask(self, deadline: float) -> Iterator[tuple[str, str]]:
-        self._checks += 1
-        os.write(self._requests, b"%d\n" % self._checks)
-        while True:
-            number, _, answer = self._line(deadline).partition(" ")
-            kind, _, text = answer.partition(" ")
-            if number != str(self._checks):
-                continue  # a late answer to an earlier check
-            if kind == DONE:
-                return
-            yield kind, text
 
-    def _line(self, deadline: float) -> str:
-        poll = select.poll()
-        poll.register(self._answers, select.POLLIN)
-        while b"\n" not in self._unread:
-            left = deadline - time.monotonic()
-            if left <= 0 or not poll.poll(left * 1000):
-                raise TimeoutError
-            if not (data := os.read(self._answers, 1 << 16)):
-                raise EOFError
-            self._unread += data
-        line, _, self._unread = self._unread.partition(b"\n")
-        return line.decode(errors="replace")
+def _texts(wanted: str, lines: list[tuple[str, str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text for kind, text in lines if kind == wanted))
 
 
 def _spawn(words: list[str], stdin: int, stdout: int) -> int:

@@ -1,4 +1,4 @@
-"""The child of `health.Monitor`. It reads the devices' state, and reports changes on request."""
+"""The child of `health.Monitor`. It reads the devices' state, and then reports the changes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import _thread
 import os
 import select
 import sys
+import time
+from collections.abc import Callable, Iterator
 
 from ..base import files, procfs
-from ..base.records import TYPE_CHECKING
 from .health import ASKING, DONE, FAULT
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+_INTERVAL = 1.0  # seconds between two checks
+_STEP = 0.05  # NVML's wait for an Xid cannot watch stdin too, so we wait this long at a time
 
 
 class _Port:
@@ -55,6 +56,17 @@ def _exit_with_the_parent() -> None:
     os._exit(0)
 
 
+def _pause(wait_for_xid: Callable[[float], bool] | None) -> int:
+    """Waits for the next check, a new Xid or a request. Returns the number of requests read."""
+    end, rest = time.monotonic() + _INTERVAL, 0.0
+    while not select.select([0], [], [], rest)[0]:
+        began = time.monotonic()
+        if began >= end or (wait_for_xid and wait_for_xid(_STEP)):
+            return 0
+        rest = max(0.0, began + _STEP - time.monotonic())  # NVML returns at once on an error
+    return len(os.read(0, 4096))
+
+
 def main() -> None:
     root, listed, *adapters = sys.argv[1:]
     for descriptor in procfs.descriptors():
@@ -63,14 +75,18 @@ def main() -> None:
     _thread.start_new_thread(_exit_with_the_parent, ())
     # Ports come first, so that a GPU that blocks does not hide them.
     checks = [port.check for port in _ports(root, adapters)]
+    wait_for_xid = None
     if listed:
         from .nvidia_health import Gpus
 
         pairs = (entry.partition("=") for entry in listed.split(","))
-        checks.append(Gpus({address: int(order) for order, _, address in pairs}).check)
-    for request in sys.stdin:
-        number = request.strip()
+        gpus = Gpus({address: int(order) for order, _, address in pairs})
+        checks.append(gpus.check)
+        wait_for_xid = gpus.collect_xids
+    requests = 0
+    while True:
         for check in checks:
             for kind, text in check():
-                os.write(1, f"{number} {kind} {text}\n".encode())
-        os.write(1, f"{number} {DONE}\n".encode())
+                os.write(1, f"{kind} {text}\n".encode())
+        os.write(1, f"{DONE} {requests}\n".encode())
+        requests += _pause(wait_for_xid)

@@ -41,7 +41,7 @@ class _Event(ctypes.Structure):
 class _Gpu:
     def __init__(self, nvml: Session, address: str, order: int, events: ctypes.c_void_p) -> None:
         self._nvml, self._address = nvml, address
-        self._xids: dict[int, None] = {}  # a set, in the order of arrival
+        self._xids: list[int] = []
         self._instances: set[tuple[int, int]] = set()
         self.handle = ctypes.c_void_p()
         self._first_status = nvml.status(
@@ -59,15 +59,17 @@ class _Gpu:
             )
         self._name = f"GPU {order if index is None else index} ({address})"
 
-    def note(self, event: _Event) -> None:
-        """Keeps the Xid, unless it is harmless or belongs to another job's MIG instance."""
+    def note(self, event: _Event) -> bool:
+        """Keeps the Xid if it is new, not harmless, and not of another job's MIG instance."""
         is_ours = not self._instances or any(
             event.gpu_instance in (gpu_instance, _ALL_INSTANCES)
             and event.compute_instance in (compute_instance, _ALL_INSTANCES)
             for gpu_instance, compute_instance in self._instances
         )
-        if is_ours and event.xid not in xids.IGNORED:
-            self._xids[event.xid] = None
+        if not is_ours or event.xid in xids.IGNORED or event.xid in self._xids:
+            return False
+        self._xids.append(event.xid)
+        return True
 
     def check(self) -> Iterator[tuple[str, str]]:
         yield ASKING, self._name
@@ -157,15 +159,18 @@ class Gpus:
             yield UNCHECKED, "NVML is not installed, or does not start"
             return
         yield ASKING, "NVML"
-        self._collect_xids()
+        self.collect_xids(0.0)
         for gpu in self._gpus:
             yield from gpu.check()
 
-    def _collect_xids(self) -> None:
+    def collect_xids(self, seconds: float) -> bool:
+        """Waits this long for the first event. True if an Xid has come that is worth a report."""
         by_handle = {gpu.handle.value: gpu for gpu in self._gpus}
-        event = _Event()
-        for _ in range(_MAX_EVENTS if self._events else 0):
-            if not self._nvml.call("EventSetWait_v2", self._events, ctypes.byref(event), 0):
+        event, is_news = _Event(), False
+        for number in range(_MAX_EVENTS if self._events else 0):
+            wait_ms = 0 if number else round(seconds * 1000)
+            if not self._nvml.call("EventSetWait_v2", self._events, ctypes.byref(event), wait_ms):
                 break
             if event.device in by_handle:
-                by_handle[event.device].note(event)
+                is_news |= by_handle[event.device].note(event)
+        return is_news

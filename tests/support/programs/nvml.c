@@ -206,8 +206,7 @@ int nvmlDeviceRegisterEvents(uintptr_t gpu, unsigned long long types, uintptr_t 
     return latest(gpu, "no-events") ? NOT_SUPPORTED : OK;
 }
 
-int nvmlEventSetWait_v2(uintptr_t set, Event *out, unsigned milliseconds) {
-    if (set != EVENTS) return INVALID;
+static int next_event(Event *out) {
     unsigned bus;
     char kind[16];
     while (line_at(events_read, &bus, kind, &out->xid)) {
@@ -219,4 +218,13 @@ int nvmlEventSetWait_v2(uintptr_t set, Event *out, unsigned milliseconds) {
         if (!strncmp(kind, "xid", 3) && first_event[bus] && events_read >= first_event[bus]) return OK;
     }
     return TIMEOUT;
+}
+
+int nvmlEventSetWait_v2(uintptr_t set, Event *out, unsigned milliseconds) {
+    if (set != EVENTS) return INVALID;
+    while (next_event(out) != OK) {
+        if (!milliseconds--) return TIMEOUT;
+        usleep(1000);
+    }
+    return OK;
 }
