@@ -5,17 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import time
+from collections.abc import Iterator, Mapping
 
 from ..base import codec
-from ..base.records import TYPE_CHECKING
 from ..base.text import count
 from . import xids
 from .health import ASKING, FAULT, THROTTLED, UNCHECKED, XID, Throttle, Xid
 from .nvidia import MASK
-from .nvml import Session
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+from .nvml import FUNCTION_NOT_FOUND, Session
 
 _LOST = {15: "is lost", 16: "needs a reset"}  # by the status of any call about the GPU
 _XID_EVENTS = 0x8
@@ -44,7 +41,7 @@ class _Event(ctypes.Structure):
 class _Gpu:
     def __init__(self, nvml: Session, address: str, order: int, events: ctypes.c_void_p) -> None:
         self._nvml, self._address = nvml, address
-        self._xids: dict[int, None] = {}  # a set, in the order of arrival
+        self._xids: list[int] = []
         self._instances: set[tuple[int, int]] = set()
         self.handle = ctypes.c_void_p()
         self._first_status = nvml.status(
@@ -62,15 +59,17 @@ class _Gpu:
             )
         self._name = f"GPU {order if index is None else index} ({address})"
 
-    def note(self, event: _Event) -> None:
-        """Keeps the Xid, unless it is harmless or belongs to another job's MIG instance."""
+    def note(self, event: _Event) -> bool:
+        """Keeps the Xid if it is new, not harmless, and not of another job's MIG instance."""
         is_ours = not self._instances or any(
             event.gpu_instance in (gpu_instance, _ALL_INSTANCES)
             and event.compute_instance in (compute_instance, _ALL_INSTANCES)
             for gpu_instance, compute_instance in self._instances
         )
-        if is_ours and event.xid not in xids.IGNORED:
-            self._xids[event.xid] = None
+        if not is_ours or event.xid in xids.IGNORED or event.xid in self._xids:
+            return False
+        self._xids.append(event.xid)
+        return True
 
     def check(self) -> Iterator[tuple[str, str]]:
         yield ASKING, self._name
@@ -120,11 +119,12 @@ class _Gpu:
         return Throttle(self._address, _THROTTLE_FIELDS[field], share, now - then)
 
     def _status(self) -> int:
-        """Of a call that has to reach the GPU, and so shows whether it is still there."""
-        name = "DeviceGetCurrentClocksEventReasons"
-        if not self._nvml.has(name):
-            name = "DeviceGetCurrentClocksThrottleReasons"  # in older drivers
-        return self._nvml.status(name, self.handle, ctypes.byref(ctypes.c_ulonglong()))
+        """The status of a call that must reach the GPU, which shows whether it is still there."""
+        arguments = (self.handle, ctypes.byref(ctypes.c_ulonglong()))
+        status = self._nvml.status("DeviceGetCurrentClocksEventReasons", *arguments)
+        if status == FUNCTION_NOT_FOUND:  # older drivers have another name for it
+            status = self._nvml.status("DeviceGetCurrentClocksThrottleReasons", *arguments)
+        return status
 
     def _recovery(self) -> str:
         action = self._nvml.fields(self.handle, [_RECOVERY_FIELD]).get(_RECOVERY_FIELD, 0)
@@ -149,7 +149,7 @@ class Gpus:
 
     def __init__(self, orders: Mapping[str, int]) -> None:
         """`orders` maps each GPU's PCI address to the number to show if NVML gives none."""
-        self._nvml = Session().open()
+        self._nvml = Session()
         self._events = ctypes.c_void_p()
         self._nvml.call("EventSetCreate", ctypes.byref(self._events))
         self._gpus = [_Gpu(self._nvml, *gpu, self._events) for gpu in orders.items()]
@@ -159,15 +159,18 @@ class Gpus:
             yield UNCHECKED, "NVML is not installed, or does not start"
             return
         yield ASKING, "NVML"
-        self._collect_xids()
+        self.collect_xids(0.0)
         for gpu in self._gpus:
             yield from gpu.check()
 
-    def _collect_xids(self) -> None:
+    def collect_xids(self, seconds: float) -> bool:
+        """Waits this long for the first event. True if an Xid has come that is worth a report."""
         by_handle = {gpu.handle.value: gpu for gpu in self._gpus}
-        event = _Event()
-        for _ in range(_MAX_EVENTS if self._events else 0):
-            if not self._nvml.call("EventSetWait_v2", self._events, ctypes.byref(event), 0):
+        event, is_news = _Event(), False
+        for number in range(_MAX_EVENTS if self._events else 0):
+            wait_ms = 0 if number else round(seconds * 1000)
+            if not self._nvml.call("EventSetWait_v2", self._events, ctypes.byref(event), wait_ms):
                 break
             if event.device in by_handle:
-                by_handle[event.device].note(event)
+                is_news |= by_handle[event.device].note(event)
+        return is_news
