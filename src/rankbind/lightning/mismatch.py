@@ -9,7 +9,6 @@ from typing import Any
 
 from ..base.errors import RankbindError
 from ..base.text import count, say
-from ..findings import fixes
 from ..launchers import rows
 from ..process.inherited import earlier_placement
 from ..process.rank import Placed
@@ -113,7 +112,7 @@ def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
             "the job's nodes have different numbers of ranks "
             f"({me.local_world_size} of {me.world_size} are here), "
             "and Lightning's own strategies would shard the data wrongly",
-            f"{fix}, or launch with {fixes.even_nodes(placed.mask_launcher)}",
+            f"{fix}, or launch with {rows.find(placed.mask_launcher).even_nodes}",
         )
     local = me.local_world_size or strategy.num_processes
     if not on_cpu and 0 < placed.visible_devices < local:
@@ -121,7 +120,7 @@ def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
             f"each rank sees {count(placed.visible_devices, 'GPU')}, but Lightning's own "
             f"strategies take the local rank, up to {local - 1}, as the device index",
             f"{fix}, add --virtual-local-rank to rankbind run, or launch with "
-            f"{fixes.all_devices_visible(placed.mask_launcher)}",
+            f"{rows.find(placed.mask_launcher).all_devices}",
         )
     if replicas != me.world_size or strategy.num_processes != local:
         raise RankbindError(

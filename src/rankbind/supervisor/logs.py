@@ -56,7 +56,6 @@ class Logs:
         self._writers: dict[tuple[int, int], int] = {}  # by local rank and stream
         self.error_files: dict[int, str] = {}
         self.hidden_stderr: dict[int, str] = {}
-        self.stderr_files: dict[int, str] = {}  # by local rank, whether hidden or not
 
     def _job_folder(self) -> str | None:
         options, local_job = self._options, self._local_job
@@ -79,7 +78,7 @@ class Logs:
 
     def open(self, loop: Loop, attempt: int) -> Relay:
         self._allow_descriptors()
-        self.error_files, self.hidden_stderr, self.stderr_files = {}, {}, {}
+        self.error_files, self.hidden_stderr = {}, {}
         routes = [
             route for child in self._local_job.children for route in self._routes(child, attempt)
         ]
@@ -95,8 +94,6 @@ class Logs:
 
     def _routes(self, child: Child, attempt: int) -> list[Route]:
         files = self._create_files(child, attempt)
-        if 2 in files:
-            self.stderr_files[child.local_rank] = files[2][1]
         is_visible = _is_shown(child, self._options)
         label = _label(child, self._local_job.host, self._options)
         routes = []

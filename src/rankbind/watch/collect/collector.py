@@ -31,7 +31,6 @@ class Process:
         self.ended_at: float | None = None
         self.out_of_memory = False
         self.log = ""  # the file with its stderr, if the console does not show that
-        self.stderr_file = ""  # the same, even if it does
         self.observer: Observer | None = None
         # For a child without the hook.
         self.activity: Activity | None = None

@@ -52,8 +52,6 @@ class OwnRanks:
         number = ending.child.rank
         child = self.collector.children[number]
         child.log = ending.log_file or ""
-        if logs := self._attempt.parent.logs:
-            child.stderr_file = logs.stderr_files.get(ending.child.local_rank, "")
         self.collector.note_end(child, ending.status)
         # A crash after the script's end harms no other rank, and one may be saving the model.
         if ending.status and not any(

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.errors import RankbindError
 from ...base.text import say
 from .open_files import OpenFile, written_by
@@ -72,7 +72,7 @@ def _refusal(what: str) -> RankbindError:
 
 def _programs(name: str, job: str) -> list[int]:
     """Those of the job on this host. The batch script runs on its first host, as rank 0 does."""
-    pids = (pid for pid in files.numbered("/proc") if procfs.name(pid) == name)
+    pids = (pid for pid in procfs.processes() if procfs.name(pid) == name)
     return [pid for pid in pids if (procfs.environ(pid) or {}).get("SLURM_JOB_ID") == job]
 
 

@@ -20,6 +20,7 @@ from .state import LAST_CALL, NEVER, OUTAGE, Outcome, Stall, State
 
 _HUNG_STATUS = 124
 _EVIDENCE_TIMEOUT = 10.0  # how long after a failure we wait for evidence that is still to come
+_HEALTH_TIMEOUT = 4.0  # the same for a check of the devices
 _LOSS_TIMEOUT = 3.0  # after a parent's connection closes, for other ranks to show any effect
 _SIGNAL_MARGIN = 0.1  # a launcher may signal a rank just before its parent
 # Exceptions that a server or a file system causes, and that may go away after a pause.
@@ -185,6 +186,8 @@ def _failure(state: State, job: Job, age: float) -> Outcome | None:
     grace = 0.5 if state.attempt < settings.max_restarts else 1.0
     found = notices.verdict(state, job) if job.failed or job.victims else None
     is_settled = not found or failures.is_settled(job, found, grace if settings.watches else 0.2)
+    if age < _HEALTH_TIMEOUT and any(rank.health.is_pending for rank in job.ranks):
+        is_settled = False  # a device may have failed just before the rank
     timeout = _EVIDENCE_TIMEOUT
     if any(rank.state == SILENT for rank in job.ranks) and not any(map(is_own_fault, job.failed)):
         is_settled, timeout = False, OUTAGE + _EVIDENCE_TIMEOUT  # its host may turn out to be lost
