@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from rankbind.findings.catalogue import SLOWDOWNS
 from support import cases
 from support.needs import need, need_modules
 from support.reported import REPORTS
@@ -33,9 +32,7 @@ def test_a_healthy_job_is_left_alone(case):
     need_all_of(case)
     watched = cases.run(case, stall=3, hang_timeout=4)
     plain = cases.run(case, watch=False) if case.looks_at_itself else None
-    # Beside other tests any job may truly be slow, so only the benchmark holds that against it.
-    crowded = replace(case, allowed=(*case.allowed, *(() if case.status else SLOWDOWNS)))
-    assert cases.harms(crowded, watched, plain) == [], watched.stderr
+    assert cases.harms(case, watched, plain) == [], watched.stderr
 
 
 # Those that need no kernel's result, and nothing that NCCL lacks, such as a receive from any rank.
