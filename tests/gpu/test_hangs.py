@@ -90,6 +90,7 @@ ROWS = {
     "m_uneven": Row("more.py uneven", code="rank-left", status=None),
     "m_eval": stuck_gpu("more.py rank0-eval", {}, ranks=(0,)),
     "n_graph": healthy("graph.py", {}),
+    "n_library": healthy("library_graph.py", {}, versions=OLD),
     "n_hang": sleeper("graph.py sleep"),
     "o_groups": Row("crossed.py groups", code=MISMATCH, ranks=None, words=("different groups",)),
     "o_sends": Row("crossed.py sends", code=MISMATCH, ranks=None, words=("wait for each other",)),

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 CAPTURE_BEGINS, CAPTURE_ENDED, REPLAY_BEGINS, REPLAY_ENDED = range(4)
 _KINDS = ("cuda", "xpu")  # ROCm is "cuda" too
 _RELAXED_CAPTURE_MODE = 2
+# The default stream gives this error while a blocking stream is captured, and must not be queried.
+_BLOCKED_BY_CAPTURE = 906
 _MAX_STREAMS = 32
 _NEW_CONTEXTS_EVERY = 32  # questions
 
@@ -262,8 +264,8 @@ def _is_captured(stream: Any) -> bool:
         return False
     ctypes = sys.modules["ctypes"]
     status = ctypes.c_int()
-    ask(ctypes.c_void_p(stream.cuda_stream), ctypes.byref(status))
-    return bool(status.value)
+    error = ask(ctypes.c_void_p(stream.cuda_stream), ctypes.byref(status))
+    return bool(status.value or error == _BLOCKED_BY_CAPTURE)
 
 
 _functions: dict[str, Any] = {}

@@ -14,6 +14,8 @@ bool spoils_capture(const char* call);
 
 // What a kernel of torch does to memory, or null if that is not emulated.
 Effect effect_of_kernel(const char* mangled_name, void** arguments);
+// The capture of a blocking stream, which makes the default stream unusable. Null for any other.
+Graph* capture_that_blocks(void* stream);
 bool is_being_captured(const Graph* graph);
 int synchronize_stream(Lock& lock, Stream* stream);
 int synchronize_device(Lock& lock);

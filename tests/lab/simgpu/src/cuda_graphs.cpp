@@ -36,6 +36,16 @@ bool spoils_capture(const char* call) {
   return false;
 }
 
+Graph* capture_that_blocks(void* stream) {
+  if (uintptr_t(stream) > uintptr_t(cudaStreamLegacy)) return nullptr;
+  for (Stream* other : streams()) {
+    if (other->is_blocking && other->capture && other->device == current_device) {
+      return other->capture;
+    }
+  }
+  return nullptr;
+}
+
 bool is_being_captured(const Graph* graph) {
   return std::count(captures.begin(), captures.end(), graph);
 }
@@ -65,6 +75,7 @@ API int cudaStreamEndCapture(void* stream, Graph** out) {
 
 API int cudaStreamIsCapturing(void* stream, int* status) {
   ENTER;
+  if (capture_that_blocks(stream)) return fail(cudaErrorStreamCaptureImplicit);
   *status = capture_status(stream_of(stream)->capture);
   return 0;
 }

@@ -34,16 +34,18 @@ int synchronize_stream(Lock& lock, Stream* stream) {
   return wait_for_marker(lock, enqueue_marker(lock, stream));
 }
 
-API int cudaStreamCreateWithPriority(void** stream, unsigned /*flags*/, int priority) {
+API int cudaStreamCreateWithPriority(void** stream, unsigned flags, int priority) {
   ENTER;
   need_context(current_device);
-  streams().push_back(new Stream{current_device, priority});
+  streams().push_back(new Stream{current_device, priority, !(flags & cudaStreamNonBlocking)});
   *stream = streams().back();
   return 0;
 }
 
 API int cudaStreamCreate(void** stream) { return cudaStreamCreateWithPriority(stream, 0, 0); }
-API int cudaStreamCreateWithFlags(void** stream) { return cudaStreamCreate(stream); }
+API int cudaStreamCreateWithFlags(void** stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
 SUCCEEDS(cudaStreamDestroy)
 
 API int cudaStreamGetPriority(void* stream, int* priority) {
@@ -61,6 +63,10 @@ API int cudaStreamSynchronize(void* stream) {
 API int cudaStreamQuery(void* stream) {
   ENTER;
   UNSAFE_IN_CAPTURE;
+  if (Graph* capture = capture_that_blocks(stream)) {
+    capture->spoilt = true;
+    return fail(cudaErrorStreamCaptureImplicit);
+  }
   advance();
   if (sticky_error) return fail(sticky_error);
   return stream_of(stream)->queue.empty() ? 0 : cudaErrorNotReady;

@@ -51,6 +51,7 @@ struct Graph {
 struct Stream {
   int device = 0;
   int priority = 0;
+  bool is_blocking = false;  // made without cudaStreamNonBlocking, as none of torch's is
   std::deque<Operation> queue;
   double free_at = 0;        // when its last operation ended
   Graph* capture = nullptr;  // where its launches go instead, during a capture
