@@ -1,4 +1,4 @@
-"""A library captures a graph without torch, as CuPy does, on a stream that blocks the default one."""
+"""A library such as CuPy captures a graph, on a stream that blocks the default one."""
 
 import ctypes
 import time

@@ -67,6 +67,14 @@ def accumulate(_step):
             model(batch).mean().backward()
 
 
+def offset(step):
+    """Both hosts are equally slow, but one has begun later."""
+    if step == 1 and RANK == 1:
+        time.sleep(0.3)
+    dist.all_reduce(batch)
+    time.sleep(0.1)  # CULPRIT offset
+
+
 def growing(step):
     model(batch).mean().backward()
     torch.cuda.synchronize()

@@ -37,6 +37,13 @@ def test_a_slow_host():
     assert "sleep(host)" in SOURCE[found["line"] - 1]
 
 
+def test_a_host_that_has_only_begun_later_is_not_slow():
+    job = simgpu.watch("pace.py", "offset", STEPS=70)
+    found = only_finding(job)
+    assert (found["code"], found["ranks"]) == ("host-bound", [])
+    assert "offset" in (simgpu.CASES / "pace.py").read_text().splitlines()[found["line"] - 1]
+
+
 def test_a_hidden_loader_and_an_occasional_item_cost_nothing():
     job = watch(LOAD_MS=60, GPU_MS=300, ITEM_EVERY=10, STEPS=28)
     assert job.report["findings"] == [], job.stderr

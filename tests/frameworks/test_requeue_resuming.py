@@ -6,7 +6,7 @@ from support import local
 from support.needs import need_modules
 
 
-@pytest.mark.parametrize("manner", ["new-name", "safetensors", "download"])
+@pytest.mark.parametrize("manner", ["new-name", "safetensors", "download", "slow-exit"])
 def test_only_a_script_that_starts_afresh_is_warned_of(manner, tmp_path):
     need_modules("torch", "safetensors")
     command = local.program("resumes", tmp_path, manner)

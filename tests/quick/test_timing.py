@@ -29,7 +29,6 @@ class Loop:
         for module in (timers, timing):
             monkeypatch.setattr(module, "perf_counter", lambda: self.now)
         monkeypatch.setattr(timing, "clock_gettime", lambda _: self.cpu)
-        monkeypatch.setattr(schedule, "thread_time", lambda: 0.0)
         monkeypatch.setattr(schedule.Sleeps, "count", lambda _: self.sleeps)
         device = types.SimpleNamespace(
             is_idle=lambda: self.free_at <= self.now if has_device else None,
@@ -62,6 +61,7 @@ class Loop:
     def _sample(self, line):
         self.sleeps += 1 + (self.now > self.wakes_at + 2 * TICK and not self.is_crowded)
         self.timing.sample([("/job/train.py", line, "<module>")])
+        self.timing.note_cost(0.0)
         self.wakes_at = self.now + self.timing.interval
 
     def launch(self, seconds):

@@ -12,10 +12,10 @@ def open_files(worker):
 
 
 dist.init_process_group("gloo")
-for step, batch in enumerate(DataLoader(torch.ones(240), num_workers=1, worker_init_fn=open_files)):
+for step, batch in enumerate(DataLoader(torch.ones(80), num_workers=1, worker_init_fn=open_files)):
     if step == 0 and dist.get_rank() == 1:
         time.sleep(2)
-    time.sleep(0.05)
+    time.sleep(0.15)
     dist.all_reduce(batch)
 dist.barrier()
 dist.destroy_process_group()

@@ -1,5 +1,6 @@
 """resumes.py FOLDER MANNER: it trains, saves in that manner, and fails once. It may then resume."""
 
+import ctypes
 import io
 import json
 import os
@@ -51,4 +52,7 @@ for _ in range(20):
     optimizer.step()
     time.sleep(0.05)
 save(checkpoint)
+if is_first and manner == "slow-exit":
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.sleep, ctypes.c_void_p(5), None)  # after the last heartbeat
 sys.exit(is_first)

@@ -1,30 +1,41 @@
 """The hook measures its own cost, and sees less rather than take over 1% of the job's time.
 
 The allowance grows with the time that has passed, so a burst of calls is paid for by quiet times.
-When it runs low, samples and timing events become rarer. Only when it is used up does the log of
-collectives stop, since that cannot be taken up again.
+When it runs low, samples and timing events become rarer. The log of collectives cannot be taken up
+again once it has stopped. So it stops only when the allowance is used up, and the log itself has
+taken a large part of it.
 """
 
 from time import monotonic
 
-_SHARE = 0.01
 _FIRST_ALLOWANCE, _LOW_ALLOWANCE, _LARGEST_ALLOWANCE = 0.1, 0.05, 5.0  # seconds
 _LEAN = 0.25
 
-_left, _refilled_at = _FIRST_ALLOWANCE, monotonic()
+
+class _Account:
+    def __init__(self, share: float) -> None:
+        self._share, self._refilled_at = share, monotonic()
+        self.left = _FIRST_ALLOWANCE
+
+    def spend(self, seconds: float) -> None:
+        now = monotonic()
+        earned, self._refilled_at = self._share * (now - self._refilled_at), now
+        self.left = min(self.left + earned, _LARGEST_ALLOWANCE) - seconds
 
 
-def spend(seconds: float) -> None:
-    global _left, _refilled_at
-    now = monotonic()
-    _left = min(_left + _SHARE * (now - _refilled_at), _LARGEST_ALLOWANCE) - seconds
-    _refilled_at = now
+_everything, _calls = _Account(0.01), _Account(0.004)
+spend = _everything.spend
 
 
-def is_used_up() -> bool:
-    return _left < 0
+def spend_on_calls(seconds: float) -> None:
+    _everything.spend(seconds)
+    _calls.spend(seconds)
+
+
+def are_calls_too_dear() -> bool:
+    return _everything.left < 0 and _calls.left < 0
 
 
 def scale() -> float:
     """By how much work that can be thinned out should multiply its usual share of the time."""
-    return 1.0 if _left > _LOW_ALLOWANCE else _LEAN
+    return 1.0 if _everything.left > _LOW_ALLOWANCE else _LEAN

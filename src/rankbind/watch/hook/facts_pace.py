@@ -7,8 +7,9 @@ from .records import Record
 
 # Kinds of time. LOADER and WAITED have timers. The others are told apart when a sample is taken.
 OWN, LOADER, WAITED, GC, PAUSED, COMPILING = "own", "loader", "waited", "gc", "paused", "compiling"
-# Not lost time: where the host was while its device finished the last work that was queued.
-DRAINING = "draining"
+# Not lost time: where the host was while its device finished the last work that was queued, and
+# where it was whenever its device had anything queued.
+DRAINING, HIDDEN = "draining", "hidden"
 
 
 class Window(Record):

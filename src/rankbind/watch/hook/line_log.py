@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import frames
-from .facts_pace import DRAINING, OWN, PAUSED, LineTime
+from .facts_pace import DRAINING, HIDDEN, OWN, PAUSED, LineTime
 from .frames import Frame, as_frame
 
 TYPE_CHECKING = False
@@ -85,7 +85,8 @@ class LineLog:
         samples, self._in_this_step = self._in_this_step, {}
         for (sampled, where), seconds in samples.items():
             kind = PAUSED if had_pause and sampled == OWN else sampled
-            _add(self._totals, (kind, where), seconds)
+            if kind not in (DRAINING, HIDDEN):
+                _add(self._totals, (kind, where), seconds)
             recent = self._recent.setdefault(kind, {})
             recent[where[0]] = recent.get(where[0], 0.0) + seconds
         for kind in {kind for kind, _ in samples} | {PAUSED}:
@@ -121,8 +122,7 @@ class LineLog:
         """The greatest, and those that have grown most."""
         parts: dict[tuple[str, Place], dict[str, float]] = {}
         for (kind, (place, through)), seconds in self._totals.items():
-            if kind != DRAINING:
-                parts.setdefault((kind, place), {})[through] = seconds
+            parts.setdefault((kind, place), {})[through] = seconds
         greatest = sorted(parts, key=lambda key: -sum(parts[key].values()))[:_KEPT_TOTALS]
         grown = sorted(parts, key=lambda key: -self._growth.get(key, 0.0))[:_KEPT_GROWN]
         return [self._describe(*key, parts[key]) for key in dict.fromkeys(greatest + grown)]

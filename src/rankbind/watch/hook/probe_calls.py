@@ -208,8 +208,8 @@ class Probe:
 
     def _spend(self, seconds: float) -> None:
         # The first call from a site also finds its lines, and the first on a device sets that up.
-        budget.spend(min(seconds, _DEAREST_CALLS))
-        if budget.is_used_up():
+        budget.spend_on_calls(min(seconds, _DEAREST_CALLS))
+        if budget.are_calls_too_dear():
             self._stop_logging()
 
     def _stop_logging(self) -> None:

@@ -101,7 +101,7 @@ def _attach_to_wait_tensor(_module: object) -> None:
     later_keys, meta = torch._C._dispatch_keyset_full_after(keys.BackendSelect), keys.Meta
 
     def kernel(given: Any, *arguments: object) -> object:
-        budget.spend(_KERNEL_COST)
+        budget.spend_on_calls(_KERNEL_COST)
         try:
             return (redispatch if given.has(meta) else timed)(given & later_keys, *arguments)
         except BaseException as error:

@@ -130,6 +130,7 @@ class Rank:
         self.stack = frames.of_thread(self.main)
         try:
             self.timing.sample(self.stack)
+            self.timing.note_cost(thread_time() - self._spent)
         finally:
             if monotonic() - self._sampled_at > 0.7 * self._interval():
                 self._beat()

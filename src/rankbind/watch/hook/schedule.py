@@ -8,7 +8,6 @@ comes late, at the end of a call that has held the GIL, stands for all the cells
 from __future__ import annotations
 
 import sys
-from time import thread_time
 
 from . import budget
 
@@ -27,18 +26,16 @@ class Schedule:
     def __init__(self, now: float) -> None:
         self.due = now
         self._counted = self._cell_ends = now
-        self._phase = self._cpu = 0.0
+        self._phase = 0.0
         self._cell = _USUAL_CELL
         self._cost = 100e-6  # of a sample
 
-    def adapt(self, stepped: float | None) -> None:
-        """Choose the length of the next cells, once for each sample.
+    def adapt(self, cost: float, stepped: float | None) -> None:
+        """Choose the length of the next cells, after a sample that has taken `cost` seconds.
 
         `stepped` is the time since the first step. Cells are short at first, for a short job.
         """
-        spent, self._cpu = thread_time() - self._cpu, thread_time()
-        # This follows the median, so it leaves out the heartbeats.
-        self._cost *= 1.05 if spent > self._cost else 1 / 1.05
+        self._cost *= 1.05 if cost > self._cost else 1 / 1.05  # so it follows the median
         wanted = _USUAL_CELL if stepped is None else min(stepped / 2000, _USUAL_CELL)
         affordable = self._cost / (_ALLOWED * budget.scale())
         self._cell = min(max(wanted, affordable, _SHORTEST_CELL), _LONGEST_CELL)

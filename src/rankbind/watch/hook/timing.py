@@ -11,7 +11,7 @@ import sys
 from time import clock_gettime, perf_counter
 
 from . import frames
-from .facts_pace import COMPILING, DRAINING, GC, OWN, CallTime, Pace
+from .facts_pace import COMPILING, DRAINING, GC, HIDDEN, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
 from .line_calls import fetches_from_device, generator_of
@@ -70,7 +70,6 @@ class Timing(Timers):
         is_idle, inside = self.device and self.device.is_idle(), self.inside
         self.has_device |= is_idle is not None
         log, last = self._log, self._sampled
-        self._schedule.adapt(at - self._born - self._start.seconds if log else None)
         overdue = self._schedule.take(at - sys.getswitchinterval())
         seconds = overdue + self._schedule.take(at)
         if self.thread != self._main:
@@ -105,10 +104,17 @@ class Timing(Timers):
                         wants_second_look = self._visit(where, stack)
                     if first and seconds > here:
                         self._book(log, *first, seconds - here, 0.0)
+                elif seconds and kind == OWN:
+                    self._lines.add(HIDDEN, where, seconds)
         self._wakes_at = self._schedule.due
         if wants_second_look:
             pause = _SHORTEST_INTERVAL if now.was_forced else _SECOND_LOOK
             self._wakes_at = min(self._wakes_at, at + pause)
+
+    def note_cost(self, seconds: float) -> None:
+        """The CPU time that the last sample has taken."""
+        stepped = self._sampled.at - self._born - self._start.seconds
+        self._schedule.adapt(seconds, stepped if self._log else None)
 
     def _visit(self, where: Where, stack: Sequence[Place]) -> bool:
         """Returns whether a second look at this line is worth its cost."""

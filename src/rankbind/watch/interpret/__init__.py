@@ -18,12 +18,15 @@ def evidence(seen: Evidence, found: Observation) -> Evidence:
         return seen._replace(blind=NO_PYTHON)
     if seen.state == RUNNING and not beat.exiting and found.unheard > STALE:
         seen = seen._replace(state=FROZEN)
+    pace = beat.pace
+    if pace:  # the last heartbeat of a rank that is slow to exit may be many seconds old
+        pace = pace._replace(since_last_step=round(pace.since_last_step + found.now - beat.at, 3))
     rank = seen._replace(
         is_incomplete=found.is_incomplete,
         stopped_workers=found.stopped_workers,
         resources=found.resources,
         device=beat.device,
-        pace=beat.pace,
+        pace=pace,
         loader=beat.loader,
         torch_state=beat.torch_state,
         setup=beat.setup,

@@ -11,7 +11,7 @@ from ..hook.facts_pace import DRAINING, OWN, PAUSED, LineTime
 from ..time_split import WAITS_FOR_DEVICE, line_times, lines_of
 from . import wording
 from .job import Job
-from .timed import Timed, about, above, activity, commonest_line, costliest_lines
+from .timed import Timed, about, above, activity, commonest_line, costliest_lines, is_on_all_hosts
 from .wording import at, finding, verb, who
 
 _IDLE = 0.15  # the share of the time from which that is worth a finding
@@ -22,7 +22,10 @@ _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
 def host_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
     with_device = [one for one in timed if one.pace.has_device]
     if idle := above(with_device, _lost, _IDLE):
-        return _about_host(job, idle)
+        numbers = {one.rank.rank for one in idle}
+        others = [one for one in with_device if one.rank.rank not in numbers]
+        is_all = len(idle) > job.size / 2 or bool(others and is_on_all_hosts(idle, others))
+        return _about_host(idle, is_all)
     return None
 
 
@@ -57,12 +60,11 @@ def _lost(one: Timed) -> float:
     return one.on_host + pauses
 
 
-def _about_host(job: Job, timed: Sequence[Timed]) -> Finding:
+def _about_host(timed: Sequence[Timed], is_all: bool) -> Finding:
     ranks, share = [one.rank for one in timed], min(fmean(map(_lost, timed)), 1.0)
     kinds = (OWN, PAUSED) if any(one.window.pauses > 1 for one in timed) else (OWN,)
     lines = costliest_lines(timed, *kinds)
     stack = [line.frame for line in lines[:1]]
-    is_all = len(ranks) > job.size / 2
     subject = (
         verb(ranks, "the GPU idles", "the GPUs idle")
         if is_all

@@ -15,7 +15,17 @@ from .cpus import about_cpus
 from .job import Job
 from .loader import about_loader
 from .slowing import duration
-from .timed import SHORTEST, Timed, about, above, activity, commonest_line, costliest_lines, recent
+from .timed import (
+    SHORTEST,
+    Timed,
+    about,
+    above,
+    activity,
+    commonest_line,
+    costliest_lines,
+    is_on_all_hosts,
+    recent,
+)
 from .transfers import waiting_call
 from .wording import at, finding, verb, who
 
@@ -65,7 +75,7 @@ def late_rank(job: Job, whole: Sequence[Timed]) -> Finding | None:
     if not late[0].pace.has_device:
         return _slow_rank(late, others, gap, since) if explains(lambda one: one.working) else None
     if explains(lambda one: one.on_host):
-        return _slow_rank(late, others, gap, since)
+        return None if is_on_all_hosts(late, others) else _slow_rank(late, others, gap, since)
     # A device that idles much has time to spare, and the samples of its idling are less exact.
     if late[0].share("idle") < gap and explains(lambda one: one.on_device):
         return _slow_rank(late, others, gap, since, is_device=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from ...base.records import Record
 from ...findings.catalogue import Finding
 from ..evidence import Evidence, Frame
-from ..hook.facts_pace import LineTime, Pace, Window
+from ..hook.facts_pace import HIDDEN, OWN, LineTime, Pace, Window
 from ..time_split import (
     COMPILES,
     COMPUTES,
@@ -35,7 +36,12 @@ class Timed(Record):
 
     def share(self, field: str) -> float:
         seconds: float = getattr(self.window, field)
-        return seconds / self.window.seconds
+        return min(seconds / self.window.seconds, 1.0)  # samples may add up to a little more
+
+    def at_line(self, frame: Frame) -> float:
+        """The share of the time that its host spends there, even if its device hides that."""
+        lost, hidden = (dict(self.pace.lines.get(k, ())).get(frame, 0.0) for k in (OWN, HIDDEN))
+        return lost * self.on_host + hidden * (1 - self.share("idle"))
 
     @property
     def waiting(self) -> float:
@@ -100,6 +106,18 @@ def commonest_line(timed: Sequence[Timed], kind: str) -> tuple[Frame, ...]:
     for one in timed:
         shares.update(dict(one.pace.lines.get(kind, ())))
     return tuple(frame for frame, _ in shares.most_common(1))
+
+
+def is_on_all_hosts(late: Sequence[Timed], others: Sequence[Timed]) -> bool:
+    """Whether the other ranks' hosts take nearly as long over the line that holds these ranks up.
+
+    Of equally slow hosts, one may have begun a little earlier. Its device then waits in every
+    collective, and so never idles.
+    """
+    return any(
+        fmean(one.at_line(frame) for one in others) > 0.75 * fmean(t.at_line(frame) for t in late)
+        for frame in commonest_line(late, OWN)
+    )
 
 
 def costliest_lines(timed: Sequence[Timed], *kinds: str) -> tuple[Line, ...]:
