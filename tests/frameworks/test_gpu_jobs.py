@@ -1,12 +1,12 @@
 """The main job: unchanged NCCL scripts on two hosts with two emulated GPUs each.
 
 The emulator notes each context that a process makes, so these tests see which GPU torch really
-opened. Every script and every way of starting is used. ALL_GPU_JOBS=1 runs all their pairs.
+opened. Every script and every way of starting is used. ALL_CASES=1 runs all their pairs.
 """
 
 import json
-import os
 import sys
+from itertools import product
 
 import pytest
 
@@ -14,7 +14,7 @@ from rankbind.base.cpulist import parse_list
 from support import local, simgpu
 from support.cluster import MPIS, NODES, mpi_launcher
 from support.local import EXAMPLES, RANKBIND, succeeded
-from support.needs import need_modules
+from support.needs import combinations, need_modules
 
 A, B, _ = NODES
 HOSTS = [A, A, B, B]
@@ -48,8 +48,6 @@ PAIRS = [
     ("lightning", "gpus-per-node"),
     ("trainer", "nproc-per-node"),
 ]
-if os.environ.get("ALL_GPU_JOBS"):
-    PAIRS = [(script, launcher) for script in SCRIPTS for launcher in LAUNCHERS]
 
 
 def on_gpus(folder, version="2.11", **variables):
@@ -74,7 +72,7 @@ def check_placement(folder):
         assert set(made["cpus"]) <= parse_list(near.strip()), made
 
 
-@pytest.mark.parametrize(("script", "launcher"), PAIRS)
+@pytest.mark.parametrize(("script", "launcher"), combinations(product(SCRIPTS, LAUNCHERS), PAIRS))
 def test_an_unchanged_script_trains_next_to_its_gpu(cluster, tmp_path, script, launcher):
     arguments, modules, last_words = SCRIPTS[script]
     need_modules(*modules)

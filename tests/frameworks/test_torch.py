@@ -12,7 +12,7 @@ from rankbind.process.rank import Placed, Rank
 from support import local
 from support.cluster import LAUNCHERS, MPIS, WITH_MPI, launcher_on, mpi_launcher
 from support.local import EXAMPLES, RANKBIND, check_disjoint, check_job, program, records, succeeded
-from support.needs import need_modules, need_two_cores
+from support.needs import combinations, need_modules, need_two_cores
 
 A, B = "node01", "node02"
 DDP = [EXAMPLES / "ddp.py", "--epochs", 2]
@@ -33,7 +33,7 @@ def test_the_example_on_this_machine():
     trained(local.rankbind("run", "--per-node", 2, "--device", "cpu", *DDP), 2)
 
 
-@pytest.mark.parametrize("name", LAUNCHERS)
+@pytest.mark.parametrize("name", combinations(LAUNCHERS, ["srun", "openmpi4", "mpich5"]))
 def test_the_example_across_hosts(cluster, name):
     trained(cluster.run("login", *launcher_on(name, [A, B]), RANKBIND, "run", *DDP), 2)
 
@@ -93,7 +93,7 @@ print(json.dumps([before, torch.get_num_threads(), rankbind.torch.loader_workers
     assert before > after == workers + 1
 
 
-@pytest.mark.parametrize("name", WITH_MPI)
+@pytest.mark.parametrize("name", combinations(WITH_MPI, ["openmpi5", "intel", "srun-pmi2"]))
 def test_mpi_and_gloo_together(cluster, name):
     """In either order: MPI first without the prefix, and gloo first with it."""
     need_modules("mpi4py")

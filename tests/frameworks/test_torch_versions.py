@@ -1,9 +1,12 @@
 """--watch on other releases of torch, with nothing set by the user."""
 
+from itertools import product
+
 import pytest
 
 from support import cases, local, torches
 from support.faults import findings
+from support.needs import combinations
 from support.watched import write_script
 
 SCRIPT = """
@@ -31,8 +34,14 @@ def verdicts(python, tmp_path, *command):
     return [(found["code"], found["ranks"], found["line"]) for found in findings(report)]
 
 
-@pytest.mark.parametrize("fault", VERDICTS)
-@pytest.mark.parametrize("version", torches.VERSIONS)
+# A mismatch needs all that differs between releases: the log of calls, and the flight recorder.
+USUAL = [(version, "mismatch") for version in torches.VERSIONS if version != torches.PINNED]
+USUAL += [(torches.VERSIONS[0], "crash"), (torches.VERSIONS[0], "stall")]
+
+
+@pytest.mark.parametrize(
+    ("version", "fault"), combinations(product(torches.VERSIONS, VERDICTS), USUAL)
+)
 def test_rank_and_line(version, fault, tmp_path):
     python = torches.python(version)
     code, line = VERDICTS[fault]

@@ -7,7 +7,7 @@ import pytest
 from support import local
 from support.cluster import MPIS, NODES, launcher_on, shell
 from support.local import EXAMPLES, RANKBIND, check_disjoint, program, records, succeeded
-from support.needs import need_modules, need_two_cores
+from support.needs import combinations, need_modules, need_two_cores
 from support.platforms import PLATFORMS
 
 A, B, _ = NODES
@@ -51,7 +51,7 @@ def our_strategy(module, owner="Trainer", arguments=""):
         ("jax_loop", "jax", "intel"),
     ],
 )
-@pytest.mark.parametrize("under", ["srun", "mpirun"])
+@pytest.mark.parametrize("under", combinations(["srun", "mpirun"], ["mpirun"]))
 def test_unchanged_script(cluster, tmp_path, name, module, mpirun, under):
     need_modules(module)
     launcher = launcher_on(mpirun if under == "mpirun" else "srun", [A, B])

@@ -1,6 +1,7 @@
 """Hangs, crashes and their healthy look-alikes under NCCL: rows of tests/cases_gpu/cases.txt.
 
-On the emulator each row runs with two releases of torch. The right answers are model-labelled.
+On the emulator the rows take turns with two releases of torch, and ALL_CASES=1 runs each with both.
+The right answers are model-labelled.
 """
 
 import json
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from rankbind.findings.catalogue import SLOWDOWNS
 from support import simgpu
 from support.gpu_host import host, new_folder
+from support.needs import combinations
 
 STUCK, MISMATCH, FAILED = "rank-stuck", "collective-mismatch", "rank-failed"
 ASLEEP = "time.sleep(1e6)"
@@ -98,11 +100,13 @@ ROWS = {
         "crossed.py sends", {"SIMGPU_BUFFERED_BYTES": 1 << 30}, status=0, versions=NEW
     ),
 }
+# In these the watchdog ends a rank, which the two releases do differently.
+ON_BOTH = ("c_illegal", "e_slow_abort")
 
 
 class Hangs(unittest.TestCase):
     def check(self, row, version):
-        if not host().is_emulated and (row.needs_emulator or version != row.versions[0]):
+        if not host().is_emulated and row.needs_emulator:
             self.skipTest("only on the emulator")
         script, *arguments = row.command.split()
         python = simgpu.python(version) if host().is_emulated else host().python
@@ -137,6 +141,7 @@ def _add_test(name, row, version):
     )
 
 
-for _name, _row in ROWS.items():
-    for _version in _row.versions:
+for _number, (_name, _row) in enumerate(ROWS.items()):
+    _in_turn = _row.versions[_number % len(_row.versions)]
+    for _version in combinations(_row.versions, _row.versions if _name in ON_BOTH else [_in_turn]):
         _add_test(_name, _row, _version)

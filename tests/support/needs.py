@@ -37,6 +37,11 @@ def need_two_cores():
     need(len(siblings) >= 2, "needs Linux and two cores")
 
 
+def combinations(everything, usual):
+    """The `usual` ones, which between them have each kind. ALL_CASES=1 asks for `everything`."""
+    return list(everything if os.environ.get("ALL_CASES") else usual)
+
+
 def outside_machines():
     """Other projects' topology files, whose licences keep them out of this repository."""
     folder = os.environ.get("OUTSIDE_MACHINES")
