@@ -127,6 +127,7 @@ class Rank:
         return 0.1 if self._sampled_at - self._born < BEAT else BEAT / 3
 
     def _tick(self) -> None:
+        collected = self.collector.seconds()
         self.stack = frames.of_thread(self.main)
         try:
             self.timing.sample(self.stack)
@@ -135,7 +136,9 @@ class Rank:
             if monotonic() - self._sampled_at > 0.7 * self._interval():
                 self._beat()
             spent, self._spent = self._spent, thread_time()
-            budget.spend(self._spent - spent)
+            # The script's garbage is collected in whichever thread happens to allocate.
+            collected = self.collector.seconds() - collected
+            budget.spend(max(self._spent - spent - collected, 0.0))
 
     def _beat(self) -> None:
         facts = self.facts

@@ -93,7 +93,7 @@ def _has_chosen_to_fail(beat: Beat, call: Exit | None, status: int | None) -> bo
 
 def _threads(beat: Beat) -> tuple[Thread, ...]:
     found = [
-        Thread(f"thread {thread.name}", thread.is_daemon, stacks.parse(thread.stack))
+        Thread(f"thread {thread.name}".strip(), thread.is_daemon, stacks.parse(thread.stack))
         for thread in beat.threads
     ]
     if beat.thread_error:
