@@ -1,8 +1,8 @@
 """watch_many_calls.py [--calls N...] [--traceml PATH]: the cost of watching many collectives.
 
 Two ranks make steps of 200 ms on emulated GPUs, as a tensor-parallel model does: half of the
-collectives in forward, and half in autograd's thread. The cost is the CPU time that a rank's
-process takes for a step beyond the unwatched job's. The host sleeps while it waits for the GPU.
+collectives in forward, and half in autograd's thread. It shows how long a step takes, and the
+CPU time that a rank's process needs for it. The host sleeps while it waits for the GPU.
 """
 
 import argparse
@@ -47,17 +47,18 @@ def train(with_traceml: bool, calls: int) -> None:
 
         traceml_ai.init(mode="auto")
         traced = traceml_ai.trace_step
-    done = torch.cuda.Event()
+    done = [torch.cuda.Event(), torch.cuda.Event()]
     for step in range(WARM_UP + STEPS):
         if step == WARM_UP:
-            began = time.process_time()
+            began, cpu = time.monotonic(), time.process_time()
         with traced(model):
             model(shard).sum().backward()
             optimizer.step()
-        done.record()
-        while not done.query():
+        done[step % 2].record()
+        while not done[1 - step % 2].query():  # so the host stays one step ahead
             time.sleep(0.02)
-    sys.stdout.write(f"<step {(time.process_time() - began) / STEPS}>\n")
+    seconds, cpu = time.monotonic() - began, time.process_time() - cpu
+    sys.stdout.write(f"<step {seconds / STEPS}> <cpu {cpu / STEPS}>\n")
     dist.destroy_process_group()
 
 
@@ -75,12 +76,15 @@ def main() -> None:
     prefix = [local.RANKBIND, "run", "--per-node", 2, "--bind", "off"]
     sees_less = set()
 
-    def measure(calls: int, *command: object) -> float:
+    def measure(calls: int, *command: object) -> list[float]:
         with tempfile.TemporaryDirectory() as folder:
             result = local.run(*simgpu.prefix(), *command, calls, env=variables, cwd=folder)
         if "no longer each collective" in local.succeeded(result).stderr:
             sees_less.add(calls)
-        return statistics.fmean(map(float, re.findall("<step (.*?)>", result.stdout)))
+        return [
+            statistics.fmean(map(float, re.findall(f"<{name} (.*?)>", result.stdout)))
+            for name in ("step", "cpu")
+        ]
 
     def rows(calls: int) -> list[list[object]]:
         variants = {
@@ -90,20 +94,24 @@ def main() -> None:
         if arguments.traceml:
             words = [arguments.traceml, "run", "--nproc-per-node=2", __file__, "--args", "traced"]
             variants["TraceML"] = lambda: measure(calls, *words)
-        costs = interleaved(variants, arguments.rounds)
-        plain, logs = statistics.median(costs["Unwatched"]), "no" if calls in sees_less else "yes"
+        medians = {
+            name: [statistics.median(column) for column in zip(*rounds, strict=True)]
+            for name, rounds in interleaved(variants, arguments.rounds).items()
+        }
+        plain_step, plain_cpu = medians["Unwatched"]
+        logs = {"--watch": "no" if calls in sees_less else "yes"}
         return [
             [
                 calls,
                 name,
-                f"{cost * 1e3:.1f} ms",
-                f"{(cost - plain) / STEP:.1%}",
-                logs * ("-" in name),
+                f"{step / plain_step:.3f}",
+                f"{(cpu - plain_cpu) / STEP:.1%}",
+                logs.get(name, ""),
             ]
-            for name, cost in zip(costs, map(statistics.median, costs.values()), strict=True)
+            for name, (step, cpu) in medians.items()
         ]
 
-    headings = ("Collectives", "Job", "CPU time of a step", "Added, of 200 ms", "Logs each call")
+    headings = ("Collectives", "Job", "Step, as a ratio", "Added CPU time", "Logs each call")
     table(headings, (row for calls in arguments.calls for row in rows(calls)))
 
 

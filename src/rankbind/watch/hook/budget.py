@@ -10,6 +10,8 @@ from time import monotonic
 
 _FIRST_ALLOWANCE, _LOW_ALLOWANCE, _LARGEST_ALLOWANCE = 0.1, 0.05, 5.0  # seconds
 _LEAN = 0.25
+_WHILE_BUSY = 0.2  # the part of our time that counts while the device never idles
+_REMEMBERED_SAMPLES = 10
 
 
 class _Account:
@@ -24,12 +26,26 @@ class _Account:
 
 
 _everything, _calls = _Account(0.01), _Account(0.004)
-spend = _everything.spend
+_idle = 1.0  # the share of the recent time in which the device had nothing to do; 1 without one
+
+
+def note_device(is_idle: bool) -> None:
+    global _idle
+    _idle += (is_idle - _idle) / _REMEMBERED_SAMPLES
+
+
+def _felt(seconds: float) -> float:
+    """A host that is ahead of its device has time to spare, so our work hardly delays the job."""
+    return seconds * min(_WHILE_BUSY + 4 * _idle, 1.0)
+
+
+def spend(seconds: float) -> None:
+    _everything.spend(_felt(seconds))
 
 
 def spend_on_calls(seconds: float) -> None:
-    _everything.spend(seconds)
-    _calls.spend(seconds)
+    spend(seconds)
+    _calls.spend(_felt(seconds))
 
 
 def are_calls_too_dear() -> bool:

@@ -49,9 +49,9 @@ _OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
-# The dispatcher's way into Python and back is out of our clock's sight. Measured beside a kernel
-# that does nothing, it takes about as long as the logging itself.
-_COST_FACTOR = 2.0
+# Only a call's first part is timed. The rest of the logging takes half as long, and the
+# dispatcher's way into Python and back as long as both, by a kernel that does nothing.
+_COST_FACTOR = 3.0
 _TIMED_EVERY = 7  # calls, as reading a thread's CPU time is a system call
 _DEAREST_CALLS = 0.004  # seconds; more than that many ordinary calls take
 _MAX_GRAPHS = 1000
@@ -167,6 +167,8 @@ class Probe:
             me.facts.graphs = True
             self._captured += [] if ring is None else [(ring, site, size, root)]
             return False
+        # The rest is not timed, since recording an event spins while the launch queue is full.
+        cost = began and thread_time() - began
         if ring is not None:
             if is_on_device:
                 _queue.mark((ring,))
@@ -174,8 +176,8 @@ class Probe:
         position = operator.async_op  # the dispatcher leaves out arguments that have their default
         is_async = position is None or position >= len(arguments) or bool(arguments[position])
         me.timing.collective_begins(site, size * tensor.element_size(), is_async)
-        if began:
-            self._spend((thread_time() - began) * _TIMED_EVERY * _COST_FACTOR)
+        if cost:
+            self._spend(cost * _TIMED_EVERY * _COST_FACTOR)
         return True
 
     def _ring_of(self, operator: Operator, arguments: tuple[Any, ...]) -> int | None:
@@ -200,8 +202,9 @@ class Probe:
         elif moment == device.CAPTURE_ENDED and not self._graphs.get(graph):
             self._graphs.pop(graph, None)
         elif moment == device.REPLAY_BEGINS and self.is_logging and graph in self._graphs:
-            began, calls = thread_time(), self._graphs[graph]
+            calls = self._graphs[graph]
             _queue.mark(tuple([call[0] for call in calls]))
+            began = thread_time()
             for call in calls:
                 self.log.add(*call)
             self._spend(thread_time() - began)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 from time import clock_gettime, perf_counter
 
-from . import frames
+from . import budget, frames
 from .facts_pace import COMPILING, DRAINING, GC, HIDDEN, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
@@ -68,7 +68,9 @@ class Timing(Timers):
         if self._sleeps.count() - self._slept < 2:  # once for its interval, and again for the GIL
             delay = 0.0
         is_idle, inside = self.device and self.device.is_idle(), self.inside
-        self.has_device |= is_idle is not None
+        if is_idle is not None:
+            self.has_device = True
+            budget.note_device(is_idle)
         log, last = self._log, self._sampled
         overdue = self._schedule.take(at - sys.getswitchinterval())
         seconds = overdue + self._schedule.take(at)

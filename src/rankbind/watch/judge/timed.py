@@ -109,13 +109,13 @@ def commonest_line(timed: Sequence[Timed], kind: str) -> tuple[Frame, ...]:
 
 
 def is_on_all_hosts(late: Sequence[Timed], others: Sequence[Timed]) -> bool:
-    """Whether the other ranks' hosts take nearly as long over the line that holds these ranks up.
+    """Whether the other ranks' hosts also spend most of that time at the line that holds these up.
 
     Of equally slow hosts, one may have begun a little earlier. Its device then waits in every
     collective, and so never idles.
     """
     return any(
-        fmean(one.at_line(frame) for one in others) > 0.75 * fmean(t.at_line(frame) for t in late)
+        fmean(one.at_line(frame) for one in others) > 0.6 * fmean(t.at_line(frame) for t in late)
         for frame in commonest_line(late, OWN)
     )
 
