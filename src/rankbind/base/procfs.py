@@ -31,6 +31,50 @@ def status(pid: int | str) -> dict[str, str]:
     return files.table(files.read(f"/proc/{pid}/status"))
 
 
+def sizes(pid: int | str, file: str) -> dict[str, int]:
+    """The fields of a process's file, such as `status`, that are in kB, as bytes."""
+    return in_bytes(files.read(f"/proc/{pid}/{file}"))
+
+
+def in_bytes(text: str | None) -> dict[str, int]:
+    table = files.table(text).items()
+    return {key: int(value.split()[0]) << 10 for key, value in table if value.endswith(" kB")}
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """This includes the children that each process has reaped."""
+    return sum(int(ticks) for pid in pids for ticks in stat(pid)[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def schedule(pid: int | str) -> tuple[float, float]:
+    """For how many seconds a thread has run, and waited for a CPU."""
+    if words := (files.read(f"/proc/{pid}/schedstat") or "").split():
+        return int(words[0]) / 1e9, int(words[1]) / 1e9
+    return sum(map(int, stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK"), 0.0
+
+
+def transferred(pid: int | str) -> int:
+    """The bytes that it has read and written."""
+    table = files.table(files.read(f"/proc/{pid}/io"))
+    return int(table.get("rchar", 0)) + int(table.get("wchar", 0))
+
+
+def sleeps_in(pid: int) -> str:
+    """The kernel's function in which it waits."""
+    return files.read(f"/proc/{pid}/wchan") or ""
+
+
+def innermost_id(pid: int | str) -> int:
+    """What a process or thread calls itself, in its own pid namespace."""
+    ids = status(pid).get("NSpid", "").split()
+    return int(ids[-1] if ids else str(pid).rpartition("/")[2])
+
+
+def root(pid: int) -> str:
+    """A path to the process's own /, which may be a container's. Empty if we may not go there."""
+    return f"/proc/{pid}/root" if os.path.isdir(f"/proc/{pid}/root") else ""
+
+
 def state(pid: int | str) -> str:
     """The kernel's letter, such as R, S, D or T; empty once the process has ended."""
     return "".join(stat(pid)[:1]).strip("ZX")
@@ -62,6 +106,10 @@ def executable(pid: int) -> str:
     return files.link(f"/proc/{pid}/exe")
 
 
+def is_python(pid: int) -> bool:
+    return os.path.basename(executable(pid)).startswith("python")
+
+
 def maps(pid: int | str) -> str:
     return files.read(f"/proc/{pid}/maps", 1 << 26) or ""
 
@@ -74,6 +122,10 @@ def libraries(pid: int | str, part: str) -> set[str]:
 def open_files(pid: int | str = "self") -> dict[int, str]:
     """What each descriptor leads to: a path, or a name such as `socket:[4711]`."""
     return {number: files.link(f"/proc/{pid}/fd/{number}") for number in descriptors(pid)}
+
+
+def descriptor_info(pid: int, descriptor: int) -> dict[str, str]:
+    return files.table(files.read(f"/proc/{pid}/fdinfo/{descriptor}"))
 
 
 def connections_to(port: int) -> dict[str, bool]:
@@ -152,6 +204,17 @@ def descendants(pids: Iterable[int], children: dict[int, list[int]]) -> list[int
     for pid in found:
         found += children.get(pid, ())
     return found
+
+
+def below(pid: int) -> list[int]:
+    """One process's descendants. Where the kernel lists children, this scans no other process."""
+    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        return descendants([pid], children_by_parent())
+    found = [pid]
+    for member in found:
+        for thread in threads(member):
+            found += map(int, (files.read(f"/proc/{member}/task/{thread}/children") or "").split())
+    return found[1:]
 
 
 def descriptors(pid: int | str = "self") -> list[int]:

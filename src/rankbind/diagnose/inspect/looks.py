@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ...base import procfs
 from ...watch import stacks
 from ...watch.collect import beat, observer, source, spy, tasks
 from ...watch.collect.spy import Dump
@@ -105,7 +106,7 @@ def _from_py_spy(
         for pid, dump in zip(readable, dumps, strict=True):
             why_not[pid] = dump.why_not
             if dump.stack:
-                looks[pid].append(site_of(dump.stack, f"/proc/{pid}/root"))
+                looks[pid].append(site_of(dump.stack, procfs.root(pid)))
         followed = [from_looks(own, seconds) for own in looks.values()]
         if not any(rank.waited or (has_peers and rank.idle) for rank in followed):
             seconds = 0.0

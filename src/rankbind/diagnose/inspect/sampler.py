@@ -14,7 +14,6 @@ from ...launchers import rows
 from ...machine.cgroup import Cgroups, throttling
 from ...machine.model import Machine
 from ...process.memory import policy_in
-from ...watch.collect import tasks
 from ...watch.evidence import RUNNING, STOPPED, Evidence
 from .devices import open_devices
 from .discovery import UserProcess
@@ -125,7 +124,7 @@ class Sampler:
     def _schedules(self) -> dict[int, tuple[float, float]]:
         """For how many seconds each thread has run since its start, and waited for a CPU."""
         pid = self.process.pid
-        return {thread: tasks.schedule(f"{pid}/task/{thread}") for thread in procfs.threads(pid)}
+        return {thread: procfs.schedule(f"{pid}/task/{thread}") for thread in procfs.threads(pid)}
 
     def _held(self, pid: int) -> str:
         """What has kept a process from running at both ends of the interval, if anything."""

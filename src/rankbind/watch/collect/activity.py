@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.records import Record
 from ..interpret.observation import Quiet
-from . import tasks
 
 _SHORTEST_LOOK = 0.45
 _LONGEST_LOOK = 5.0  # a longer gap means that we were suspended, or did not need to look
@@ -30,29 +28,22 @@ class _Counters(Record):
     wants_cpu: bool
 
 
-def _bytes(task: int | str) -> int:
-    table = files.table(files.read(f"/proc/{task}/io"))
-    return int(table.get("rchar", 0)) + int(table.get("wchar", 0))
-
-
 def _wake_ups(pid: int, thread: int | None = None) -> int:
     return int(procfs.status(f"{pid}/task/{thread or pid}").get("voluntary_ctxt_switches", 0))
 
 
 def _read(pid: int, hooks_thread: int | None, threads: Sequence[int | None]) -> _Counters:
-    below = tasks.descendants(pid)
-    # The last two fields count children that have ended, such as a compiler's.
-    ticks = sum(int(field) for member in (pid, *below) for field in procfs.stat(member)[11:15])
-    our_bytes = _bytes(f"{pid}/task/{hooks_thread}") if hooks_thread else 0
+    below = procfs.below(pid)
+    our_bytes = procfs.transferred(f"{pid}/task/{hooks_thread}") if hooks_thread else 0
     return _Counters(
         at=time.monotonic(),
-        cpu=ticks / os.sysconf("SC_CLK_TCK"),
-        moved=sum(map(_bytes, (pid, *below))) - our_bytes,
-        main_moved=_bytes(f"{pid}/task/{pid}"),
+        cpu=procfs.cpu_seconds((pid, *below)),
+        moved=sum(map(procfs.transferred, (pid, *below))) - our_bytes,
+        main_moved=procfs.transferred(f"{pid}/task/{pid}"),
         main_woke=_wake_ups(pid),
         children_woke=sum(map(_wake_ups, below)),
         threads_woke={thread: _wake_ups(pid, thread) for thread in threads if thread},
-        wants_cpu=tasks.letter(pid) == "R",
+        wants_cpu=procfs.state(pid) == "R",
     )
 
 

@@ -172,7 +172,7 @@ class Collector:
             from .activity import Activity
 
             now = time.monotonic()
-            pythons = filter(tasks.is_python, [child.pid, *tasks.descendants(child.pid)])
+            pythons = filter(procfs.is_python, [child.pid, *procfs.below(child.pid)])
             child.pythons = {pid: child.pythons.get(pid, now) for pid in pythons}
             if any(now - since > 2 for since in child.pythons.values()):
                 child.blind = NO_HOOK

@@ -26,8 +26,8 @@ _SHOWN_CHILDREN = 2
 def of_process(pid: int, environ: Mapping[str, str]) -> Observer | None:
     """For a running process with these variables; None if it keeps no heartbeat."""
     path = folder.find(environ)
-    if path and os.path.isdir(f"/proc/{pid}/root{path}"):  # it may be in a container
-        path = f"/proc/{pid}/root{path}"
+    if path and os.path.isdir(procfs.root(pid) + path):  # it may be in a container
+        path = procfs.root(pid) + path
     file = f"{path}/{tasks.name_of(pid)}.rank"
     return Observer(pid, file) if path and beats.read(file) else None
 
@@ -79,7 +79,7 @@ class Observer:
         if beat.idle or is_mute or beat.exiting:
             threads = [self._thread(thread.native_id) for thread in beat.threads]
             found = found._replace(quiet=self._activity.look(self._thread(beat.thread), threads))
-        return self._with_source(found)._replace(is_traced=tasks.letter(self.pid) == "t")
+        return self._with_source(found)._replace(is_traced=procfs.state(self.pid) == "t")
 
     def _listen(self, beat: Beat) -> None:
         now = time.monotonic()
@@ -96,10 +96,6 @@ class Observer:
             self._threads[own_id] = tasks.find_thread(self.pid, own_id)
         return self._threads[own_id]
 
-    def _root(self) -> str:
-        root = f"/proc/{self.pid}/root"
-        return root if os.path.isdir(root) else ""
-
     def _fetch(self, pid: int, occasion: object) -> spy.Fetch:
         """One for each occasion, such as one time that the heartbeat has ceased."""
         if pid not in self._fetches or self._fetches[pid][0] != occasion:
@@ -113,7 +109,7 @@ class Observer:
             return found
         from . import source  # it takes long to import, and a job that gets on never needs it
 
-        root = self._root()
+        root = procfs.root(self.pid)
         return found._replace(
             source=Source(
                 source.calls_at(found.stack[0], root),
@@ -137,9 +133,9 @@ class Observer:
             return found
         # Children have no heartbeat, so only py-spy can show their lines.
         living = workers.living()
-        pids = [pid for pid in tasks.descendants(self.pid) if pid not in living]
+        pids = [pid for pid in procfs.below(self.pid) if pid not in living]
         pids = pids[-_SHOWN_CHILDREN:][::-1]
-        fetches = {p: self._fetch(p, (beat.progress, *pids)) for p in pids if tasks.is_python(p)}
+        fetches = {p: self._fetch(p, (beat.progress, *pids)) for p in pids if procfs.is_python(p)}
         is_incomplete = not all(fetch.is_done for fetch in fetches.values())
         children = tuple(
             Thread(
@@ -159,5 +155,5 @@ class Observer:
 
         is_large = max(beat.world, beat.size or 0) >= _LARGE_JOB
         length = store.RING_CALLS // 4 if is_large else store.RING_CALLS
-        groups, progress = calls.from_log(self.path, self._root(), length)
+        groups, progress = calls.from_log(self.path, procfs.root(self.pid), length)
         return found._replace(groups=groups, progress=progress)

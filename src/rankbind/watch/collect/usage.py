@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 
@@ -12,7 +11,6 @@ from ...base.text import whole_number
 from ...machine.cgroup import Cgroups, throttling
 from ..hook.growth import Growth, Series
 from ..resources import Resources
-from . import tasks
 
 _LONGEST_SURVEY = 0.02  # seconds, after which no further worker's memory is read
 _REST = 200  # the pause between two surveys, as a multiple of a survey's own duration
@@ -33,21 +31,15 @@ class _Memory(Record):
     peak: int = 0
 
 
-def _sizes(path: str) -> dict[str, int]:
-    """The fields of a /proc file that are in kB, as bytes."""
-    table = files.table(files.read(path))
-    return {key: int(text.split()[0]) << 10 for key, text in table.items() if text.endswith(" kB")}
-
-
 def _rank_memory(pid: int) -> _Memory:
-    status = _sizes(f"/proc/{pid}/status")
+    status = procfs.sizes(pid, "status")
     held = sum(status.get(field, 0) for field in ("RssAnon", "RssShmem", "VmSwap"))
     return _Memory(held, status.get("VmHWM", 0))
 
 
 def _child_memory(pid: int) -> _Memory:
     """A worker shares most pages with its rank. Only smaps allows for that, and it is slow."""
-    pages, status = _sizes(f"/proc/{pid}/smaps_rollup"), _sizes(f"/proc/{pid}/status")
+    pages, status = procfs.sizes(pid, "smaps_rollup"), procfs.sizes(pid, "status")
     freed = status.get("VmHWM", 0) - status.get("VmRSS", 0)
     return _Memory(pages.get("Private_Dirty", 0), pages.get("Pss", 0) + freed)
 
@@ -72,7 +64,7 @@ def _first_number(folder: str, *names: str) -> int:
 
 def free_memory(cgroups: Sequence[str], root: str = "") -> int:
     """Bytes that can yet be taken before the host or one of these cgroups is full."""
-    free = [_sizes(f"{root}/proc/meminfo").get("MemAvailable", 0)]
+    free = [procfs.in_bytes(files.read(f"{root}/proc/meminfo")).get("MemAvailable", 0)]
     for folder in cgroups:
         limit = _first_number(folder, "memory.max", "memory.limit_in_bytes")
         if 0 < limit < 1 << 60:
@@ -99,9 +91,8 @@ class _Family:
         now, before = time.monotonic(), time.thread_time()
         if now < self._due and (self._first or not has_stepped):
             return
-        children = tasks.descendants(self._pid)
-        # This includes the children that each has reaped, as workers come and go.
-        ticks = sum(int(n) for pid in (self._pid, *children) for n in procfs.stat(pid)[11:15])
+        children = procfs.below(self._pid)
+        cpu_seconds = procfs.cpu_seconds((self._pid, *children))
         self._children = dict.fromkeys(set(children) - self._children.keys(), _Memory()) | {
             pid: memory for pid, memory in self._children.items() if pid in children
         }
@@ -116,7 +107,7 @@ class _Family:
             peaks = sum(memory.peak for memory in self._children.values())
             self.childrens_peak = max(self.childrens_peak, peaks)
             if has_stepped:
-                self._note_cpus(now, ticks / os.sysconf("SC_CLK_TCK"))
+                self._note_cpus(now, cpu_seconds)
             if is_stepping:  # what a script frees after its loop must not hide a leak
                 self._note_growth(now, own.held)
         self._due = now + max(_REST * (time.thread_time() - before), _SHORTEST_REST)
@@ -153,7 +144,7 @@ class Usage:
         if not has_stepped:
             return
         periods = throttling(self._cgroup) if self._cgroup else (0, 0)
-        reading = _Reading(time.monotonic(), tasks.schedule(self._pid)[1], *periods)
+        reading = _Reading(time.monotonic(), procfs.schedule(self._pid)[1], *periods)
         if not self._first.at:
             self._first, self._cpus = reading, len(procfs.affinity(self._pid))
         if reading.queued >= self._last.queued:  # else the process has just gone

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from ...base import codec, files, procfs
+from ...base import codec, procfs
 from ...base.errors import RankbindError
 from ..evidence import Frame
 from ..hook.facts_loader import SLOT_SIZE, SLOTS, Line, LoaderUse, WorkerReport
@@ -32,17 +32,17 @@ def is_loading(stack: Sequence[Frame]) -> bool:
 
 def _state(pid: int) -> str:
     """What a worker's main thread waits for, by the kernel: "lock", "disk" or "other"."""
-    function = files.read(f"/proc/{pid}/wchan") or ""
+    function = procfs.sleeps_in(pid)
     # In a worker with threads of its own, a futex is more likely a wait for one of them.
     is_semaphore = "futex" in function and len(procfs.threads(pid)) <= _OWN_THREADS
     if is_semaphore or function.startswith(_FILE_LOCKS):
         return "lock"
-    return "disk" if tasks.letter(pid) == "D" else "other"
+    return "disk" if procfs.state(pid) == "D" else "other"
 
 
 def _computing_threads(pid: int) -> int:
     """Those that have had a notable part of the CPU time that the busiest has."""
-    ran = [tasks.schedule(f"{pid}/task/{thread}")[0] for thread in procfs.threads(pid)[:256]]
+    ran = [procfs.schedule(f"{pid}/task/{thread}")[0] for thread in procfs.threads(pid)[:256]]
     return sum(seconds > max(ran) / 4 for seconds in ran)
 
 
@@ -58,7 +58,7 @@ class _Samples:
         self.states.update(map(_state, pids))
         if self.states.total() > _REMEMBERED_SAMPLES:
             self.states = Counter({state: n // 2 for state, n in self.states.items()})
-        ran, queued = map(sum, zip(*map(tasks.schedule, pids), strict=True))
+        ran, queued = map(sum, zip(*map(procfs.schedule, pids), strict=True))
         if ran:
             self.queued = queued / (ran + queued)
             if len(procfs.threads(pids[0])) > _OWN_THREADS:
@@ -101,7 +101,7 @@ class Workers:
         return {pid: reports[name] for name, pid in self._pids.items()}
 
     def stopped(self) -> tuple[int, ...]:
-        return tuple(sorted(pid for pid in self.living() if tasks.letter(pid) == "T"))
+        return tuple(sorted(pid for pid in self.living() if procfs.state(pid) == "T"))
 
     def stuck(self) -> tuple[Frame, ...] | None:
         """The stack of the worker that has been on one batch for longest; empty if none is known.
@@ -110,7 +110,7 @@ class Workers:
         and the result is None until it has answered.
         """
         now = time.monotonic()
-        living = {p: r for p, r in self.living().items() if tasks.letter(p) not in ("T", "Z")}
+        living = {p: r for p, r in self.living().items() if procfs.state(p) not in ("T", "")}
         silent = [(pid, report.at) for pid, report in living.items() if now - report.at > _SILENT]
         self._fetches = {key: self._fetches.get(key) or spy.Fetch(key[0]) for key in silent[:2]}
         if not all(fetch.is_done for fetch in self._fetches.values()):

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 
-from ...base import files, procfs
+from ...base import procfs
 from ...base.records import Record
 
 _NO_DATA = ("/dev/", "/proc/", "/sys/", "/memfd:")
@@ -28,13 +28,12 @@ class OpenFile(Record):
 
 def written_by(pid: int) -> Iterator[OpenFile]:
     """It never touches the files themselves, whose file system may be slow."""
-    for descriptor in procfs.descriptors(pid):
-        path = files.link(f"/proc/{pid}/fd/{descriptor}")
+    for descriptor, path in procfs.open_files(pid).items():
         if not path.startswith("/") or path.endswith(" (deleted)"):
             continue
         if path.startswith(_NO_DATA) and not path.startswith("/dev/shm/"):
             continue
-        facts = files.table(files.read(f"/proc/{pid}/fdinfo/{descriptor}"))
+        facts = procfs.descriptor_info(pid, descriptor)
         flags = int(facts.get("flags", "0"), 8)
         if flags & (os.O_WRONLY | os.O_RDWR):
             yield OpenFile(path, descriptor, bool(flags & os.O_APPEND), int(facts.get("pos", "0")))

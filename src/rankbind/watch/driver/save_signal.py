@@ -12,7 +12,6 @@ from itertools import takewhile
 
 from ...base import procfs
 from ...base.records import Record
-from ..collect import tasks
 from ..evidence import HOOK, Evidence
 from ..hook.facts_files import Files
 
@@ -50,14 +49,14 @@ def scripts(children: Sequence[int], ranks: Sequence[Evidence]) -> list[int]:
     hooked = {rank.pid for rank in ranks if rank.source == HOOK and rank.is_alive}
     found = []
     for child in children:
-        family = [child, *tasks.descendants(child)]
+        family = [child, *procfs.below(child)]
         found += [pid for pid in family if pid in hooked] or _unhooked_scripts(family)
     return found
 
 
 def _unhooked_scripts(family: Sequence[int]) -> list[int]:
     """The outermost Python that is no agent. Without a Python, the outermost program."""
-    pythons = list(filter(tasks.is_python, family))
+    pythons = list(filter(procfs.is_python, family))
     if pythons and _is_agent(pythons[0]):
         return [pid for pid in pythons[1:] if _has_own_rank(pid, procfs.parent(pid))]
     programs = [p for p in family if procfs.name(p) not in procfs.SHELLS and not _catches_all(p)]
@@ -80,7 +79,7 @@ def _target(
 
     One of those may be the real trainer, with the script as a server that it has started.
     """
-    pythons = list(filter(tasks.is_python, [script, *above]))
+    pythons = list(filter(procfs.is_python, [script, *above]))
     wrapped = pythons[-1] if pythons and above and pythons[-1] != above[-1] else None
     for number in [chosen] if chosen else _preferred_signals(files):
         if _saves_at(script, number, files) and (chosen or not _is_librarys(files, number)):
@@ -110,7 +109,7 @@ def _is_librarys(files: Files | None, number: int) -> bool:
 
 
 def _saves_at(pid: int, number: int, files: Files | None) -> bool:
-    if not procfs.catches(pid, number) or (_catches_all(pid) and not tasks.is_python(pid)):
+    if not procfs.catches(pid, number) or (_catches_all(pid) and not procfs.is_python(pid)):
         return False
     functions = _functions(files, number)
     return not (files and functions and functions <= _SAVE_NOTHING and not files.saves_on_exception)
@@ -125,7 +124,7 @@ def _may_be_trainer(pid: int, script: int, number: int) -> bool:
     """As against a wrapper or an agent, which catches a signal only to end what is below it."""
     if procfs.name(pid) in procfs.SHELLS:
         return number != signal.SIGTERM and not _catches_all(pid)
-    if not tasks.is_python(pid) or _is_agent(pid):
+    if not procfs.is_python(pid) or _is_agent(pid):
         return False
     command = procfs.command(script)
     is_own_worker = command == procfs.command(pid) or "--multiprocessing-fork" in command
@@ -133,7 +132,7 @@ def _may_be_trainer(pid: int, script: int, number: int) -> bool:
 
 
 def _is_agent(pid: int) -> bool:
-    return any(_has_own_rank(below, pid) for below in tasks.descendants(pid))
+    return any(_has_own_rank(below, pid) for below in procfs.below(pid))
 
 
 def _has_own_rank(pid: int, ancestor: int) -> bool:

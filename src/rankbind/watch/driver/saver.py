@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from ...base import procfs
 from ...base.options import Options
 from ...supervisor.attempt import Attempt
 from ...supervisor.processes import send, signal_trees
@@ -112,7 +113,7 @@ class Saver:
 
     def _processes(self) -> list[int]:
         children = self._attempt.running
-        return [pid for child in children for pid in (child, *tasks.descendants(child))]
+        return [pid for child in children for pid in (child, *procfs.below(child))]
 
     def _watch_files(self, cautious_for: float) -> None:
         """Keep `writes` up to date. At first a short gap between two files counts as writing."""
