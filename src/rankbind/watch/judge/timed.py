@@ -25,6 +25,7 @@ from .wording import finding, verb, who
 
 _FEWEST_STEPS = 10
 SHORTEST = 3.0  # seconds of steps
+_MANY_STEPS, _SHORTEST_OF_MANY = 300, 2.0
 
 
 class Timed(Record):
@@ -80,8 +81,12 @@ def since_first_step(job: Job) -> list[Timed]:
     """The ranks that make steps, over all of them. Empty until there are enough to judge by."""
     paced = [(rank, rank.pace) for rank in job.ranks if rank.pace]
     paced = [(rank, pace) for rank, pace in paced if pace.windows[-1].steps >= _FEWEST_STEPS]
-    is_enough = paced and min(pace.windows[-1].seconds for _, pace in paced) >= SHORTEST
+    is_enough = paced and all(_is_long_enough(pace.windows[-1]) for _, pace in paced)
     return _in_window(paced, -1) if is_enough else []
+
+
+def _is_long_enough(window: Window) -> bool:
+    return window.seconds >= (SHORTEST if window.steps < _MANY_STEPS else _SHORTEST_OF_MANY)
 
 
 def recent(timed: Sequence[Timed], shortest: float = 0.0) -> list[list[Timed]]:
