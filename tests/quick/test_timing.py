@@ -21,6 +21,7 @@ LIBRARY = "/venv/site-packages/transformers"
 class Loop:
     """A training thread and, if `has_device`, one stream that runs what is queued in order."""
 
+    sample_cost = 0.0
     is_crowded = False  # samples are late for want of a CPU, not of the GIL
 
     def __init__(self, monkeypatch, has_device):
@@ -61,7 +62,7 @@ class Loop:
     def _sample(self, line):
         self.sleeps += 1 + (self.now > self.wakes_at + 2 * TICK and not self.is_crowded)
         self.timing.sample([("/job/train.py", line, "<module>")])
-        self.timing.note_cost(0.0)
+        self.timing.note_cost(self.sample_cost)
         self.wakes_at = self.now + self.timing.interval
 
     def launch(self, seconds):
@@ -261,6 +262,17 @@ def test_waits_are_the_devices_and_only_some_steps_are_timed(gpu):
             gpu.synchronize()
     assert gpu.window.waited / gpu.window.seconds == pytest.approx(0.3, abs=0.02)
     assert gpu.window.measured_steps <= 200
+
+
+def test_rare_samples_are_no_sign_of_a_wait(gpu):
+    gpu.sample_cost = 0.001  # so dear that there are only four a second
+    for step in range(800):
+        gpu.launch(0.07)
+        gpu.wait_on_device(0.0)
+        gpu.step()
+        if step % 3 == 0:
+            gpu.at(9, gpu.free_at - gpu.now - 0.01)
+    assert gpu.window.waited == 0
 
 
 def test_rare_long_waits_count_in_whichever_step_they_come(gpu):

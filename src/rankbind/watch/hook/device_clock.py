@@ -37,7 +37,7 @@ _SHORTEST_LONG_WAIT = 0.2
 
 
 class Span:
-    __slots__ = ("end", "is_always_marked", "kind", "seen", "site", "start", "weight")
+    __slots__ = ("end", "is_always_marked", "kind", "seen", "sightings", "site", "start", "weight")
 
     def __init__(self, kind: str, site: int, start: Any, weight: float, always: bool) -> None:
         self.kind, self.site, self.start = kind, site, start
@@ -45,6 +45,7 @@ class Span:
         self.is_always_marked = always
         self.end: Any = None
         self.seen = 0.0  # seconds for which samples have found the device inside it
+        self.sightings = 0  # the number of those samples; a single one says nothing of its length
 
 
 class Measured:
@@ -127,15 +128,16 @@ class DeviceClock:
             self._step.start = None
 
     def read(
-        self, elapsed: float, usual: float, waiting: Span | None, is_busy: bool
+        self, elapsed: float, usual: float, waiting: Span | None, kept_away: float
     ) -> Iterator[Measured]:
         """For the hook's thread, `elapsed` seconds after its last call.
 
-        `waiting` is the span that the host is in now, which has no end yet.
+        `waiting` is the span that the host is in now, which has no end yet. `kept_away` is for how
+        long this sample has waited for the GIL, if the device is busy.
         """
         spans, long = self._spans, max(2 * usual, _SHORTEST_LONG_WAIT)
         # A host that waits for room in the launch queue may hold the GIL, and keep samples away.
-        unseen = elapsed if is_busy and elapsed > long else 0.0
+        unseen = elapsed if kept_away > long else 0.0
         while spans and (spans[0].end is None or self._device.has_reached(spans[0].end)):
             span = spans.popleft()
             if span.kind == STEP:
@@ -148,11 +150,12 @@ class DeviceClock:
                 )
                 del self._finished[: -8 * _MAX_SPANS]
                 unseen -= self._finished[-1][1]
-            elif (seen := span.seen + unseen * (unseen > long)) > long:
+            elif (seen := span.seen * (span.sightings > 1) + unseen * (unseen > long)) > long:
                 yield Measured(0.0, 0.0, {span.site: seen}, 1.0)
                 elapsed, unseen = 0.0, 0.0
         oldest = spans[0] if spans else waiting
-        if oldest and not oldest.weight and self._device.has_reached(oldest.start):
+        if oldest and elapsed and not oldest.weight and self._device.has_reached(oldest.start):
+            oldest.sightings += 1
             oldest.seen += elapsed
 
 

@@ -90,7 +90,7 @@ class Timing(Timers):
         if log and last.steps >= 0:
             self._catch_up(log, last.steps)
             if self.has_device:
-                self._read_device(log, seconds, is_idle)
+                self._read_device(log, seconds, delay if is_idle is False else 0.0)
                 self._note_draining(is_idle, last, now)
             kind = COMPILING if is_compiling else inside or OWN
             if where:
@@ -148,14 +148,14 @@ class Timing(Timers):
             if borders := log.end_period():
                 self._lines.end_period(borders)
 
-    def _read_device(self, log: StepLog, elapsed: float, is_idle: bool | None) -> None:
+    def _read_device(self, log: StepLog, elapsed: float, kept_away: float) -> None:
         # The start lasts until the device has ended the first step, which may take much longer.
         if self._first_step_ended and self.device.has_reached(self._first_step_ended) is False:
             log.begin_later(self._sampled.at)
             self._start = self._start._replace(seconds=round(self._sampled.at - self._born, 3))
         else:
             self._first_step_ended = None
-        for measured in self.clock.read(elapsed, log.usual, self._span, is_idle is False):
+        for measured in self.clock.read(elapsed, log.usual, self._span, kept_away):
             for site, seconds in measured.waits.items():
                 self._call(site)[0] += seconds * measured.scale
             waited = sum(measured.waits.values())

@@ -22,11 +22,16 @@ _SHORTEST_WITH_JUMP = 30.0  # seconds
 
 
 def growing_steps(_job: Job, timed: Sequence[Timed]) -> Finding | None:
-    """Each quarter of the run is slower than the one before. The growth is then the cause."""
+    """Each quarter of the run is slower than the one before. The growth is then the cause.
+
+    The second may still be as quick as the first, while a device hides its host's growing work.
+    """
     if periods := _periods(timed):
         steps = _quarters([_step(period) for period in periods])
         least = _LEAST_PART * (steps[-1] - steps[0])
-        if steps[-1] >= _GROWN * steps[0] and all(b - a >= least for a, b in pairwise(steps)):
+        first, *later = (b - a for a, b in pairwise(steps))
+        may_hide = timed[0].pace.has_device and first > -least
+        if steps[-1] >= _GROWN * steps[0] and min(later) >= least and (first >= least or may_hide):
             return _about(timed, periods, steps[0], steps[-1], "Steps have grown steadily")
     return None
 
