@@ -24,11 +24,12 @@ def only_finding(job):
 
 @pytest.mark.parametrize(("fsdp", "version"), [(0, "2.11"), (1, "2.16")])
 def test_a_slow_gpu(fsdp, version):
-    job = watch(version, FSDP=fsdp, SIMGPU_SLOWNESS="1,2", STEPS=22, ITEM_EVERY=1)
+    # Steps are long, so that FSDP's work on a crowded host stays a small part of them.
+    job = watch(version, FSDP=fsdp, SIMGPU_SLOWNESS="1,2", GPU_MS=800, STEPS=16, ITEM_EVERY=1)
     found = only_finding(job)
-    assert (found["code"], found["ranks"], found["line"]) == ("slow-rank", [1], None)
+    assert (found["code"], found["ranks"], found["line"]) == ("slow-rank", [1], None), job.stderr
     waits = [rank["time"]["other_ranks"] for rank in job.report["ranks"]]
-    assert waits[0] > 0.3 > waits[1] and job.report["steps"]["count"] == 22
+    assert waits[0] > 0.3 > waits[1] and job.report["steps"]["count"] == 16
 
 
 def test_a_slow_host():
