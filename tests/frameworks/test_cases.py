@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rankbind.findings.catalogue import SLOWDOWNS
 from support import cases
 from support.needs import need, need_modules
 from support.reported import REPORTS
@@ -32,6 +33,10 @@ def test_a_healthy_job_is_left_alone(case):
     need_all_of(case)
     watched = cases.run(case, stall=3, hang_timeout=4)
     plain = cases.run(case, watch=False) if case.looks_at_itself else None
+    if any(found["code"] in set(SLOWDOWNS) - set(case.allowed) for found in watched.findings):
+        # Other tests may truly have slowed this job for a moment. A false warning comes again.
+        assert cases.harms(replace(case, allowed=(*case.allowed, *SLOWDOWNS)), watched, plain) == []
+        watched = cases.run(case, stall=3, hang_timeout=4)
     assert cases.harms(case, watched, plain) == [], watched.stderr
 
 
