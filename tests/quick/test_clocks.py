@@ -72,6 +72,14 @@ def test_a_rank_that_ran_on_after_its_watchdog_aborted_the_collective_is_a_victi
     assert blamed([aborted, peer_is_ahead]) == ("rank-killed", (0,))
 
 
+@pytest.mark.parametrize(
+    ("has_stack", "expected"), [(False, ("rank-stuck", (1,))), (True, ("rank-killed", (0,)))]
+)
+def test_a_segfault_without_a_stack_after_a_long_wait_was_the_watchdogs_abort(has_stack, expected):
+    crashed = ended(0, -signal.SIGSEGV, calls=(STEP,) * 9, last_wait=8.0, **GPU)
+    assert blamed([crashed._replace(exact=has_stack), asleep()]) == expected
+
+
 @pytest.mark.parametrize(("size", "expected"), [(8, None), (1 << 24, ("rank-stuck", (1,)))])
 def test_a_small_send_may_have_finished_without_its_receiver(size, expected):
     sent = group([call(50, "send", size)], (0, 2, 1), "1/0:0>1")

@@ -37,6 +37,11 @@ def by_the_devices(ranks: Sequence[Evidence]) -> list[Evidence]:
 
 
 def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
+    has_waited = max(rank.waited, rank.last_wait) >= _CLEARLY_STILL
+    if rank.status == -signal.SIGSEGV and not rank.exact and has_waited and peers.awaited_by(rank):
+        # At the watchdog's abort, faulthandler reads the stack of a thread that is running on. That
+        # can crash, which leaves no stack.
+        rank = rank._replace(status=-signal.SIGABRT)
     was_aborted = rank.status == -signal.SIGABRT or bool(rank.error and rank.error.from_peer)
     if was_aborted and rank.last_wait > rank.waited and peers.awaited_by(rank):
         # The watchdog has released the collective, and the script has run on for a moment.
