@@ -66,8 +66,8 @@ class Observer:
         if seen.state == ENDED:
             if seen.status == 0:
                 return found
-            dump, output = beats.dump(self.path), beats.last_output(self.path)
-            return found._replace(crash_dump=dump, last_output=output)
+            output = beats.last_output(self.path) if beat.device else ""
+            return found._replace(crash_dump=beats.dump(self.path), last_output=output)
         is_mute = self._unheard > STALE and not beat.exiting
         if is_mute and beat.thread and not tasks.find_thread(self.pid, beat.thread):
             return found._replace(has_hook=False)

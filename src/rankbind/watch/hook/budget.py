@@ -44,8 +44,9 @@ def spend(seconds: float) -> None:
 
 
 def spend_on_calls(seconds: float) -> None:
-    spend(seconds)
-    _calls.spend(_felt(seconds))
+    felt = _felt(seconds)
+    _everything.spend(felt)
+    _calls.spend(felt)
 
 
 def are_calls_too_dear() -> bool:

@@ -49,8 +49,8 @@ _OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
-# Only a call's first part is timed. The rest of the logging takes half as long, and the
-# dispatcher's way into Python and back as long as both, by a kernel that does nothing.
+# Only the first part of logging a call is timed. The rest is taken to add half as much. The
+# dispatcher's way into Python and back then doubles that, as measured with an empty kernel.
 _COST_FACTOR = 3.0
 _TIMED_EVERY = 7  # calls, as reading a thread's CPU time is a system call
 _DEAREST_CALLS = 0.004  # seconds; more than that many ordinary calls take

@@ -77,8 +77,8 @@ class Rank:
     def __init__(self, parent: str) -> None:
         """`parent` is the name of the nearest watched ancestor."""
         self.main = get_ident()
-        self._born = self._sampled_at = monotonic()
-        self.facts = Beat(os.getpid(), start_time(), self._born, self._born, parent)
+        self._sampled_at = now = monotonic()
+        self.facts = Beat(os.getpid(), start_time(), at=now, born=now, parent=parent)
         self.facts.rank, self.facts.size = _number("RANK"), _number("WORLD_SIZE")
         self.name = self.facts.name
         self.store = Store(f"{folder}/{self.name}.rank", inherited_descriptor)
@@ -124,7 +124,7 @@ class Rank:
 
     def _interval(self) -> float:
         """Between two samples of all probes. They come quickly at first, for a short script."""
-        return 0.1 if self._sampled_at - self._born < BEAT else BEAT / 3
+        return 0.1 if self._sampled_at - self.facts.born < BEAT else BEAT / 3
 
     def _tick(self) -> None:
         collected = self.collector.seconds()
@@ -146,7 +146,7 @@ class Rank:
         self.sample()
         has_news = known != (facts.ended, facts.error, facts.world)
         is_due = self._sampled_at - facts.at > (0.25 if facts.idle else 0.8) * BEAT
-        if has_news or is_due or self._sampled_at - self._born < BEAT or not facts.stack:
+        if has_news or is_due or self._sampled_at - self.facts.born < BEAT or not facts.stack:
             self._describe_threads()
             self.write()
 

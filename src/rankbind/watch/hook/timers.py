@@ -143,10 +143,8 @@ class Timers:
         """A short cut for an optimizer's step, where steps are very short. False if not taken."""
         now = perf_counter()
         if now < self._quick_until and optimizer == self._leader and self._log:
-            sums = self._log.sums
-            sums["seconds"] = now
-            sums["steps"] += 1
-            sums["updates"] += 1
+            self._log.count(now)
+            self._log.sums["updates"] += 1
             return True
         self._quick_until = 0.0
         return False
