@@ -13,7 +13,8 @@ test: $(VENV)/quick ## The tests that need only Python
 	$(BIN)/pytest -q -n 5 $(or $(TESTS),tests/quick)
 
 test-jobs: $(VENV)/ready ## The rest. Those that lack root, a launcher or a framework skip, and say why
-	$(BIN)/pytest -q -n 7 --dist loadgroup --ignore tests/quick $(TESTS)
+	tests/lab/with_quick_imports $(VENV) \
+		$(BIN)/pytest -q -n 7 --dist loadgroup --ignore tests/quick $(TESTS)
 
 test-gpu: ## On real GPUs if PYTHON's torch can use any, else on the emulator. It installs nothing
 	$(PYTHON) tools/test_gpu.py $(TESTS)

@@ -20,10 +20,14 @@ def knob(name, otherwise):
 def start():
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
-    eager = {"device_id": device} if knob("EAGER", 0) else {}
-    dist.init_process_group(
-        "nccl", timeout=datetime.timedelta(seconds=knob("TIMEOUT", 600)), **eager
-    )
+    options = {"device_id": device} if knob("EAGER", 0) else {}
+    if seconds := knob("TIMEOUT", 0):
+        # That timeout is for the collectives. The ranks' imports may end further apart than it
+        # allows, so the ranks meet under the default one.
+        store, rank, size = next(dist.rendezvous("env://"))
+        timeout = datetime.timedelta(seconds=seconds)
+        options |= {"store": store, "rank": rank, "world_size": size, "timeout": timeout}
+    dist.init_process_group("nccl", **options)
     return device
 
 

@@ -10,6 +10,8 @@ from support.local import program, run, succeeded
 from support.machines import Gpu, regular
 from support.needs import need, need_modules
 
+pytestmark = pytest.mark.xdist_group("framework devices")  # one program serves all
+
 BY_LOCAL_RANK = ["accelerate ddp", "deepspeed"]
 BY_PLAN = ["rankbind.torch", "jax", "accelerate", "hugging face"]
 BY_PLAN += ["trainer, our strategy", "fabric, our strategy"]

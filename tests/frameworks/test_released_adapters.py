@@ -1,7 +1,11 @@
 """The released names that cannot be imported without Lightning."""
 
+import pytest
+
 from support.needs import need_modules
 from support.released import assert_name_holds, cases, needs_lightning
+
+pytestmark = pytest.mark.xdist_group("released adapters")  # so Lightning is imported once
 
 
 @cases("python", where=needs_lightning)
