@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from .base import cpulist, hostlist, values
 from .base.errors import RankbindError, UsageError
+from .base.hints import Callable, Iterable, Mapping, Record
 from .base.options import MAX_RANKS_PER_NODE, Options
-from .base.records import TYPE_CHECKING, Record
 from .base.text import closest, shown
 from .launchers import rows
 from .machine import vendors
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
 
 
 class Option(Record):

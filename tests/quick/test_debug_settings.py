@@ -3,8 +3,8 @@
 import pytest
 
 from rankbind.watch.evidence import Frame
+from rankbind.watch.hook.facts import ANOMALY_DETECTION, Setting, TorchState
 from rankbind.watch.hook.facts_pace import Pace, Window
-from rankbind.watch.hook.facts_settings import ANOMALY_DETECTION, Setting, TorchState
 from rankbind.watch.judge import Job
 from rankbind.watch.judge.settings import any_debug_setting, debug_setting
 from rankbind.watch.judge.timed import since_first_step

@@ -3,10 +3,9 @@
 import pytest
 
 from rankbind.watch import judge
-from rankbind.watch.evidence import Frame
+from rankbind.watch.evidence import Frame, Resources, WorkerUse
 from rankbind.watch.hook.facts_loader import Line, Loader, LoaderUse
 from rankbind.watch.hook.facts_pace import Pace, Window
-from rankbind.watch.resources import Resources, WorkerUse
 from support.evidence import training
 
 LOOP, DECODE = Frame("/job/train.py", 40, "main"), Frame("/job/data.py", 88, "decode")

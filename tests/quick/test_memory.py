@@ -6,10 +6,10 @@ import pytest
 
 from rankbind.watch import judge
 from rankbind.watch.collect.usage import free_memory, job_cgroup
+from rankbind.watch.evidence import Resources
+from rankbind.watch.hook.facts import TorchState
 from rankbind.watch.hook.facts_loader import Loader, LoaderUse
-from rankbind.watch.hook.facts_settings import TorchState
 from rankbind.watch.hook.growth import Series
-from rankbind.watch.resources import Resources
 from support.evidence import cut_off, ended, text, training
 
 GIB = 1 << 30

@@ -4,9 +4,8 @@ import pytest
 
 from rankbind.machine.health import Health, Throttle
 from rankbind.watch import judge, time_split
-from rankbind.watch.evidence import Frame
+from rankbind.watch.evidence import Frame, Resources
 from rankbind.watch.hook.facts_pace import CallTime, LineTime, Pace, Period, Window
-from rankbind.watch.resources import Resources
 from support.evidence import training
 
 WORK, DECODE = Frame("/job/train.py", 40, "main"), Frame("/job/data.py", 88, "decode")

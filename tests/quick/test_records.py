@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from rankbind.base.records import Record
+from rankbind.base.hints import Record
 
 
 class Finding(Record):

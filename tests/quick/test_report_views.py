@@ -15,9 +15,9 @@ from rankbind.cli.report.jobs import Entry
 from rankbind.watch import record as records
 from rankbind.watch import record_file
 from rankbind.watch.driver.output import Output
-from rankbind.watch.hook.facts_files import Files, ReadFile
+from rankbind.watch.evidence import Resources
+from rankbind.watch.hook.facts import Files, ReadFile
 from rankbind.watch.record import Allocation, runs, totals
-from rankbind.watch.resources import Resources
 from rankbind.watch.time_split import Split
 from support import docs
 from support.local import PROJECT, rankbind, succeeded

@@ -12,7 +12,7 @@ from rankbind.watch.driver import save_signal
 from rankbind.watch.driver.job_notes import JobNotes
 from rankbind.watch.driver.open_files import Writes
 from rankbind.watch.driver.slurm_job import fields
-from rankbind.watch.hook.facts_files import Files, Handler, ReadFile
+from rankbind.watch.hook.facts import Files, Handler, ReadFile
 from rankbind.watch.judge import Job, saving
 from support import local
 from support.evidence import training

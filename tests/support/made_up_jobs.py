@@ -3,10 +3,9 @@
 from rankbind.findings.catalogue import Finding
 from rankbind.watch import record as records
 from rankbind.watch import record_file
-from rankbind.watch.evidence import Evidence, Frame
+from rankbind.watch.evidence import Evidence, Frame, Resources
+from rankbind.watch.hook.facts import Setup
 from rankbind.watch.hook.facts_loader import Loader
-from rankbind.watch.hook.facts_setup import Setup
-from rankbind.watch.resources import Resources
 from rankbind.watch.time_split import COMPUTES, Line, Split, Start
 
 START = 1_790_000_000

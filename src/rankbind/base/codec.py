@@ -12,13 +12,8 @@ import sys
 
 from . import cpulist
 from .errors import RankbindError
-from .records import TYPE_CHECKING
+from .hints import Any, T
 from .text import clip
-
-if TYPE_CHECKING:
-    from typing import Any, TypeVar
-
-    T = TypeVar("T")
 
 
 class _Grammar:

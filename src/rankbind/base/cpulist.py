@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from .errors import RankbindError
-from .records import TYPE_CHECKING
+from .hints import Iterable
 from .text import clip, whole_number
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_CPUS = 65536  # Linux stops at 8,192
 _HEX_DIGITS = frozenset("0123456789abcdefABCDEF")

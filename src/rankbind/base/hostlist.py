@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from .errors import RankbindError
-from .records import TYPE_CHECKING
+from .hints import Iterable
 from .text import clip, whole_number
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_HOSTS = 1_000_000
 MAX_NAME = 255

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .records import Record
+from .hints import Record
 
 MAX_RANKS_PER_NODE = 4096
 MAX_RANKS = 16_000_000

@@ -8,10 +8,7 @@ from __future__ import annotations
 import os
 
 from . import files
-from .records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+from .hints import Iterable, Iterator
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "ash"})
 _ESTABLISHED = "01"

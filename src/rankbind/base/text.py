@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from .hints import Iterable
 
 
 def printable(text: str) -> str:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from . import cpulist, hostlist
 from .errors import RankbindError
+from .hints import Callable, Mapping, Sequence
 from .options import MAX_RANKS, MAX_RANKS_PER_NODE
-from .records import TYPE_CHECKING
 from .text import closest, whole_number
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
 
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS_IN |= {"h": 3600, "hr": 3600, "hour": 3600}

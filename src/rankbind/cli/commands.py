@@ -7,12 +7,8 @@ from __future__ import annotations
 
 from .. import flags as option_table
 from ..base.errors import UsageError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Iterable, Record, Sequence
 from ..base.text import clip, closest
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
 
 _ENGINE = ("hosts", "hostfile", "via", "engine-args", "spare-nodes", "dry-run")
 # `launch` leaves these to its engine.

@@ -9,7 +9,7 @@ from html import escape
 from itertools import groupby
 
 from ..base.cpulist import format_list
-from ..base.records import Record
+from ..base.hints import Record
 from ..base.text import clip, printable
 from ..findings.observations import Observed
 from ..machine.model import Core, Device, Machine

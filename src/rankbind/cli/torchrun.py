@@ -7,16 +7,12 @@ import os
 from .. import flags as option_table
 from ..base import values
 from ..base.errors import RankbindError, UsageError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Iterable, Iterator, Mapping
+from ..base.options import Options
 from ..base.text import shown, whole_number
 from ..flags import OPTIONS
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
-
-    from ..base.options import Options
-
-    Translation = Callable[[str], dict[str, str]]  # from one of torchrun's values to our flags
+Translation = Callable[[str], dict[str, str]]  # from one of torchrun's values to our flags
 
 # Ours have the same names and meanings.
 _SAME = (

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from ..base.errors import RankbindError
-from ..base.records import Record
+from ..base.hints import Record
 from ..supervisor.processes import send, signal_trees
 
 _MAX_OUTPUT = 16 << 20  # bytes, from the end

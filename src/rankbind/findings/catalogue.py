@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from ..base import hostlist
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Iterable, Record
 from ..base.text import clip, masked
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 _ERRORS = (
     "cannot-start", "collective-failed", "device-fault", "rank-failed", "rank-killed", "rank-left",

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..machine.model import Device, Machine
+from ..base.hints import Mapping, Record
+from ..machine.model import Device, Machine
 
 
 class Activity(Record):

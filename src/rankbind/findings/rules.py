@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from .. import flags
 from ..base.cpulist import format_list
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Iterable, Iterator, Mapping
 from ..base.text import count, shown, whole_number
 from ..launchers import rows
 from ..placement.topology import Topology
 from .catalogue import Finding
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
-
     from .observations import Node, Observed
 
 USE_PREFIX = "start the command with `rankbind run`"

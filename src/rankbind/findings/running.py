@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..base.cpulist import format_list
-from ..base.records import Record
+from ..base.hints import Record
 from ..base.text import count, shown
 from ..launchers import rows
 from ..machine import vendors

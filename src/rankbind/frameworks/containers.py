@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import os
 
-from ..base.records import TYPE_CHECKING
-from .programs import is_python
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from .programs import Program
+from ..base.hints import Mapping, Sequence
+from .programs import Program, is_python
 
 PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
 _PROGRAMS = ("apptainer", "singularity")

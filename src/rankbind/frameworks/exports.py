@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Collection, Mapping, Sequence
 from ..base.text import whole_number
 from ..launchers import rows
 from ..machine import vendors
+from ..process.rank import Placed, Rank
 from . import lightning
 
-if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping, Sequence
-
-    from ..process.rank import Placed, Rank
-
-    Changes = dict[str, str | None]  # None removes the variable
+Changes = dict[str, str | None]  # None removes the variable
 
 _FORCE_CPU = {"PL_TRAINER_ACCELERATOR": "cpu", "LT_ACCELERATOR": "cpu", "DS_ACCELERATOR": "cpu"}
 _FORCE_CPU["JAX_PLATFORMS"] = "cpu"

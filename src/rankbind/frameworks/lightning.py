@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
 from ..launchers import rows
 from ..machine import vendors
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..process.rank import Placed
+from ..process.rank import Placed
 
 
 def defaults(placed: Placed, environ: Mapping[str, str]) -> dict[str, object]:

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base import files, procfs
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+from ..base.hints import Iterator, Mapping, Record, Sequence
 
 _MAX_SCRIPT_BYTES = 1 << 18
 _MAX_TEXTS = 16  # scripts may call each other without end

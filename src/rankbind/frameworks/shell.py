@@ -8,11 +8,8 @@ from __future__ import annotations
 
 import re
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Iterator, Mapping
 from .programs import Position, Word
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _BRACKETED = r"`[^`]*`|[$=]\([^)]{0,4096}\)|\$\{[^}]{0,256}\}|\[\[.{0,256}?\]\]"

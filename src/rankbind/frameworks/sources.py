@@ -9,13 +9,8 @@ from __future__ import annotations
 import os
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
-from .programs import is_file
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
-
-    from .programs import Program
+from ..base.hints import Iterator, Sequence
+from .programs import Program, is_file
 
 _MAX_FILES = 200
 # These are compared with the source without its spaces and `os.`, and with double quotes.

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+from ..base.hints import Record, Sequence
 
 _THE_REST = "*"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..base.errors import UsageError
-from ..base.records import Record
+from ..base.hints import Record
 from . import slurm
 from .request import HOSTFILE, Invocation, Request
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
+from ..base.hints import Record
 from ..base.options import Options
-from ..base.records import Record
 from ..base.text import clip
 from ..launchers import allocations, hostfile
 from ..launchers.hostfile import Hosts

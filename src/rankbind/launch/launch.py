@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from ..base import hostlist
 from ..base.errors import UsageError
 from ..base.helpers import HOME
+from ..base.hints import Record
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE, Options
-from ..base.records import Record
 from ..base.text import shown
 from ..frameworks.agents import recognise
 from ..launchers import allocations, nesting, rows

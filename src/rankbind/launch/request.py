@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..base.errors import UsageError
-from ..base.records import Record
+from ..base.hints import Record
 
 HOSTFILE = "HOSTFILE"  # in a command line, stands for the path of `Invocation.hostfile`
 

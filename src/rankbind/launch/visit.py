@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
-from ..base.records import Record
+from ..base.hints import Record
 from ..base.text import clip
 from ..launchers import allocations
 from .dialects import SLURM, Engine

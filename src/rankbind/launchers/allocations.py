@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from ..base import files, hostlist
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import shown, whole_number
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 class Allocation:

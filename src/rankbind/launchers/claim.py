@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from ..base import hostlist
 from ..base.errors import RankbindError
+from ..base.hints import TYPE_CHECKING, Mapping, Sequence
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
-from ..base.records import TYPE_CHECKING
 from ..base.text import shown, whole_number
 from . import rows
 from .job import VALUES, Job
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
     from .allocations import Allocation
 
 _COUNTS = ("world_size", "local_world_size", "num_nodes")

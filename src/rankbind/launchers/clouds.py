@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from ..base import files
 from ..base.errors import RankbindError
+from ..base.hints import Any
 from ..base.hostlist import is_loopback, without_port
-from ..base.records import TYPE_CHECKING
 from .claim import Claim
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _SAGEMAKER_CONFIG = "/opt/ml/input/config/resourceconfig.json"
 _VERTEX_POOLS = ("workerpool0", "chief", "master", "workerpool1", "worker")

@@ -9,8 +9,8 @@ from itertools import islice
 
 from ..base import files, hostlist
 from ..base.errors import RankbindError
+from ..base.hints import Record
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
-from ..base.records import Record
 from ..base.text import clip, whole_number
 
 MAX_MEGABYTES = 32

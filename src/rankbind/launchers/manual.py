@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.options import Options
+from .claim import Claim
 from .overrides import replaces_torchrun
-
-if TYPE_CHECKING:
-    from ..base.options import Options
-    from .claim import Claim
 
 
 def read(claim: Claim) -> bool:

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from ..base import procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Mapping, Record
+from ..base.options import Options
 from . import allocations, rows
 from .claim import Claim
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..base.options import Options
 
 
 class Daemon(Record):

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base import files, procfs
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+from ..base.hints import Iterator, Mapping
 
 # What a flag or an MCA parameter is about, by the end of its name without dashes.
 _BIND = ("bindto", "bindingpolicy")

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from ..base import hostlist, values
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.options import Options
 from .claim import Claim
-
-if TYPE_CHECKING:
-    from ..base.options import Options
 
 
 def replaces_torchrun(options: Options) -> bool:

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError, UsageError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
+from ..base.options import Options
 from ..base.text import closest, shown
 from . import allocations, nesting, overrides, rows
 from .claim import Claim
 from .nesting import ClaimReader
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..base.options import Options
 
 
 def resolve(

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from ..base.hints import Mapping, Record
 
 # How launchers nest, innermost first. Within a layer, the order of the rows decides.
 AGENT = "agent"  # these share RANK and its kin, so only the first to answer counts
@@ -23,8 +20,8 @@ class Launcher(Record):
     # How its claim is read. `Claim.require` and `Claim.take` read the two tables of variables.
     only_with: str = ""  # further variables, all of which must be set
     not_with: str = ""  # a variable which shows that the markers are another launcher's
-    required: Mapping[str, str] = {}
-    optional: Mapping[str, str] = {}
+    required: Mapping[str, str] = {}  # noqa: RUF012
+    optional: Mapping[str, str] = {}  # noqa: RUF012
     reader: str = ""  # `file.function(claim)` reads what a table cannot; False disowns the process
     variant_of: str = ""  # the launcher whose reader gives this name to its claim
     channel: str = ""  # the claim's channel, if the process has PMI_FD or PMIX_RANK for it

@@ -6,14 +6,10 @@ import os
 
 from ..base import files, procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
 from ..base.text import shown, whole_number
 from . import nesting, rows
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from .claim import Claim
+from .claim import Claim
 
 _RANK_ENDINGS = ("_RANK", "_RANKID", "_RANK_ID", "_PROCID", "_PROC_ID")
 _SIZE_ENDINGS = (

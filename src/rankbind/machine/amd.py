@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import whole_number
 from . import pci
 from .model import Device, Seen, View
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 ROCR_MASK = "ROCR_VISIBLE_DEVICES"
 HIP_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # HIP reads the first that is set

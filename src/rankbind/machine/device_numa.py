@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import count
 from . import vendors
 from .model import Device, Machine, View
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 def apply(

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import whole_number
 from . import pci
 from .model import Device, Seen, View, in_order
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 _CLASSES = (("accel", "accel", "/dev/accel/accel"), ("habanalabs", "hl", "/dev/hl"))
 

@@ -12,11 +12,10 @@ import time
 
 from ..base import codec
 from ..base.helpers import helper_command
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Iterable, Record
 
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Iterable
 
     from .model import Device
 else:

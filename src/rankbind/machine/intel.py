@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import shown, whole_number
 from . import pci, vendors
 from .model import Device, Seen, View, in_order
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 MASK = "ZE_AFFINITY_MASK"
 _SELECTOR = "ONEAPI_DEVICE_SELECTOR"

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from ..base.hints import Iterable, Record
 
 LOCAL_DISTANCE, REMOTE_DISTANCE = 10, 20  # the kernel's defaults
 MAX_NUMA_NODES = 4096

@@ -6,13 +6,12 @@ The GPUs are found in the driver's procfs, in /dev and, failing those, through N
 from __future__ import annotations
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Mapping, Sequence
 from ..base.text import shown, whole_number
 from . import pci
 from .model import Device, Seen, View, in_order
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
     from types import ModuleType
 
 MASK = "CUDA_VISIBLE_DEVICES"

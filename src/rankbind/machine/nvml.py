@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import ctypes
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Collection, Iterable
 from . import pci
-
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
-
-    from .model import Device
+from .model import Device
 
 _LIBRARIES = ("libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1")
 _TEXT_BYTES = 96

@@ -7,13 +7,10 @@ from __future__ import annotations
 
 from ..base import files
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping, Sequence
 from ..base.text import whole_number
 from . import pci, vendors
 from .model import Device, Machine, Seen, View
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 _ASCEND_MASK = "ASCEND_RT_VISIBLE_DEVICES"
 _NEURON_MASK = "NEURON_RT_VISIBLE_CORES"  # its unit is a NeuronCore, and it takes ranges

@@ -5,13 +5,9 @@ from __future__ import annotations
 import os
 
 from ..base import files
-from ..base.records import TYPE_CHECKING
 from ..base.text import whole_number
 from .cpus import read_set
-from .model import Device, Locality
-
-if TYPE_CHECKING:
-    from .model import Core
+from .model import Core, Device, Locality
 
 ACCELERATOR_CLASSES = ("0300", "0302", "0380", "1200")
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Any, Mapping, Record, Sequence
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from typing import Any
-
     from .model import Seen
 
 ANY = "gpu"  # as --device: whichever vendor has a device

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
 from . import vendors
 from .model import Machine, View
 from .vendors import MASKS
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 
 def view(

@@ -7,14 +7,10 @@ import os
 import time
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Iterator, Sequence
 from . import addresses, wire
+from .model import Member
 from .sockets import Poller, Socket
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
-
-    from .model import Member
 
 _SILENCE = 20.0  # seconds that a caller may take over its one line
 _SPARE_FILES = 256  # for callers who have proved nothing yet, and for the process itself

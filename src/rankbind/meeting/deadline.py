@@ -6,11 +6,8 @@ import os
 import time
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable
 from ..base.text import say
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _FIRST_REPORT = 30.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 2.0

@@ -5,12 +5,9 @@ from __future__ import annotations
 from ..base import hostlist
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Sequence
 from ..base.text import clip
 from .model import Endpoint, Layout, Member
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
 
 
 class Roll:

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from ..base import codec
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
-from .sockets import restore_file_limits
+from ..base.hints import Record, Sequence, T
+from .model import Member
+from .sockets import Socket, restore_file_limits
 from .wire import MAX_ANSWER
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import TypeVar
-
-    from .model import Member
-    from .sockets import Socket
-
-    T = TypeVar("T")
 
 _SEND_TIMEOUT = 10.0  # only a message larger than the socket's buffer waits
 

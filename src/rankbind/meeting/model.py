@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+from ..base.hints import Callable, Record, Sequence
 
 
 class Endpoint(Record):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Record, Sequence
+from .model import Layout, Member
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from .link import Link
-    from .model import Layout, Member
     from .ports import Reservation
 
 

@@ -11,7 +11,7 @@ import sys
 from ..base import codec
 from ..base.errors import RankbindError
 from ..base.helpers import helper_command
-from ..base.records import Record
+from ..base.hints import Record
 from .channel import Channel
 from .deadline import Deadline
 from .mpi import is_running

@@ -8,12 +8,9 @@ import os
 import sys
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Record, Sequence
 from . import wire
 from .sockets import Socket
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _SEQUENCE_LENGTH = 8
 

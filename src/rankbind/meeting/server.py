@@ -6,8 +6,8 @@ import time
 from itertools import accumulate
 
 from ..base.errors import RankbindError
+from ..base.hints import Callable
 from ..base.hostlist import is_loopback
-from ..base.records import TYPE_CHECKING
 from . import addresses, layout, ports, wire
 from .acceptor import Acceptor, Caller
 from .deadline import Deadline
@@ -15,10 +15,7 @@ from .model import Endpoint, Layout, Member, Suspicion
 from .outcome import Meeting
 from .sockets import restore_file_limits
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Review = Callable[[list[list[Member]]], None]
+Review = Callable[[list[list[Member]]], None]
 
 _LINGER = 5.0  # seconds after a failure in which late members are still told of it
 _SUSPECT_AFTER = 3.0

@@ -5,10 +5,7 @@ from __future__ import annotations
 import _socket
 import select
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Any
+from ..base.hints import Any
 
 # No keep-alive probe is sent while data is unacknowledged. TCP_USER_TIMEOUT covers that case.
 _TCP_TIMERS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}

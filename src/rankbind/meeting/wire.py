@@ -16,13 +16,10 @@ import sys
 from .. import __version__
 from ..base import codec
 from ..base.errors import RankbindError
+from ..base.hints import Callable, Iterator, Record, Sequence
 from ..base.hostlist import is_host_name
-from ..base.records import TYPE_CHECKING, Record
 from ..base.text import clip
 from .model import Layout, Member
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
 
 try:  # hashlib would load OpenSSL into every rank
     from _blake2 import blake2b

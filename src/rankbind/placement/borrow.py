@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
-
-    from .deal import Want
-    from .topology import Domains, Topology
+from ..base.hints import Iterable, Mapping, Sequence
+from .deal import Want
+from .topology import Domains, Topology
 
 
 class _Ledger:

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import TypeVar
-
-    from ..machine.model import Core
-    from .topology import Domains, Topology
-
-    T = TypeVar("T")
+from ..base.hints import Record, Sequence, T
+from ..machine.model import Core
+from .topology import Domains, Topology
 
 
 class Want(Record):

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Sequence
 from ..base.text import count
-from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..machine.model import Device, Machine, Nic, Seen
-    from .model import Seat
+from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE, Device, Machine, Nic, Seen
+from .model import Seat
 
 _UNKNOWN_DISTANCE = 255
 _MAX_TIED = 256  # adapters; where nothing tells them apart, thousands could tie for each rank

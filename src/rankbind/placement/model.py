@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.records import Record
+from ..base.hints import Record
 from ..machine.model import Device, Seen
 
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Record, Sequence
+from ..machine.model import Device, Seen
 from .devices import viewers
 from .model import Seat, homes
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..machine.model import Device, Seen
-    from .topology import Topology
+from .topology import Topology
 
 _WHOLE_NODE = 0.8  # of the cores: sites keep up to one in eight for the system
 _WHOLE_NUMA = 0.75

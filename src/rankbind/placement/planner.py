@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Sequence
+from ..base.options import Options
 from ..base.text import count
+from ..machine.model import Device, Machine, Seen
 from . import ownership, policies
 from .devices import assign
 from .model import Plan, Row, Seat, homes
 from .topology import Topology
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
-    from ..machine.model import Device, Machine, Seen
 
 
 class _Node:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Mapping, Record, Sequence
+from ..machine.model import Core, Device, Seen
 from .deal import Want, deal
 from .model import homes
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ..machine.model import Core, Device, Seen
-    from .topology import Domains, Topology
+from .topology import Domains, Topology
 
 
 class Pool(Record):

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
-from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE
+from ..base.hints import Collection, Iterable
+from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE, Core, Machine
 
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
-
-    from ..machine.model import Core, Machine
-
-    Domains = dict[int | None, list[Core]]
+Domains = dict[int | None, list[Core]]
 
 
 class Topology:

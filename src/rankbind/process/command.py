@@ -7,13 +7,11 @@ import os
 
 from ..base import files, procfs
 from ..base.errors import CommandError, CommandNotFound
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, NoReturn, Sequence
 from ..base.text import clip
 
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Sequence
-    from typing import NoReturn
 else:
     import _signal as signal  # the wrapper module would load enum
 

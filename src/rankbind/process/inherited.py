@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Mapping, MutableMapping, Record
 from ..launchers import rows
 from .rank import Placed
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping
 
 VARIABLE = "RANKBIND_PLACED"
 

@@ -7,10 +7,7 @@ import os
 from ..base import files
 from ..base.cpulist import format_list
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+from ..base.hints import Sequence
 
 # set_mempolicy and migrate_pages. An unknown architecture's numbers are never guessed.
 _CALLS = {"x86_64": (238, 256), "aarch64": (237, 238), "riscv64": (237, 238), "ppc64le": (261, 258)}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from ..launchers.job import Job
+from ..base.hints import Record
+from ..launchers.job import Job
 
 
 class Rank(Record):

@@ -6,18 +6,13 @@ import os
 
 from ..base import procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Mapping, MutableMapping, NoReturn
+from ..base.options import Options
 from ..process import affinity, command, inherited, memory
+from ..process.rank import Placed
 from . import messages, steps
 from .model import Applied, Spec
 from .planning import trouble
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, MutableMapping
-    from typing import NoReturn
-
-    from ..base.options import Options
-    from ..process.rank import Placed
 
 _CPU_FIX = "check the job's cpuset, and that no seccomp profile denies sched_setaffinity"
 _MEMORY_FIX = "drop --memory, or in Docker allow memory policies with --cap-add SYS_NICE"

@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING
 from ..base.text import say, whole_number
+from ..launchers.claim import Claim
 
 if TYPE_CHECKING:
-    from ..launchers.claim import Claim
     from ..meeting.channel import Channel
     from ..meeting.deadline import Deadline
 

@@ -7,15 +7,13 @@ import sys
 
 from ..base import procfs
 from ..base.errors import UsageError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Mapping, Sequence
+from ..base.options import Options
 from ..frameworks import programs
 from ..process import command
 from .model import Command
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ..base.options import Options
     from ..frameworks.agents.model import Agent
 
 # The modules for agents and containers are imported only if the command has one of these words.

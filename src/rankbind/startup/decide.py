@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Sequence
+from ..base.options import Options
 from ..machine import vendors
+from ..machine.model import Seen
 from ..placement.devices import nearest_nics
+from ..placement.model import Plan, Row, Seat
 from ..placement.planner import memory_numa
 from ..process.rank import Placed, Rank, Replanning, unplaced
 from . import planning, variables
 from .model import AGENT, ALONE, NODE, Decision, MemoryPolicy, Observation, Spec
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
-    from ..machine.model import Seen
     from ..meeting.model import Layout
-    from ..placement.model import Plan, Row, Seat
 
 
 def decide(

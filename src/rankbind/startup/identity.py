@@ -5,16 +5,12 @@ from __future__ import annotations
 import os
 
 from .. import flags
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
+from ..base.options import Options
+from ..launchers.claim import Claim
 from ..launchers.job import VALUES, Job
 from ..launchers.resolve import resolve
 from ..process import inherited
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..base.options import Options
-    from ..launchers.claim import Claim
 
 
 def this_host() -> str:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Iterable
+from ..base.options import Options
 from ..base.text import count, say, say_unmasked
+from ..findings.catalogue import Finding
+from ..placement.model import Plan
 from . import planning
-from .model import AGENT, ALONE
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from ..base.options import Options
-    from ..findings.catalogue import Finding
-    from ..placement.model import Plan
-    from .model import Applied, Observation, Spec
-    from .steps import Prepared
+from .model import AGENT, ALONE, Applied, Observation, Spec
+from .steps import Prepared
 
 
 def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options) -> None:

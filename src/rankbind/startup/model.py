@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-from ..machine.model import View
+from ..base.hints import TYPE_CHECKING, Mapping, Record, Sequence
+from ..machine.model import Machine, View
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
     from ..findings.catalogue import Finding
     from ..frameworks.agents.model import Agent
     from ..frameworks.programs import Program
     from ..launchers.job import Job
-    from ..machine.model import Machine
     from ..placement.model import Plan, Seat
     from ..process.rank import Placed
 

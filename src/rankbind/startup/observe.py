@@ -7,23 +7,18 @@ import sys
 
 from ..base import procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Mapping
+from ..base.options import Options
 from ..findings.catalogue import Finding
-from ..launchers.claim import two_agents
+from ..launchers.claim import Claim, two_agents
 from ..machine import sysfs, vendors, visible
+from ..machine.model import Machine, View
 from ..placement.devices import assign
 from ..placement.model import Seat
 from ..process import affinity, inherited, memory
 from . import planning
 from .model import AGENT, ALONE, NODE, RANK, Command, Observation
 from .variables import isolates
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
-    from ..base.options import Options
-    from ..launchers.claim import Claim
-    from ..machine.model import Machine, View
 
 _DOUBT_FIXES = {
     "stale-variable": "unset it",

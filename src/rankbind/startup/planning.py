@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Sequence
+from ..base.options import Options
 from ..base.text import count
 from ..findings.catalogue import Finding
+from ..machine.model import Machine
 from ..placement import planner
-from .model import AGENT, ALONE, NODE
+from ..placement.model import Plan, Row, Seat
+from .model import AGENT, ALONE, NODE, Observation
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
-    from ..machine.model import Machine
     from ..meeting.model import Layout
-    from ..placement.model import Plan, Row, Seat
-    from .model import Observation
 
 DEVICES_OR_ONE = "devices"  # a platform's "auto": one rank per device, or one without devices
 

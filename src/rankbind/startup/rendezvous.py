@@ -6,8 +6,10 @@ import time
 
 from ..base import files, hostlist, procfs
 from ..base.errors import OWN_FAILURE, RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING
+from ..base.options import Options
 from ..base.text import clip, whole_number
+from ..launchers.claim import Claim
 from ..launchers.overrides import replaces_torchrun
 from ..meeting import addresses, ports, wire
 from ..meeting.channel import MAX_CONTACT, Channel
@@ -15,13 +17,11 @@ from ..meeting.deadline import Deadline
 from ..meeting.model import Endpoint, Member
 from ..meeting.outcome import Meeting
 from . import planning, review
+from .channels import LauncherChannel
 from .model import Observation
 
 if TYPE_CHECKING:
-    from ..base.options import Options
-    from ..launchers.claim import Claim
     from ..meeting.server import Server
-    from .channels import LauncherChannel
 
 _MAX_SPARE_NAMES = 16
 

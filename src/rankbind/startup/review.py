@@ -5,21 +5,17 @@ from __future__ import annotations
 import os
 
 from ..base import codec, hostlist, procfs
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Record, Sequence
+from ..base.options import Options
 from ..base.text import clip
 from ..findings.catalogue import Finding
 from ..findings.rules import forgot_srun
-from ..launchers.claim import two_agents
+from ..launchers.claim import Claim, two_agents
 from ..meeting import addresses, wire
-from ..meeting.model import Member, Suspicion
+from ..meeting.model import Endpoint, Layout, Member, Suspicion
 from .model import AGENT, ALONE, NODE, Command, Observation
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
-    from ..launchers.claim import Claim
-    from ..meeting.model import Endpoint, Layout
     from ..meeting.outcome import Meeting
 
 _MAX_WORDS = 64

@@ -6,17 +6,13 @@ import os
 
 from .. import flags
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Sequence
+from ..base.options import Options
 from ..launchers.claim import two_agents
 from ..process import command, inherited
 from . import command_line, identity, steps
 from .apply import become
 from .model import NODE, Command
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
 
 
 def run(words: Sequence[str], options: Options) -> int:

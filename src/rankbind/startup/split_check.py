@@ -12,18 +12,15 @@ import time
 from ..base import procfs
 from ..base.errors import RankbindError
 from ..base.options import Options
-from ..base.records import TYPE_CHECKING
 from ..base.text import say, shown, whole_number
 from ..frameworks import programs
 from ..frameworks.agents import recognise
 from ..launchers import rows
 from ..process import inherited
+from ..process.rank import Rank
 from ..supervisor.processes import fork_helper, send, signal, signal_trees
 from . import identity
 from .splits import split_job, why_apart
-
-if TYPE_CHECKING:
-    from ..process.rank import Rank
 
 _NODE_COUNTS = ("GROUP_WORLD_SIZE", "CROSS_SIZE")  # torchrun and DeepSpeed set these for workers
 _SHORTEST_PAUSE = 0.02

@@ -11,20 +11,17 @@ from itertools import pairwise
 
 from ..base import files, procfs
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Mapping, Sequence
+from ..base.options import Options
 from ..findings.catalogue import Finding
 from ..frameworks import programs
+from ..frameworks.programs import Program
 from ..launchers import rows
-from .model import AGENT, NODE
+from ..process.rank import Rank
+from .model import AGENT, NODE, Observation
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ..base.options import Options
     from ..frameworks.agents.model import Agent
-    from ..frameworks.programs import Program
-    from ..process.rank import Rank
-    from .model import Observation
 
 AGENT_FIX = (
     "put `rankbind run` right before the agent, and drop its --standalone or node count; or add "

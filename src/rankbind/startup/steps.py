@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Record
+from ..base.options import Options
 from ..launchers import rows
+from ..launchers.claim import Claim
 from .channels import LauncherChannel
 from .decide import decide
 from .model import AGENT, ALONE, Command, Decision, Observation
 from .observe import observe
 
 if TYPE_CHECKING:
-    from ..base.options import Options
-    from ..launchers.claim import Claim
     from ..meeting.model import Layout
     from ..meeting.outcome import Meeting
 

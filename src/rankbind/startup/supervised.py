@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from ..base.errors import shell_status
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Mapping, NoReturn
+from ..base.options import Options
 from ..launchers import allocations
 from ..supervisor.model import Child, LocalJob
 from ..supervisor.parent import supervise
@@ -13,14 +14,8 @@ from ..supervisor.processes import signal
 from ..supervisor.signals import die_of
 from .apply import become
 from .decide import decide
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import NoReturn
-
-    from ..base.options import Options
-    from .model import Spec
-    from .steps import Prepared
+from .model import Spec
+from .steps import Prepared
 
 _NO_ARRAY_TASK, _MAX_PADDING = "4294967294", 10  # both as in Slurm
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import TYPE_CHECKING, Record, Sequence
+from ..base.options import Options
 from ..frameworks import exports, lightning
+from ..frameworks.exports import Changes
 from ..machine import vendors
+from ..machine.model import Seen
+from ..placement.model import Plan
+from ..process.rank import Placed
 from .model import AGENT, ALONE, NODE, RANK, Observation, Spec
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ..base.options import Options
     from ..frameworks.agents.model import Agent, Node
-    from ..frameworks.exports import Changes
-    from ..machine.model import Seen
     from ..meeting.model import Layout
-    from ..placement.model import Plan
-    from ..process.rank import Placed
 
 _FALLBACK_MASK = "CUDA_VISIBLE_DEVICES"  # what torchrun narrows, whatever the hardware
 

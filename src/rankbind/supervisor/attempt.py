@@ -6,22 +6,20 @@ import os
 import time
 
 from ..base.errors import OWN_FAILURE, CommandError, RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Collection, NoReturn
 from ..base.text import say
 from . import error_files
 from .family import Family
-from .model import Ending
+from .model import Child, Ending
 from .processes import send, signal
+from .shared import Shared
 from .signals import NOTICES
 from .stopping import DYING_TIME, Shutdown, describe_leftovers
 
 if TYPE_CHECKING:
-    from collections.abc import Collection
-    from typing import NoReturn, Protocol
+    from typing import Protocol
 
-    from .model import Child
     from .relay import Relay
-    from .shared import Shared
 
     class Hooks(Protocol):
         """What an attempt calls. `listener.py` has the usual implementation."""

@@ -5,14 +5,10 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Collection
+from .model import Child
 from .processes import group_of, has_terminal, send, session_of, signal
 from .signals import suspend_self
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
-
-    from .model import Child
 
 # These go to a rank's whole process group, to reach the program behind a wrapper script. Other
 # signals go to the rank alone, because they would kill its DataLoader workers.

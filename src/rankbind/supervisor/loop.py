@@ -5,10 +5,7 @@ from __future__ import annotations
 import select
 import time
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from ..base.hints import Callable
 
 _LONGEST_POLL = 3600.0  # poll counts milliseconds in a C int
 

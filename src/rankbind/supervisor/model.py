@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import NoReturn
+from ..base.hints import Callable, Mapping, NoReturn, Record, Sequence
 
 
 class Child(Record):

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Callable, Collection
 
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Callable, Collection
 else:
     import _signal as signal  # `signal` itself would import enum, which is slow
 

@@ -11,7 +11,7 @@ import socket
 import time
 from collections.abc import Sequence
 
-from ..base.records import Record
+from ..base.hints import Record
 from ..base.text import say
 from .lines import Console, Lines, unread
 from .loop import Loop, Timer

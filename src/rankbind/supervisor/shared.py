@@ -5,20 +5,18 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Callable
+from ..base.options import Options
 from . import error_files
 from .loop import Loop
+from .model import LocalJob
 from .processes import adopt_orphans, has_terminal, signal
 from .signals import Receiver
 from .watchdog import Watchdog
 from .witness import Witness
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ..base.options import Options
     from .logs import Logs
-    from .model import LocalJob
 
 DEFAULT_TIMEOUT = 30.0  # of --shutdown-timeout
 

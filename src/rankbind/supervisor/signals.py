@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable
+from .loop import Loop
 from .processes import signal
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .loop import Loop
 
 # Schedulers announce a time limit or a preemption with these. Ranks may be saving in their
 # handlers.

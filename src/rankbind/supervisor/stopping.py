@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from ..base import procfs
 from ..base.cpulist import format_list
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Callable, Sequence
+from .family import Family
+from .loop import Timer
 from .processes import signal, signal_trees
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from .family import Family
-    from .loop import Timer
-    from .shared import Shared
+from .shared import Shared
 
 DYING_TIME = 10.0  # seconds that we wait after SIGKILL, which a process stuck in a driver outlives
 

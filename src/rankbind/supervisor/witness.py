@@ -12,7 +12,7 @@ import os
 import time
 
 from ..base import procfs
-from ..base.records import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING
 from .processes import fork_helper, is_launcher_busy, send, signal
 
 if TYPE_CHECKING:

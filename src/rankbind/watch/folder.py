@@ -9,11 +9,8 @@ import time
 
 from .. import importing
 from ..base import files, procfs
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Mapping
 from .hook.store import WAKE_UP
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 PREFIX = "rankbind-watch-"
 # Not TMPDIR, which sites point at shared file systems and containers do not always bind.
@@ -21,7 +18,7 @@ _PLACES = ("/dev/shm", "/tmp")
 _PACKAGE = "_rankbind_hook"
 _VARIABLE = "_RANKBIND_HOOK"  # for `rankbind.pth`
 _HOME = os.path.dirname(__file__)  # which may lie inside rankbind.pyz
-_FROM_BASE = ("records", "secrets")
+_FROM_BASE = ("hints", "secrets")
 _INNER = "inner-watcher"
 _ABANDONED_AFTER = 60.0
 

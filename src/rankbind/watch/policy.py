@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ..findings.catalogue import Finding
-    from .record import JobRecord
+from ..findings.catalogue import Finding
+from .record import JobRecord
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 # Verdicts that a faulty host may cause. An exception or a mismatch is the script's own fault.

@@ -9,15 +9,12 @@ from collections.abc import Iterator, Sequence
 
 from ..base import codec, files
 from ..base.errors import RankbindError
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Any
 from ..base.text import masked
 from ..findings.catalogue import Finding
 from . import record as records
 from .record import Attempt, JobRecord, RankRow, totals
 from .record.summaries import LineShare, Training
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _SPENT = ("starting", "stepping", "stalled", "ending")
 _MOST_RANKS = 1 << 24

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ..base.records import TYPE_CHECKING
+from ..base.hints import Sequence
 from ..base.text import clip, whole_number
 from .evidence import Frame
 from .hook import frames
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 
 def parse(text: str) -> tuple[Frame, ...]:

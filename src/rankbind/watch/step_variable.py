@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import MutableMapping, Record
 from ..base.text import whole_number
 from .record import FINISHED, REQUEUED, TIME_LIMIT
-
-if TYPE_CHECKING:
-    from collections.abc import MutableMapping
 
 VARIABLE = "RANKBIND_STEP"
 LAST_ENDS = (FINISHED, REQUEUED, TIME_LIMIT)  # after any other, `launch` decides what follows

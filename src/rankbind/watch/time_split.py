@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.records import TYPE_CHECKING, Record
+from ..base.hints import Iterable, Record, Sequence
+from .evidence import Evidence
 from .hook.facts_pace import COMPILING, WAITED, LineTime, Pace, Window
 from .hook.facts_pace import Start as Start
 from .hook.frames import Frame
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from .evidence import Evidence
 
 # What the host does at a line.
 COMPUTES, WAITS_FOR_IO, WAITS_FOR_DEVICE, COMPILES = "computes", "io", "device", "compiles"

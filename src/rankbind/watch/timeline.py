@@ -7,10 +7,7 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from ..base.records import TYPE_CHECKING, Record
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+from ..base.hints import Iterable, Mapping, Record, Sequence
 
 MAX_BANDS, MAX_PERIODS = 32, 120
 LATE_SHARE = 0.1  # a rank is late if the others wait for it for this share of a period

@@ -8,8 +8,11 @@ import time
 import torch.distributed as dist
 from transformers import TrainingArguments
 
-# This stands for the 30 minutes, since ddp_timeout has no effect on CPUs.
-dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=15))
+# The ranks meet under the default timeout, as their imports may end far apart. The short one
+# stands for the 30 minutes, since ddp_timeout has no effect on CPUs.
+store, rank, size = next(dist.rendezvous("env://"))
+timeout = datetime.timedelta(seconds=15)
+dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
 arguments = TrainingArguments("out", use_cpu=True, ddp_backend="gloo", report_to=[])
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip
 from ...watch import record as records
 from ...watch import timeline

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from ...base import hostlist
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip
 from ...watch import record_file
 from ...watch.record import JobRecord, totals

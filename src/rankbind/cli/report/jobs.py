@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ...base.errors import RankbindError
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip, count, masked
 from ...findings.catalogue import Finding
 from ...watch import record as records

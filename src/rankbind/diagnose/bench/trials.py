@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from ...base.errors import UsageError
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip, masked
 from ..executing import Execution, ExternalCommand, execute
 

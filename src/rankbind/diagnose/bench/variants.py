@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 from ...base.errors import UsageError
-from ...base.records import Record
+from ...base.hints import Record
 from ...frameworks.agents import recognise
 from ...launchers import rows
 from ...machine.vendors import MASKS

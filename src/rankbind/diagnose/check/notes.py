@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...base import hostlist
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip
 from ...findings import catalogue
 from ...findings.catalogue import Finding

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.helpers import helper_command
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
 from ...machine import pci

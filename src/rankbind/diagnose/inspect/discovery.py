@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from ...base import procfs
 from ...base.errors import RankbindError, UsageError
+from ...base.hints import Record
 from ...base.options import Options
-from ...base.records import Record
 from ...findings.rules import forgot_srun
 from ...launchers import allocations, rows
 from ...launchers.claim import Claim

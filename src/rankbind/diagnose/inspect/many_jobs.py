@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from ...base.errors import RankbindError, UsageError
+from ...base.hints import Record
 from ...base.options import Options
-from ...base.records import Record
 from ...base.text import clip
 from ...findings.catalogue import CONSEQUENCES, Finding
 from ...launch import visit

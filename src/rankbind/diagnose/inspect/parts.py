@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...base.records import Record
+from ...base.hints import Record
 from ...findings.catalogue import Finding
 from ...watch.evidence import Evidence
 

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from ...base import cpulist, files, procfs
-from ...base.records import Record
+from ...base.hints import Record
 from ...findings import rules, running
 from ...findings.observations import Activity, Observed
 from ...launchers import rows

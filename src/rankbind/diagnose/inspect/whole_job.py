@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...base import hostlist
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip, count
 from ...findings import catalogue
 from ...findings.catalogue import Finding

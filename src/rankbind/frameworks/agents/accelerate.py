@@ -6,14 +6,11 @@ import os
 
 from ...base import files
 from ...base.errors import RankbindError
+from ...base.hints import Mapping
 from ...base.hostlist import is_host_name
-from ...base.records import TYPE_CHECKING
 from ...base.text import whole_number
 from ..programs import is_file
 from .model import Additions, Agent, Node, Stated
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 DEFAULTS = Stated("accelerate")
 _UNREAD = "unread"  # stands in the settings in place of a file that we have no parser for

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...base.errors import RankbindError
+from ...base.hints import Record
 from ...base.hostlist import is_loopback, short_name
-from ...base.records import Record
 from ...base.text import count
 from .model import Stated
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Mapping, Sequence
 from . import torchrun
 from .model import Agent, Node
 from .recognise import module_of
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 def by_flags(

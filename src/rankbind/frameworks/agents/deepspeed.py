@@ -7,13 +7,10 @@ We therefore give it the job's own GPU numbers as its slots.
 from __future__ import annotations
 
 from ...base.errors import RankbindError
+from ...base.hints import Mapping
 from ...base.hostlist import is_host_name
-from ...base.records import TYPE_CHECKING
 from ...base.text import count, shown, whole_number
 from .model import ATTACHMENT, Additions, Agent, Node, Stated
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 DEFAULTS = Stated("deepspeed")
 SWITCHES = (

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING, Record
+from ...base.hints import TYPE_CHECKING, Mapping, Record, Sequence
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
     from ..programs import Position
 
 ATTACHMENT = "/rankbind-attachment"  # in a flag, stands for the path of `Additions.attachment`

@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Any, Mapping, Sequence
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from typing import Any
-
     from ..programs import Program
     from .model import Agent
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
+from ...base.hints import Mapping, Sequence
 from ...base.hostlist import is_host_name, is_loopback, without_port
-from ...base.records import TYPE_CHECKING
 from ...base.text import whole_number
 from .model import Agent, Node, Stated
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 DEFAULTS = Stated("torchrun", needs_flags=False)
 SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank")

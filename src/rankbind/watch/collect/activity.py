@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from ...base import procfs
-from ...base.records import Record
+from ...base.hints import Record
 from ..interpret.observation import Quiet
 
 _SHORTEST_LOOK = 0.45

@@ -6,7 +6,7 @@ import struct
 
 from ...base import codec
 from ...base.errors import RankbindError
-from ...base.records import Record
+from ...base.hints import Record
 from .. import stacks
 from ..evidence import Group, History, Site
 from ..hook import store

@@ -6,16 +6,16 @@ import os
 import time
 
 from ...base import files, procfs
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING
 from ...base.text import whole_number
 from ...machine.cgroup import Cgroups
 from ..evidence import ENDED, HOOK, NO_HOOK, NO_PYTHON, Evidence
+from ..folder import Folder
+from ..hook.facts import Beat
 from . import beat as beats
 from . import roles, tasks
 
 if TYPE_CHECKING:
-    from ..folder import Folder
-    from ..hook.facts import Beat
     from .activity import Activity
     from .observer import Observer
 

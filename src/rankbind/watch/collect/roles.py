@@ -6,15 +6,11 @@ script or a tool that starts workers of its own; and a rank may have helpers wit
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Collection, Iterator, Mapping
 from .. import stacks
+from ..evidence import Evidence
 from ..hook import frames
-
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator, Mapping
-
-    from ..evidence import Evidence
-    from ..hook.facts import Beat
+from ..hook.facts import Beat
 
 _PROGRESS_LAG = 1.0  # seconds by which the hook may notice progress late
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 from ...base import files
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import clip
 from ..evidence import Frame
 from ..hook import frames

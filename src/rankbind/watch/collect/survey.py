@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ..evidence import STALE
-from ..resources import Resources, WorkerUse
+from ..evidence import STALE, Resources, WorkerUse
 from .beat import Beat
 from .usage import Usage
 from .workers import Workers

@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 
 from ...base import files, procfs
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import whole_number
 from ...machine.cgroup import Cgroups, throttling
+from ..evidence import Resources
 from ..hook.growth import Growth, Series
-from ..resources import Resources
 
 _LONGEST_SURVEY = 0.02  # seconds, after which no further worker's memory is read
 _REST = 200  # the pause between two surveys, as a multiple of a survey's own duration

@@ -12,9 +12,8 @@ from statistics import fmean
 
 from ...base import codec, procfs
 from ...base.errors import RankbindError
-from ..evidence import Frame
+from ..evidence import Frame, WorkerUse
 from ..hook.facts_loader import SLOT_SIZE, SLOTS, Line, LoaderUse, WorkerReport
-from ..resources import WorkerUse
 from . import beat, spy, tasks
 
 _SILENT = 1.0  # seconds without a report, which is due twice a second

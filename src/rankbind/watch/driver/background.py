@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Callable
 from ...supervisor.processes import fork_helper, send, signal, signal_trees
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .guard import GuardedLoop
+from .guard import GuardedLoop
 
 
 class Background:

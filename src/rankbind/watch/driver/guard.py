@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ...supervisor.loop import Loop, Timer
+from ...base.hints import Callable
+from ...supervisor.loop import Loop, Timer
 
 
 class GuardedLoop:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Any, Callable
+from ...supervisor.loop import Timer
+from ..evidence import Evidence
 from ..protocol.messages import Order, Status
 from ..protocol.state import (
     CLOSED,
@@ -16,28 +18,25 @@ from ..protocol.state import (
     OWN,
     REQUEUING,
     UP,
+    Action,
     Announce,
     Event,
     ExpectRequeue,
+    Limit,
     NoteTraining,
     Requeue,
     Save,
     Say,
     Send,
+    State,
 )
 from ..protocol.step import step
+from .guard import GuardedLoop
+from .output import Output
+from .services import Services
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
     from ...meeting.link import Connection
-    from ...supervisor.loop import Timer
-    from ..evidence import Evidence
-    from ..protocol.state import Action, Limit, State
-    from .guard import GuardedLoop
-    from .output import Output
-    from .services import Services
     from .slurm_job import SlurmJob
 
 _STEP_COST = 2e-5  # events are collected for this many seconds a peer before each step

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from ...base import procfs
-from ...base.records import Record
+from ...base.hints import Record
 
 _NO_DATA = ("/dev/", "/proc/", "/sys/", "/memfd:")
 _LOGS = (".log", ".out", ".err", ".lock", ".wandb")

@@ -7,16 +7,12 @@ import time
 from _thread import allocate_lock, start_new_thread
 
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Callable, Sequence
+from ...base.options import Options
 from ...base.text import printable, say
+from ...findings.catalogue import Finding
 from .. import record as records
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from ...base.options import Options
-    from ...findings.catalogue import Finding
-    from ..record import JobRecord
+from ..record import JobRecord
 
 _WRITE_WAIT, _LAST_WRITE_WAIT = 1.0, 20.0
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Mapping, Sequence
 from ...machine.health import Health, Monitor
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ...machine.model import Device
-    from ...supervisor.attempt import Attempt
-    from ..evidence import Evidence
-    from .guard import GuardedLoop
+from ...machine.model import Device
+from ...supervisor.attempt import Attempt
+from ..evidence import Evidence
+from .guard import GuardedLoop
 
 _ANSWER_TIMEOUT = 2.0  # seconds; the devices are asked about once a second
 _MONITOR_DELAY = 0.25  # seconds, so that the monitor's start-up does not delay the ranks'

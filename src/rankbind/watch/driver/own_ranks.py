@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import os
 
-from ...base.records import TYPE_CHECKING
+from ...base.hints import Sequence
+from ...supervisor.attempt import Attempt
+from ...supervisor.model import Ending
 from ..collect.collector import Collector, Process
+from ..evidence import Evidence
+from ..folder import Folder
+from .guard import GuardedLoop
 from .own_devices import OwnDevices
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ...supervisor.attempt import Attempt
-    from ...supervisor.model import Ending
-    from ..evidence import Evidence
-    from ..folder import Folder
-    from .guard import GuardedLoop
 
 
 class OwnRanks:

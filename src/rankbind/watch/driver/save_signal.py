@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from ...base import procfs
-from ...base.records import Record
+from ...base.hints import Record
 from ..evidence import HOOK, Evidence
-from ..hook.facts_files import Files
+from ..hook.facts import Files
 
 # Handlers of SIGTERM that save nothing: Lightning's only stop the training, and submitit's logs.
 _SAVE_NOTHING = {

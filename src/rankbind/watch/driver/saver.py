@@ -14,7 +14,7 @@ from ...supervisor.processes import send, signal_trees
 from ..collect import tasks
 from ..evidence import Evidence
 from ..folder import Folder
-from ..hook.facts_files import UNFINISHED_SUFFIX
+from ..hook.facts import UNFINISHED_SUFFIX
 from ..protocol.messages import AFTER_SAVE, FINISH, SAVE, WATCH_FILES, Order, Status
 from . import save_signal
 from .background import Background, run_shell

@@ -6,15 +6,13 @@ import os
 import time
 
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Callable
 from ...base.text import count, say
 from ..protocol.state import Limit, Requeue
 from .background import Background
+from .guard import GuardedLoop
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .guard import GuardedLoop
     from .notifier import Notifier
     from .slurm_job import SlurmJob
 

@@ -7,21 +7,19 @@ import time
 
 from ...base import cpulist, files
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING, Record
+from ...base.hints import TYPE_CHECKING, Mapping, Record, Sequence
+from ...base.options import Options
 from ...base.text import say, whole_number
+from ...machine.model import Device
+from ...supervisor.model import LocalJob
+from ...supervisor.parent import Parent
 from .. import record as records
 from ..protocol.messages import HELLO, Order
 from ..protocol.state import Settings
 from ..record import JobRecord
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ...base.options import Options
-    from ...machine.model import Device
     from ...meeting.link import Link
-    from ...supervisor.model import LocalJob
-    from ...supervisor.parent import Parent
     from ..step_variable import LaunchStep
     from .slurm_job import SlurmJob
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import time
 
 from ...base.errors import RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Callable
 from ..protocol.messages import END, HELLO, Order, Status
-from ..protocol.state import ASKING, CLOSED, DOWN, OUTAGE, OWN, RUNNING, Peer
+from ..protocol.state import ASKING, CLOSED, DOWN, OUTAGE, OWN, RUNNING, Peer, Settings
 from ..protocol.step import begin
+from ..record import JobRecord
+from .guard import GuardedLoop
 from .leader import Leader
+from .output import Output
+from .services import Services
+from .setup import ParentInfo
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from ...meeting.link import Connection
-    from ..protocol.state import Settings
-    from ..record import JobRecord
-    from .guard import GuardedLoop
-    from .output import Output
-    from .services import Services
-    from .setup import ParentInfo
 
 _LEADER = 0  # the lost leader's key among the peers of a parent that has taken over
 

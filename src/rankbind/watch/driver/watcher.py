@@ -10,15 +10,18 @@ import os
 import time
 
 from ...base.errors import OWN_FAILURE, RankbindError
-from ...base.records import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Callable, Sequence
+from ...base.options import Options
 from ...base.text import say
+from ...supervisor.attempt import Attempt
 from ...supervisor.listener import Listener
+from ...supervisor.model import Child, Ending, LocalJob
 from ...supervisor.parent import Parent
 from ...supervisor.processes import signal
 from ...supervisor.signals import NOTICES
 from .. import folder as folders
-from ..evidence import STALE
-from ..hook.facts_files import REQUEUE_VARIABLE
+from ..evidence import STALE, Evidence
+from ..hook.facts import REQUEUE_VARIABLE
 from ..protocol.messages import ASK, END, START, STOP, THOROUGH, WATCH_FILES, Order, Status
 from ..record import REQUEUED
 from . import setup
@@ -30,13 +33,7 @@ from .setup import ParentInfo as ParentInfo
 from .uplink import Uplink
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from ...base.options import Options
     from ...meeting.ports import Reservation
-    from ...supervisor.attempt import Attempt
-    from ...supervisor.model import Child, Ending, LocalJob
-    from ..evidence import Evidence
     from .saver import Saver
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0

@@ -6,22 +6,16 @@ import sys
 from _thread import get_ident
 
 from . import frames
+from .hints import Any, Callable
 from .probe_recorder import as_ranges
+from .rank import Rank
 from .store import CALL, CALL_SIZE, DUMP_AT, MAX_GROUPS, RING_CALLS, RINGS_AT, ring_offset
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import FrameType
-
-    from .rank import Rank
 
 _MAX_CACHED = 4096
 _VIA_FRAMES = 6
 
 
-def _fingerprint(frame: FrameType | None) -> tuple[object, ...]:
+def _fingerprint(frame: Any) -> tuple[object, ...]:
     """Telling that a stack is the same takes a tenth of the time of finding the user's lines."""
     found: list[object] = []
     while frame:

@@ -11,13 +11,8 @@ from _thread import allocate_lock, get_ident
 
 from . import errors, last_output, rank
 from .facts import Device
+from .hints import Any, Callable
 from .patching import after_import, guarded, is_own_error, wrap
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 CAPTURE_BEGINS, CAPTURE_ENDED, REPLAY_BEGINS, REPLAY_ENDED = range(4)
 _KINDS = ("cuda", "xpu")  # ROCm is "cuda" too

@@ -11,14 +11,11 @@ from __future__ import annotations
 from time import perf_counter
 
 from . import budget
+from .hints import TYPE_CHECKING, Any, Iterator
 from .schedule import GOLDEN_RATIO
-
-TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from collections import deque
-    from collections.abc import Iterator
-    from typing import Any
 else:
     from _collections import deque
 

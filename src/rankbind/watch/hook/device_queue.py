@@ -9,13 +9,8 @@ from __future__ import annotations
 
 from . import device
 from .facts import Queue
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .rank import Rank
+from .hints import Any
+from .rank import Rank
 
 _EVENTS = 1024  # a launch queue holds no more, so the oldest one has always been reached
 _ASKED_AFTER = 0.25  # seconds without a new call

@@ -10,17 +10,10 @@ from _thread import get_ident
 from time import monotonic
 
 from . import errors, frames, probe_files, rank
-from .facts import Exit
-from .facts_files import UNFINISHED_STATUS
+from .facts import UNFINISHED_STATUS, Exit
+from .hints import Any, Callable
 from .patching import after_import, guarded, hide_frame, wrap
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .rank import Rank
+from .rank import Rank
 
 _stale = 0  # the id of an exception that was in `sys.last_value` while the script still ran
 

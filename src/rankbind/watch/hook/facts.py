@@ -1,20 +1,16 @@
 """What the hook writes down about its process, about once a second: the heartbeat.
 
-Each fact is declared here, or in one of the `facts_*.py` files, and nowhere else. A probe assigns
-it to its field of `Rank.facts`.
+Each fact is declared here, in `facts_pace.py` or in `facts_loader.py`, and nowhere else. A probe
+assigns it to its field of `Rank.facts`.
 """
 
 from __future__ import annotations
 
-from .facts_files import Files
 from .facts_loader import Loader
 from .facts_pace import Pace
-from .facts_settings import TorchState
-from .facts_setup import Setup
 from .frames import Frame
-from .records import Record
-
-TYPE_CHECKING = False
+from .growth import Growth
+from .hints import TYPE_CHECKING, Record
 
 if TYPE_CHECKING:
     from dataclasses import dataclass
@@ -85,6 +81,87 @@ class Span(Record):
 
     frame: Frame  # with the first line on which it was seen
     last_line: int
+
+
+REQUEUE_VARIABLE = "_RANKBIND_REQUEUE"  # set in the ranks of a job that runs under --requeue
+# The parent creates this file beside a process's heartbeat when it tells the script to save.
+UNFINISHED_SUFFIX = ".unfinished"
+UNFINISHED_STATUS = 143  # as the time limit's SIGTERM would leave it
+
+# What a script has loaded, wherever it came from.
+MODEL_STATE, OPTIMIZER_STATE, FROM_STREAM = "model", "optimizer", "stream"
+WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".distcp", ".pth.tar", ".h5", ".msgpack")
+
+
+class Handler(Record):
+    """A signal's handler in Python."""
+
+    signal: int
+    functions: tuple[str, ...]  # qualified names; Lightning chains several for one signal
+
+
+class ReadFile(Record):
+    path: str
+    modified: float  # seconds since 1970
+
+
+class Files(Record):
+    """What tells whether a rank can save, and whether it has resumed."""
+
+    # Under --requeue.
+    handlers: tuple[Handler, ...] = ()
+    frameworks: tuple[str, ...] = ()  # those of the imported packages that know how to save
+    saves_on_exception: bool = False  # a callback of Lightning's Trainer acts on an exception
+
+    # After a requeue or a restart. Otherwise `read` is None.
+    started: float = 0.0  # the process, in seconds since 1970
+    read: tuple[ReadFile, ...] | None = None  # the newest from before `started`, and weights
+    loaded: tuple[str, ...] = ()
+
+
+ANOMALY_DETECTION, TRACEMALLOC = "anomaly detection", "tracemalloc"
+# Variables that matter once the rank has started its accelerator.
+DEVICE_VARIABLES = (
+    "CUDA_LAUNCH_BLOCKING",
+    "HIP_LAUNCH_BLOCKING",
+    "AMD_SERIALIZE_KERNEL",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "TORCH_CUDA_SANITIZER",
+    "TORCH_NCCL_NAN_CHECK",
+    "NCCL_DEBUG",
+    "NCCL_DEBUG_SUBSYS",
+)
+DISTRIBUTED_DEBUG = "TORCH_DISTRIBUTED_DEBUG"
+
+
+class Setting(Record):
+    name: str
+    value: str
+    share: float  # of the recent time in which it was on
+    site: Frame | None = None  # the user's line that set it, if any did
+
+
+class TorchState(Record):
+    settings: tuple[Setting, ...] = ()
+    device_memory: Growth = Growth()  # that tensors hold at the end of a step
+    peak_memory: int = 0  # bytes of host memory, once the script has ended
+
+
+class Setup(Record):
+    """What a rank runs with, for comparing two jobs and for advice on what to request."""
+
+    python: str = ""
+    torch: str = ""
+    cuda: str = ""  # the version of CUDA or HIP that torch was built with
+    nccl: str = ""
+    driver: str = ""
+    gpu: str = ""  # the model
+    gpus_held: int = 0  # by the job on this node, as far as this rank can tell
+    # A short id for each GPU on which the rank has had a context; None if that cannot be seen.
+    gpus_used: tuple[str, ...] | None = None
+    # Only rank 0 sends these two, without secrets.
+    arguments: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # as NAME=value
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .frames import Frame
-from .records import Record
+from .hints import Record
 
 # All workers of a rank share one file, in which each locks a slot and keeps a `WorkerReport` there.
 SLOTS = 128

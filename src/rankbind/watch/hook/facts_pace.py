@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .frames import Frame
-from .records import Record
+from .hints import Record
 
 # Kinds of time. LOADER and WAITED have timers. The others are told apart when a sample is taken.
 OWN, LOADER, WAITED, GC, PAUSED, COMPILING = "own", "loader", "waited", "gc", "paused", "compiling"

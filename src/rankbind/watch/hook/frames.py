@@ -7,19 +7,18 @@ import sys
 from itertools import accumulate, chain, islice, repeat, starmap, takewhile
 
 from . import CODE_NAME
-from .records import Record
-
-TYPE_CHECKING = False
+from .hints import TYPE_CHECKING, Any, Callable, Iterable, Record, Sequence
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
     from operator import attrgetter, methodcaller
-    from typing import Any, TypeVar
+    from typing import TypeVar
 
     Place = tuple[str, int, str]  # file, line, function
     F = TypeVar("F", bound=Place)
 else:
     from _operator import attrgetter, methodcaller
+
+    Place = tuple
 
 OWN, INSTALLED, FOREIGN = 0, 1, 2
 # Where the user's own code is installed too, these are still not it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .records import Record
+from .hints import Record
 
 _MOST_SIZES = 36
 

@@ -24,12 +24,8 @@ from . import (
     probe_steps,
     rank,
 )
+from .hints import Any
 from .store import start_time
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 # Each has an `install`, which says what to do when its library is imported.
 _PROBES = (

@@ -5,13 +5,8 @@ from __future__ import annotations
 import sys
 
 from . import frames
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .frames import Place
+from .frames import Place
+from .hints import Any
 
 _FETCHING = {"item", "cpu"}  # methods in C, which no stack shows
 _CO_GENERATOR = 0x20

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from . import frames
 from .facts_pace import DRAINING, HIDDEN, OWN, PAUSED, LineTime
-from .frames import Frame, as_frame
-
-TYPE_CHECKING = False
+from .frames import Frame, Place, as_frame
+from .hints import TYPE_CHECKING, Sequence
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from .frames import Place
-
     Where = tuple[Place, str]  # the user's line, and the library's functions below it
     Key = tuple[str, Where]  # with the kind of time
+else:
+    Where = tuple
 
 _MAX_KEYS = 400
 _REMEMBERED_SECONDS = 10.0  # of each kind of time, for its commonest lines of late

@@ -6,14 +6,8 @@ import sys
 
 from . import frames
 from .facts_loader import Line
-from .frames import Frame, as_frame
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from .frames import Place
+from .frames import Frame, Place, as_frame
+from .hints import Sequence
 
 _FETCHER = "/utils/data/_utils/fetch.py"
 _REMEMBERED_SAMPLES = 200

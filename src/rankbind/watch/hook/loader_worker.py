@@ -14,16 +14,12 @@ from time import monotonic, sleep, thread_time
 
 from . import frames
 from .facts_loader import SLOT_SIZE, SLOTS, WorkerReport
+from .frames import Place
 from .loader_lines import Lines
 from .patching import wrap
 from .rank import start_thread
 from .schedule import GOLDEN_RATIO
 from .store import as_line, identity, open_high, start_time
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from .frames import Place
 
 _FIRST_SAMPLES = 100  # come quickly, so that a short-lived worker has lines too
 _HALF_LIFE = 300.0  # seconds of loading, after which the sums are halved

@@ -5,13 +5,7 @@ from __future__ import annotations
 import sys
 
 from . import frames
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import ModuleType
-    from typing import Any
+from .hints import Any, Callable
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
 _awaited: dict[str, list[Callable[[Any], None]]] = {}
@@ -129,7 +123,7 @@ def hide_from_compiler(torch: Any) -> None:
             compiler.skip_code(code)
 
 
-def _code_in(module: ModuleType) -> list[Any]:
+def _code_in(module: object) -> list[Any]:
     values = list(vars(module).values())
     classes = [value for value in values if isinstance(value, type)]
     values += [value for kind in classes for value in vars(kind).values()]

@@ -10,14 +10,9 @@ from __future__ import annotations
 import sys
 
 from . import rank
+from .hints import Any
 from .patching import after_import
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .rank import Rank
+from .rank import Rank
 
 _buffer: Any = None
 _library: Any = None

@@ -13,16 +13,12 @@ from time import thread_time
 from . import budget, device, probe_recorder, probe_steps, rank
 from .call_log import CallLog
 from .device_queue import DeviceQueue
+from .hints import TYPE_CHECKING, Any
 from .patching import after_import, guarded, hide_frame, hide_from_compiler, wrap
+from .rank import Rank
 from .store import NO_ROOT
 
-TYPE_CHECKING = False
-
 if TYPE_CHECKING:
-    from typing import Any
-
-    from .rank import Rank
-
     Call = tuple[int, int, int, int]  # its ring, site, size and root
 
 # Each operator's everyday name, and the argument whose size all ranks must agree on.

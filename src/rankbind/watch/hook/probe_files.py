@@ -12,15 +12,10 @@ import stat
 import sys
 from time import time
 
-from . import facts_files as facts
-from . import rank
-from .facts_files import Files, Handler, ReadFile
+from . import facts, rank
+from .facts import Files, Handler, ReadFile
+from .hints import Any
 from .patching import after_import, guarded, wrap
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTERM)
 _FRAMEWORKS = ("lightning", "pytorch_lightning", "transformers.trainer", "jax")

@@ -10,7 +10,7 @@ import gc
 from itertools import accumulate
 from time import perf_counter_ns
 
-TYPE_CHECKING = False
+from .hints import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections import deque

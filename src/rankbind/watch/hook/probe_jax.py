@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from . import rank
+from .hints import Any
 from .patching import after_import
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def install() -> None:

@@ -5,12 +5,8 @@ from __future__ import annotations
 from _thread import get_ident
 
 from . import frames, rank
+from .hints import Any
 from .patching import after_import, wrap
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _MAX_METRICS = 1000
 

@@ -9,15 +9,11 @@ from time import perf_counter
 from . import frames, rank
 from .facts_loader import Loader, LoaderUse
 from .facts_pace import LOADER
+from .hints import Any
 from .loader_lines import Lines
 from .loader_worker import Worker
 from .patching import after_import, disguise, guarded, hide_frame, hide_from_compiler, wrap
 from .step_log import SHORTEST_STRETCH, is_quick
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _MOST_LOADERS = 16
 _REPORTED_LOADERS = 3

@@ -10,14 +10,8 @@ import os
 import sys
 
 from .facts import Entry
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .rank import Rank
+from .hints import Any, Callable
+from .rank import Rank
 
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _ON_BY_DEFAULT = (2, 11)

@@ -8,7 +8,7 @@ from _thread import get_ident
 from time import monotonic
 
 from . import frames, rank
-from .facts_settings import (
+from .facts import (
     ANOMALY_DETECTION,
     DEVICE_VARIABLES,
     DISTRIBUTED_DEBUG,
@@ -18,12 +18,8 @@ from .facts_settings import (
 )
 from .frames import Frame
 from .growth import Series
+from .hints import Any
 from .patching import after_import, wrap
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _REMEMBERED_SECONDS = 30.0
 _READ_MEMORY_EVERY = 1.0  # seconds

@@ -9,12 +9,8 @@ import os
 import sys
 
 from . import device, rank, secrets
-from .facts_setup import Setup
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
+from .facts import Setup
+from .hints import Any
 
 _SETTINGS = (
     "NCCL_", "RCCL_", "TORCH_", "PYTORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "CUDA_", "CUDNN_",

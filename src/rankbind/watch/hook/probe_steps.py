@@ -5,15 +5,10 @@ from __future__ import annotations
 import sys
 
 from . import budget, device, probe_settings, rank
+from .hints import Any, Callable
 from .patching import after_import, guarded, hide_frame, hide_from_compiler
 from .step_log import OPTIMIZER, REPLAY
 from .timing import Timing
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _KERNEL_COST = 20e-6  # seconds for the dispatcher's way into Python and back, as measured
 _libraries: list[object] = []  # a kernel stays registered for as long as its library lives

@@ -11,16 +11,10 @@ from time import monotonic, process_time, thread_time
 
 from . import budget, errors, frames, timing
 from .facts import Beat, RawThread, Span
+from .frames import Place
+from .hints import Any, Callable
 from .probe_gc import Collector
 from .store import TABLE_AT, WAKE_UP, Store, start_time
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .frames import Place
 
 BEAT = 1.0
 _LONGEST_TICK = 2.0  # a longer gap means that the job was suspended, which is no stall

@@ -10,11 +10,7 @@ from __future__ import annotations
 import sys
 
 from . import budget
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
+from .hints import Any
 
 _ALLOWED = 0.0035  # the share of the time for samples
 _SHORTEST_CELL, _USUAL_CELL, _LONGEST_CELL = 0.02, 0.1, 0.25  # seconds

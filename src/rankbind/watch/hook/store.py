@@ -17,10 +17,7 @@ import fcntl
 import os
 import sys
 
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from typing import Any
+from .hints import Any
 
 CALL = "<QqIQi"  # its number in the group, size, site, the rank's progress so far, and its root
 CALL_SIZE = 32

@@ -7,19 +7,12 @@ import time
 from _thread import get_ident
 from time import perf_counter, thread_time
 
-from .device_clock import DeviceClock
+from .device_clock import DeviceClock, Span
 from .facts_pace import LOADER, WAITED, Start
+from .frames import Place
+from .hints import Any, Callable
 from .line_log import LineLog
 from .step_log import BATCH, COLLECTIVE, OPTIMIZER, SHORTEST_STRETCH, StepLog, is_quick
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .device_clock import Span
-    from .frames import Place
 
 _SET_UP_CALLS = 3  # as many from one site, followed by another site's, were no steps
 _MAX_KEYS = 4096

@@ -14,20 +14,14 @@ from . import budget, frames
 from .facts_pace import COMPILING, DRAINING, GC, HIDDEN, OWN, CallTime, Pace
 from .facts_pace import LOADER as LOADER
 from .facts_pace import WAITED as WAITED
+from .frames import Place
+from .hints import Callable, Sequence
 from .line_calls import fetches_from_device, generator_of
-from .line_log import locate
+from .line_log import Where, locate
 from .schedule import Schedule, Sleeps
 from .step_log import OPTIMIZER, StepLog
 from .timers import Timers
 from .waits import Waits
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from .frames import Place
-    from .line_log import Where
 
 _COMPILERS = (
     "/_dynamo/convert_frame.py", "/_dynamo/symbolic_convert.py", "/_dynamo/output_graph.py",

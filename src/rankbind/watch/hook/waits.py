@@ -6,19 +6,13 @@ import sys
 from _thread import get_ident
 
 from . import frames
+from .device_clock import Span
 from .facts_pace import WAITED
+from .frames import Place
+from .hints import Any, Sequence
 from .patching import guarded, wrap
 from .step_log import COLLECTIVE
-
-TYPE_CHECKING = False
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    from .device_clock import Span
-    from .frames import Place
-    from .timers import Timers
+from .timers import Timers
 
 _NO_BACKWARD = -1
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...base.records import Record
-from ..evidence import Frame, Group, Thread
+from ...base.hints import Record
+from ..evidence import Frame, Group, Resources, Thread
 from ..hook.facts import Beat
-from ..resources import Resources
 
 
 class Quiet(Record):

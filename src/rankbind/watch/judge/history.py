@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import repeat
 
 from ...base import codec
-from ...base.records import Record
+from ...base.hints import Record
 from ..evidence import Evidence, Group, History, Site
 
 GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]

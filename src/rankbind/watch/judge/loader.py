@@ -11,12 +11,11 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from ...base.records import Record
+from ...base.hints import Record
 from ...base.text import count
 from ...findings.catalogue import Finding
-from ..evidence import Frame
+from ..evidence import Frame, WorkerUse
 from ..hook.facts_loader import Line, Loader, LoaderUse
-from ..resources import WorkerUse
 from .job import Job
 from .timed import Timed, about, above, commonest_line, recent, since_first_step
 from .wording import at

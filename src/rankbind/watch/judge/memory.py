@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from ...base.records import Record
+from ...base.hints import Record
 from ...findings.catalogue import Finding
 from ..evidence import Evidence
 from ..hook.growth import Growth

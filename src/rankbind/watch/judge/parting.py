@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from ...base.records import Record
+from ...base.hints import Record
 from ..evidence import UNDER_RANK, Evidence, Group, Site
 from .history import Call, GroupKey, call_at, calls_in
 from .job import Job

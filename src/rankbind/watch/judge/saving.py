@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from ...base.text import clip
 from ...findings.catalogue import Finding
 from ..evidence import Evidence
-from ..hook import facts_files
-from ..hook.facts_files import Files
+from ..hook import facts
+from ..hook.facts import Files
 from . import wording
 from .job import Job
 from .wording import at, finding, verb, who
@@ -110,13 +110,13 @@ def not_resumed(job: Job, trained_since: float) -> Finding | None:
 
 
 def _weights(files: Files) -> list[str]:
-    return [file.path for file in files.read or () if file.path.endswith(facts_files.WEIGHTS)]
+    return [file.path for file in files.read or () if file.path.endswith(facts.WEIGHTS)]
 
 
 def _may_have_resumed(files: Files, trained_since: float) -> bool:
     if any(file.modified >= trained_since - _CLOCK_SLACK for file in files.read or ()):
         return True
-    if facts_files.OPTIMIZER_STATE in files.loaded or facts_files.FROM_STREAM in files.loaded:
+    if facts.OPTIMIZER_STATE in files.loaded or facts.FROM_STREAM in files.loaded:
         return True
     # Weights whose source we have not seen may be a checkpoint.
-    return facts_files.MODEL_STATE in files.loaded and not _weights(files)
+    return facts.MODEL_STATE in files.loaded and not _weights(files)

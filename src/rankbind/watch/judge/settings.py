@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...findings.catalogue import Finding
 from ..evidence import Evidence
-from ..hook.facts_settings import ANOMALY_DETECTION, TRACEMALLOC, Setting
+from ..hook.facts import ANOMALY_DETECTION, TRACEMALLOC, Setting
 from .job import Job
 from .timed import Timed, about
 from .wording import at

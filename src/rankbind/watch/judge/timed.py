@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from ...base.records import Record
+from ...base.hints import Record
 from ...findings.catalogue import Finding
 from ..evidence import Evidence, Frame
 from ..hook.facts_pace import HIDDEN, OWN, LineTime, Pace, Window

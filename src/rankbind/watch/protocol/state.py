@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from ...base.errors import shell_status
-from ...base.records import TYPE_CHECKING, Record
+from ...base.hints import Any, Iterable, Record, Sequence
+from ...findings.catalogue import Finding
 from .. import record as records
 from ..evidence import LOST, NO_LIBRARY, NO_PYTHON, SILENT, Evidence
+from ..record import JobRecord
 from .messages import END, Order, Status
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-    from typing import Any
-
-    from ...findings.catalogue import Finding
-    from ..record import JobRecord
 
 # A wrapper may take this long to start its Python, and a script to import its libraries.
 _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from ...findings.catalogue import Finding
 from .. import record as records
-from ..hook.facts_files import UNFINISHED_STATUS
+from ..hook.facts import UNFINISHED_STATUS
 from .messages import AFTER_SAVE, ASK, FINISH, SAVE, THOROUGH, WATCH_FILES
 from .state import (
     AFTER_SAVING,

@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import time
 
-from ...base.records import TYPE_CHECKING, Record
+from ...base.hints import Mapping, Record, Sequence, T
 from ...findings.catalogue import Finding
 from .. import stacks, time_split, timeline
+from ..evidence import Evidence
 from ..time_split import Split
 from ..timeline import Period
 from . import summaries
 from .summaries import JobSetup, LineShare, Tally, Totals, Training, added, stepped
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from typing import TypeVar
-
-    from ..evidence import Evidence
-
-    T = TypeVar("T")
 
 VERSION = 1
 FILE_NAME = "record.json"  # in the job's folder of --log-dir

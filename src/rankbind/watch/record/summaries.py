@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from ...base.records import TYPE_CHECKING, Record
-from ..hook.facts_files import WEIGHTS
-from ..time_split import COMPUTES, Start
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from ..evidence import Evidence
-    from ..time_split import Line, Split
-
+from ...base.hints import Iterable, Record, Sequence
+from ..evidence import Evidence
+from ..hook.facts import WEIGHTS
+from ..time_split import COMPUTES, Line, Split, Start
 
 Place = tuple[str, int, str]  # file, line and function
 _KEPT_LINES = 100

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...base.records import Record
+from ...base.hints import Record
 from .. import record as records
 from . import JobRecord, Shares
 from .summaries import Totals, added
