@@ -187,7 +187,7 @@ def _show_time(screen: Screen, ranks: Sequence[Evidence]) -> None:
     parts = ", ".join(f"{words} {share:.0%}" for words, share in shares.items() if share >= 0.005)
     step = median(split.step_seconds for split in splits)
     text = f"{max(split.steps for split in splits):,} steps of {step:.3g} s so far: {parts}."
-    if idle := [one.device_idle / _seconds(one) for one in splits if one.device_idle is not None]:
+    if idle := [one.share(one.device_idle) for one in splits if one.device_idle is not None]:
         text += f" The GPUs have idled {fmean(idle):.0%} of the time."
     screen.line()
     screen.paragraph(text)
@@ -197,12 +197,8 @@ def _show_time(screen: Screen, ranks: Sequence[Evidence]) -> None:
         screen.line(row)
 
 
-def _seconds(split: Split) -> float:
-    return max(split.loader + split.other_ranks + split.gc + split.own, 1e-6)
-
-
 def _shares(split: Split) -> dict[str, float]:
-    return {name: getattr(split, name) / _seconds(split) for name in _PARTS}
+    return {name: split.share(getattr(split, name)) for name in _PARTS}
 
 
 def _mean_lines(splits: Sequence[Split]) -> list[Line]:
@@ -211,7 +207,7 @@ def _mean_lines(splits: Sequence[Split]) -> list[Line]:
     for split in splits:
         for line in split.lines:
             known = found.get(line.frame) or line._replace(seconds=0.0)
-            share = min(line.seconds / _seconds(split), 1.0) / len(splits)
+            share = min(split.share(line.seconds), 1.0) / len(splits)
             found[line.frame] = known._replace(seconds=known.seconds + share)
     return sorted(found.values(), key=lambda line: -line.seconds)
 
@@ -255,7 +251,7 @@ def _time_json(split: Split | None) -> dict[str, object]:
     idle = split.device_idle
     return {
         "time": {name: round(share, 4) for name, share in _shares(split).items()},
-        "device_idle": None if idle is None else round(idle / _seconds(split), 4),
+        "device_idle": None if idle is None else round(split.share(idle), 4),
         "steps": {"count": split.steps, "seconds": split.step_seconds},
         "lines": [
             line.frame._asdict()

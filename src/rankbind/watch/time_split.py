@@ -35,6 +35,13 @@ class Split(Record):
     since_last_step: float = 0.0  # up to when the evidence was taken
     start: Start = Start()
 
+    @property
+    def seconds(self) -> float:
+        return self.loader + self.other_ranks + self.gc + self.own
+
+    def share(self, seconds: float) -> float:
+        return seconds / max(self.seconds, 1e-6)
+
 
 def of_ranks(ranks: Sequence[Evidence]) -> dict[int, Split]:
     """For those that have made steps."""

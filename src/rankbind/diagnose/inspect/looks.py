@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from ...base import procfs
 from ...watch import stacks
 from ...watch.collect import beat, observer, source, spy, tasks
-from ...watch.collect.spy import Dump
 from ...watch.collect.workers import is_loading
 from ...watch.evidence import PY_SPY, Evidence, Frame, Site
 from ...watch.interpret import waits
@@ -116,7 +115,7 @@ def _from_py_spy(
     }
 
 
-def _dump(pid: int, workers: Sequence[int]) -> Dump:
+def _dump(pid: int, workers: Sequence[int]) -> spy.Fetch:
     """Of a rank's process, or of the loader worker that it waits for."""
     own = spy.dump(pid)
     if not any("_next_data" in f.function and "/torch/utils/data/" in f.file for f in own.stack):

@@ -7,8 +7,7 @@ import struct
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.hints import Record
-from .. import stacks
-from ..evidence import Group, History, Site
+from ..evidence import Frame, Group, History, Site
 from ..hook import store
 from . import source
 from .beat import read_part
@@ -25,7 +24,7 @@ class _SiteRow(Record):
     kind: str
     dtype: str
     is_handling: bool
-    stack: str
+    stack: tuple[Frame, ...]
     via: str
 
 
@@ -79,6 +78,5 @@ def _table(path: str) -> list[_Row]:
 def _site(row: _SiteRow | None, root: str) -> Site:
     if row is None:  # the table was full
         return Site("")
-    stack = stacks.parse(row.stack)
-    condition = source.condition(stack, root)
-    return Site(row.kind, stack, row.dtype, row.is_handling, condition, row.via)
+    condition = source.condition(row.stack, root)
+    return Site(row.kind, row.stack, row.dtype, row.is_handling, condition, row.via)

@@ -59,7 +59,7 @@ class Observer:
         found = Observation(
             beat,
             time.monotonic(),
-            stacks.parse(beat.stack),
+            beat.stack,
             unheard=self._unheard,
             resources=self.survey.look(beat, is_running and self._unheard <= STALE),
         )
@@ -73,9 +73,9 @@ class Observer:
             return found._replace(has_hook=False)
         if is_mute or seen.state == STOPPED:
             fetch = self._fetch(self.pid, beat.at)
-            found = found._replace(is_incomplete=not fetch.is_done)
-            if stack := fetch.stack():
-                found = found._replace(stack=stack, is_fetched=True)
+            found = found._replace(is_incomplete=not fetch.is_done())
+            if fetch.stack:
+                found = found._replace(stack=fetch.stack, is_fetched=True)
         if beat.idle or is_mute or beat.exiting:
             threads = [self._thread(thread.native_id) for thread in beat.threads]
             found = found._replace(quiet=self._activity.look(self._thread(beat.thread), threads))
@@ -136,12 +136,12 @@ class Observer:
         pids = [pid for pid in procfs.below(self.pid) if pid not in living]
         pids = pids[-_SHOWN_CHILDREN:][::-1]
         fetches = {p: self._fetch(p, (beat.progress, *pids)) for p in pids if procfs.is_python(p)}
-        is_incomplete = not all(fetch.is_done for fetch in fetches.values())
+        is_incomplete = not spy.are_done(fetches.values())
         children = tuple(
             Thread(
                 f"child process {pid} ({procfs.name(pid)})",
                 is_daemon=False,
-                stack=stacks.shorten(fetches[pid].stack()) if pid in fetches else (),
+                stack=stacks.shorten(fetches[pid].stack) if pid in fetches else (),
             )
             for pid in pids
         )

@@ -7,7 +7,6 @@ script or a tool that starts workers of its own; and a rank may have helpers wit
 from __future__ import annotations
 
 from ...base.hints import Collection, Iterator, Mapping
-from .. import stacks
 from ..evidence import Evidence
 from ..hook import frames
 from ..hook.facts import Beat
@@ -69,7 +68,7 @@ def _is_helper(beat: Beat, beats: Mapping[str, Beat]) -> bool:
 def beside_its_starter(rank: Evidence, beat: Beat, running: Mapping[str, Beat]) -> Evidence:
     """A script may start workers and then do the job's real work itself, which is no stall."""
     for ancestor in _ancestors(beat, running):
-        if any(frames.distance(f.file) == frames.OWN for f in stacks.parse(ancestor.stack)):
+        if any(frames.distance(f.file) == frames.OWN for f in ancestor.stack):
             most = ancestor.resting
             rank = rank._replace(idle=min(rank.idle, most), still=min(rank.still, most))
     return rank

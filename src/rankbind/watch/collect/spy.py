@@ -3,90 +3,70 @@
 from __future__ import annotations
 
 import os
-import select
 import sys
 import time
 
 from ...base import files
-from ...base.hints import Record
+from ...base.hints import Iterable
 from ...base.text import clip
 from ..evidence import Frame
 from ..hook import frames
 
 _FETCH_TIMEOUT = 5.0
+_SHORTEST_WAIT = 0.005  # with none at all, `communicate` would give up before it reads anything
 _WATCH = "start the job with `rankbind run --watch`"
 
 
-class Dump(Record):
-    stack: tuple[Frame, ...] = ()  # the main thread's
-    why_not: str = ""
-
-
-def _command(pid: int) -> list[str] | None:
-    import shutil
-
-    folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    program = shutil.which("py-spy", path=folders)
-    flags = ["dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
-    return [program, *flags] if program else None
-
-
-def dump(pid: int, timeout: float = 10.0) -> Dump:
-    import subprocess
-
-    words = _command(pid)
-    if words is None:
-        return Dump(why_not=f"py-spy is not installed; `pip install py-spy`, or {_WATCH}")
-    try:
-        done = subprocess.run(
-            words, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, errors="replace"
-        )
-    except OSError as error:
-        return Dump(why_not=f"py-spy cannot run: {error.strerror}")
-    except subprocess.TimeoutExpired:
-        return Dump(why_not=f"py-spy did not answer within {timeout:g} s")
-    if stack := _main_thread(pid, done.stdout):
-        return Dump(stack)
-    if done.returncode == 0:
-        return Dump(why_not="py-spy sees no Python code in the main thread")
-    return Dump(why_not=_explain(done.stdout + done.stderr))
-
-
 class Fetch:
-    """A stack that py-spy reads in the background, since a parent's loop must never block."""
+    """One run of py-spy, in the background, since a parent's loop must never block."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, timeout: float = _FETCH_TIMEOUT) -> None:
+        import shutil
         from subprocess import DEVNULL, PIPE, Popen
 
-        self._pid, self._deadline = pid, time.monotonic() + _FETCH_TIMEOUT
-        self._output = b""
-        self._process: Popen[bytes] | None = None
+        self.stack: tuple[Frame, ...] = ()  # the main thread's, once it is done
+        self.why_not = ""
+        self._pid, self._timeout, self._deadline = pid, timeout, time.monotonic() + timeout
+        self._process: Popen[str] | None = None
+        folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        program = shutil.which("py-spy", path=folders)
+        if program is None:
+            self.why_not = f"py-spy is not installed; `pip install py-spy`, or {_WATCH}"
+            return
+        words = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
         try:
-            if words := _command(pid):
-                self._process = Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
-        except OSError:
-            pass
+            self._process = Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, errors="replace")
+        except OSError as error:
+            self.why_not = f"py-spy cannot run: {error.strerror}"
 
-    @property
-    def is_done(self) -> bool:
-        process = self._process
-        if process is None or process.stdout is None:
+    def is_done(self, wait: float = _SHORTEST_WAIT) -> bool:
+        from subprocess import TimeoutExpired
+
+        if self._process is None:
             return True
-        while select.select([process.stdout], [], [], 0)[0]:
-            if not (data := os.read(process.stdout.fileno(), 1 << 16)):
-                break
-            self._output += data
-        else:
+        try:
+            output, errors = self._process.communicate(timeout=wait)
+        except TimeoutExpired:
             if time.monotonic() < self._deadline:
                 return False
-            process.kill()
-        process.stdout.close()
+            self._process.kill()
+            self.why_not = f"py-spy did not answer within {self._timeout:g} s"
+        else:
+            self.stack = _main_thread(self._pid, output)
+            self.why_not = "" if self.stack else _explain(self._process.returncode, output + errors)
         self._process = None
         return True
 
-    def stack(self) -> tuple[Frame, ...]:
-        """Empty until py-spy has answered, and if it cannot."""
-        return _main_thread(self._pid, os.fsdecode(self._output)) if self.is_done else ()
+
+def are_done(fetches: Iterable[Fetch]) -> bool:
+    return sum(not fetch.is_done() for fetch in fetches) == 0  # each must read its output
+
+
+def dump(pid: int, timeout: float = 10.0) -> Fetch:
+    """For a caller that may wait."""
+    fetch = Fetch(pid, timeout)
+    fetch.is_done(timeout)
+    return fetch
 
 
 def _main_thread(pid: int, text: str) -> tuple[Frame, ...]:
@@ -104,7 +84,9 @@ def _main_thread(pid: int, text: str) -> tuple[Frame, ...]:
     return ()
 
 
-def _explain(output: str) -> str:
+def _explain(status: int, output: str) -> str:
+    if status == 0:
+        return "py-spy sees no Python code in the main thread"
     said = output.lower()
     if "permission" in said or "not permitted" in said:
         scope = files.read("/proc/sys/kernel/yama/ptrace_scope")

@@ -112,9 +112,9 @@ class Workers:
         living = {p: r for p, r in self.living().items() if procfs.state(p) not in ("T", "")}
         silent = [(pid, report.at) for pid, report in living.items() if now - report.at > _SILENT]
         self._fetches = {key: self._fetches.get(key) or spy.Fetch(key[0]) for key in silent[:2]}
-        if not all(fetch.is_done for fetch in self._fetches.values()):
+        if not spy.are_done(self._fetches.values()):
             return None
-        fetched = filter(is_loading, (fetch.stack() for fetch in self._fetches.values()))
+        fetched = filter(is_loading, (fetch.stack for fetch in self._fetches.values()))
         busy = [
             (report.busy_since, report.stack)
             for report in living.values()

@@ -110,7 +110,7 @@ class CallLog:
         if key not in self._sites:
             number = len(self._sites) + 1
             site = {"number": number, "kind": kind, "dtype": str(dtype).replace("torch.", "")}
-            site.update(is_handling=is_handling, stack=frames.text(short), via=via)
+            site.update(is_handling=is_handling, stack=frames.as_frames(short), via=via)
             if not self._me.store.add_row({"site": site}):
                 return 0
             self._sites[key], self._me.sites[number] = number, (kind, short)

@@ -187,7 +187,7 @@ def _exit_called(code: object, error: BaseException | None, at_once: bool) -> No
             me.facts.exit = Exit(
                 status,
                 monotonic(),
-                stack="" if is_relayed else frames.text(frames.shorten(stack)),
+                stack=() if is_relayed else frames.as_frames(frames.shorten(stack)),
                 error=errors.describe(error) if isinstance(error, Exception) else (),
                 is_late=_is_main(me) and not is_relayed and _is_after_script(me, stack),
             )

@@ -10,7 +10,6 @@ from .facts import RawError
 _MAX_CHAIN = 4
 _MAX_MESSAGE = 6000  # a loader worker's whole traceback arrives as a message
 _MAX_MASKED = 100_000
-_MAX_STACK = 3000
 
 
 def describe(error: BaseException | None) -> tuple[RawError, ...]:
@@ -20,7 +19,7 @@ def describe(error: BaseException | None) -> tuple[RawError, ...]:
         stack = frames.of_traceback(error.__traceback__)
         if isinstance(error, SyntaxError) and isinstance(error.lineno, int):
             stack.insert(0, (str(error.filename), error.lineno, "<module>"))
-        short = frames.text(frames.shorten(stack))[:_MAX_STACK]
+        short = frames.as_frames(frames.shorten(stack))
         chain.append(RawError(type(error).__name__, _message(error), short))
         error = error.__cause__ or error.__context__
     return tuple(chain)

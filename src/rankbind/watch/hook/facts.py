@@ -31,15 +31,15 @@ else:
 class RawError(Record):
     kind: str
     message: str
-    stack: str
+    stack: tuple[Frame, ...] = ()
 
 
 class RawThread(Record):
     name: str
     is_daemon: bool
-    stack: str
+    stack: tuple[Frame, ...]
     native_id: int = 0
-    innermost: str = ""  # its frame, which `stack` may leave out
+    innermost: tuple[Frame, ...] = ()  # its frame, which `stack` may leave out
 
 
 class Exit(Record):
@@ -47,7 +47,7 @@ class Exit(Record):
 
     status: int
     at: float
-    stack: str
+    stack: tuple[Frame, ...]
     error: tuple[RawError, ...]  # that the script was handling
     is_late: bool  # an exit handler made the call
 
@@ -180,7 +180,7 @@ class Beat:
     imported_at: float = 0.0
 
     # Its script.
-    stack: str = ""
+    stack: tuple[Frame, ...] = ()
     threads: tuple[RawThread, ...] = ()
     held: tuple[RawError, ...] = ()  # an exception that it is handling
     error: tuple[RawError, ...] = ()  # an uncaught exception

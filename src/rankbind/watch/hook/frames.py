@@ -43,6 +43,10 @@ def as_frame(place: Place) -> Frame:
     return Frame(place[0][-300:], place[1] or 0, place[2][:100])
 
 
+def as_frames(stack: Sequence[Place]) -> tuple[Frame, ...]:
+    return tuple(map(as_frame, stack))
+
+
 def _running(ident: int, read: Callable[[Any], Any]) -> list[Any]:
     """What `read`, which must be written in C, finds in each frame of a running thread.
 
@@ -106,18 +110,6 @@ def is_standard(file: str) -> bool:
 def is_script(stack: Sequence[Place]) -> bool:
     """Whether a main thread with this stack still runs its script, and not Python's shutdown."""
     return bool(stack) and stack[-1][2] in ("<module>", "_run_module_as_main")
-
-
-def text(stack: Sequence[Place]) -> str:
-    """As faulthandler writes it, so that one parser reads both."""
-    return "\n".join(
-        f'File "{_one_line(file[-300:])}", line {line or 0} in {_one_line(function[:100])}'
-        for file, line, function in stack
-    )
-
-
-def _one_line(name: str) -> str:
-    return name.replace("\n", "\\n")
 
 
 def distance(file: str) -> int:

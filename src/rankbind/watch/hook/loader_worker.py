@@ -118,7 +118,7 @@ class Worker:
             self._start,
             monotonic(),
             self._busy_since or (self._setting_up_since if stack else None),
-            tuple(map(frames.as_frame, frames.shorten(stack))),
+            frames.as_frames(frames.shorten(stack)),
             self._first_batch,
             self._batches,
             self._seconds,

@@ -167,7 +167,7 @@ class Rank:
         if len(stack) > _SHOWN_FRAMES:
             stack = [*stack[: _SHOWN_FRAMES // 2], *frames.own_frames(stack[_SHOWN_FRAMES // 2 :])]
         if stack:
-            self.facts.stack = frames.text(stack[:_SHOWN_FRAMES])
+            self.facts.stack = frames.as_frames(stack[:_SHOWN_FRAMES])
         if min(self.facts.idle, self.facts.unmoved) < BEAT:
             self.facts.threads = ()
             if not self.facts.idle and self._held:
@@ -189,9 +189,9 @@ class Rank:
             is_pooled = any(file.endswith(_POOLS) for file, _, _ in whole[1:])
             is_users = bool(stack) and frames.distance(stack[-1][0]) == frames.OWN
             if stack and (is_users or is_pooled or not is_daemon):
-                name, innermost = str(getattr(thread, "name", ""))[:60], frames.text(whole[:1])
-                native_id = getattr(thread, "native_id", 0) or 0
-                found.append(RawThread(name, is_daemon, frames.text(stack), native_id, innermost))
+                name, native_id = str(getattr(thread, "name", "")), getattr(thread, "native_id", 0)
+                shown, innermost = frames.as_frames(stack), frames.as_frames(whole[:1])
+                found.append(RawThread(name[:60], is_daemon, shown, native_id or 0, innermost))
         return tuple(found[:_SHOWN_THREADS])
 
     def hold(self, error: BaseException | None) -> None:

@@ -38,7 +38,7 @@ def interpret(chain: Sequence[RawError]) -> Error | None:
 
 
 def _read(raw: RawError) -> Error:
-    stack, message = stacks.parse(raw.stack), raw.message
+    stack, message = raw.stack, raw.message
     if in_worker := bool(_FROM_WORKER.match(message)):
         # torch raises it again in the rank, with the worker's traceback as its text.
         traceback = message.rpartition("Traceback (most recent call last):\n")[2]

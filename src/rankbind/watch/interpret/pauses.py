@@ -62,7 +62,7 @@ def _quiet_for(found: Observation) -> float:
         signs.append(quiet.children)
     elif not found.beat.ended and found.beat.inside != LOADER:  # it may wait for one of its threads
         for thread, seconds in zip(found.beat.threads, quiet.threads, strict=False):
-            signs += [] if _polls(stacks.parse(thread.innermost)) else [seconds]
+            signs += [] if _polls(thread.innermost) else [seconds]
     return min(signs)
 
 

@@ -39,12 +39,13 @@ def read(seen: Evidence, found: Observation) -> Evidence:
     if crash:
         stack, exact = crash, True
     elif call and call.stack and not found.is_fetched:
-        stack, exact = stacks.parse(call.stack), True
+        stack, exact = call.stack, True
     if is_crash and not raised:
         raised = _device_error(found, stack)
     ended_at = call.at if call else beat.ended
     is_paused = any((os.path.basename(f.file), f.function) in _DEBUGGERS for f in stack)
-    is_importing = not beat.stack or (not beat.world and "<frozen importlib" in beat.stack)
+    is_in_import = any(frame.file.startswith("<frozen importlib") for frame in beat.stack)
+    is_importing = not beat.stack or (is_in_import and not beat.world)
     has_finished = has_ended or (is_after_script and "threading" not in beat.libraries)
     return seen._replace(
         status=status,
@@ -69,7 +70,7 @@ def _device_error(found: Observation, stack: tuple[Frame, ...]) -> tuple[RawErro
     message = next((error.message for error in found.beat.device_error), "")
     if not message and (printed := _ABORTED_BY_DEVICE.search(found.last_output)):
         message = masked(printed[1], is_ours=False)
-    return (RawError("AcceleratorError", message, frames.text(stack)),) if message else ()
+    return (RawError("AcceleratorError", message, stack),) if message else ()
 
 
 def _exit_that_counts(beat: Beat, status: int | None) -> Exit | None:
@@ -93,7 +94,7 @@ def _has_chosen_to_fail(beat: Beat, call: Exit | None, status: int | None) -> bo
 
 def _threads(beat: Beat) -> tuple[Thread, ...]:
     found = [
-        Thread(f"thread {thread.name}".strip(), thread.is_daemon, stacks.parse(thread.stack))
+        Thread(f"thread {thread.name}".strip(), thread.is_daemon, thread.stack)
         for thread in beat.threads
     ]
     if beat.thread_error:

@@ -189,7 +189,7 @@ def _slowdown(state: State, job: Job) -> None:
 def note_training(state: State, job: Job) -> None:
     """Note when the job made its first step, for the attempts after this one."""
     if state.trained_since is None and (splits := time_split.of_ranks(job.ranks).values()):
-        ago = max(s.loader + s.other_ranks + s.gc + s.own + s.since_last_step for s in splits)
+        ago = max(split.seconds + split.since_last_step for split in splits)
         state.trained_since = state.settings.epoch + state.now - ago
         if state.settings.requeues:
             state.actions.append(NoteTraining(state.trained_since))

@@ -13,12 +13,7 @@ from .messages import END, Order, Status
 # A wrapper may take this long to start its Python, and a script to import its libraries.
 _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 _FIRST_LOOK = 3.0
-_ONCE_A_JOB = {
-    "split-job",
-    "not-watched",
-    "cannot-save",
-    "not-resumed",
-}  # and not once an attempt
+_ONCE_A_JOB = {"split-job", "not-watched", "cannot-save", "not-resumed"}  # not once an attempt
 
 RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
 SAVING, LAST_CALL, AFTER_SAVING, REQUEUING = "saving", "last-call", "after-saving", "requeuing"

@@ -11,7 +11,7 @@ from ..evidence import Evidence
 from ..time_split import Split
 from ..timeline import Period
 from . import summaries
-from .summaries import JobSetup, LineShare, Tally, Totals, Training, added, stepped
+from .summaries import JobSetup, LineShare, Tally, Totals, Training, added
 
 VERSION = 1
 FILE_NAME = "record.json"  # in the job's folder of --log-dir
@@ -227,11 +227,11 @@ def with_splits(
         row = _with_facts(rows.get(rank.rank, RankRow(rank.rank, rank.host)), rank)
         split = splits.get(rank.rank)
         old = row.counted[1] if row.counted and row.counted[0] == attempt else _NO_TIME
-        if split and old and stepped(split) > stepped(old) + 1e-6:
+        if split and old and split.seconds > old.seconds + 1e-6:
             news[rank.rank] = [a - b for a, b in zip(split[:4], old[:4], strict=True)]
             if split.device_idle is not None:
                 idle[rank.rank] = split.device_idle - (old.device_idle or 0.0)
-            tally.add_rank(rank.rank, split.lines, old.lines, stepped(split))
+            tally.add_rank(rank.rank, split.lines, old.lines, split.seconds)
             row = with_time(row, news[rank.rank], idle.get(rank.rank))
         if split and (rank.rank in news or old is None):  # for None, see `runs.taken_over`
             row = row._replace(counted=(attempt, split))

@@ -48,10 +48,6 @@ def _median(values: Iterable[float]) -> float:
     return ordered[len(ordered) // 2]
 
 
-def stepped(split: Split) -> float:
-    return split.loader + split.other_ranks + split.gc + split.own
-
-
 def _resumed_from(ranks: Sequence[Evidence]) -> float | None:
     """When the newest checkpoint that any rank has read was written."""
     known = [rank.files for rank in ranks if rank.files and rank.files.read]
@@ -70,9 +66,9 @@ def updated_training(
     most = max(split.steps for split in splits)
     splits = [split for split in splits if split.steps >= 0.9 * most - 2]
     # A host may run ahead of its GPU, so of two ranks the one with the later first step counts.
-    seconds = -_median(-stepped(split) for split in splits)
+    seconds = -_median(-split.seconds for split in splits)
     # Evidence is some time old when it arrives, which can only make the first step seem later.
-    first = _median(now - split.since_last_step - stepped(split) for split in splits)
+    first = _median(now - split.since_last_step - split.seconds for split in splits)
     if known:
         first = min(first, known.first_step)
         seconds = max(seconds, known.last_step - known.first_step)
