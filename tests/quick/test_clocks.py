@@ -39,6 +39,12 @@ def test_a_gpu_that_has_not_reached_the_collective_is_named(queue):
     assert "GPU 1 (H100, 0000:a1:00.0)" in text(ranks)
 
 
+def test_a_gpu_waits_although_only_a_later_hosts_ranks_are_judged():
+    facts = GPU | {"size": 4}
+    waiter = waiting(2, queue=WORK_QUEUED, still=0.0, blocked=9.0, **facts)
+    assert blamed([waiter, still(3, **facts)], size=4) == ("rank-stuck", (3,))
+
+
 def test_a_host_that_keeps_launching_kernels_is_named_and_not_its_gpu():
     ranks = [blocked(0, 7, IN_COLLECTIVE), blocked(1, 6, WORK_QUEUED, blocked=0.0)]
     assert "rank 1 on node01 is busy, at train.py:41" in text(ranks)

@@ -20,19 +20,18 @@ from ..evidence import (
     Evidence,
     Group,
 )
-from .history import Call, GroupKey, call_at, calls_in, groups_of, numbers_in
+from .history import GroupViews, groups_of, last_call
 
 _CLEARLY_STILL = 1.5  # seconds
 # NCCL may finish these on one side, by keeping a small message in its buffers.
 _ONE_SIDED = ("send", "broadcast", "reduce", "gather", "scatter")
 _BUFFERED_ELEMENTS = 1 << 20
-_RECENT_CALLS = 64
 
 
-def by_the_devices(ranks: Sequence[Evidence]) -> list[Evidence]:
+def by_the_devices(ranks: Sequence[Evidence], size: int) -> list[Evidence]:
     if not any(rank.device for rank in ranks):
         return list(ranks)
-    peers = _Peers(ranks)
+    peers = _Peers(ranks, size)
     return [_corrected(rank, peers) if rank.device else rank for rank in ranks]
 
 
@@ -62,7 +61,7 @@ def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
         if peers.has_mismatch(rank):
             return rank._replace(waited=rank.blocked)
         late = peers.awaited_by(rank) if rank.logs_calls else peers.not_waiting * bool(rank.waited)
-        # Its device may still have work of its own. But it will wait for a rank that rests.
+        # Its device may still have work of its own, but is sure to wait if a late rank rests.
         may_work = not any(map(_rests, late))
         if not late:
             return rank._replace(waited=0.0, still=rank.still if rank.finished else 0.0)
@@ -75,37 +74,32 @@ def _rests(rank: Evidence) -> bool:
     return is_still or rank.state in (ENDED, STOPPED) or rank.finished or rank.closed
 
 
+def _furthest_behind(group: GroupViews) -> list[Evidence]:
+    return sorted(group.members, key=lambda rank: (group.calls_of(rank), not _rests(rank)))[:8]
+
+
 class _Peers:
-    def __init__(self, ranks: Sequence[Evidence]) -> None:
-        self._by_number = {rank.rank: rank for rank in ranks}
-        self._groups = groups_of(ranks)
-        self._last: dict[GroupKey, list[tuple[int, Evidence]]] = {}
-        self._is_mismatched: dict[GroupKey, bool] = {}
+    """Each rank is compared with only a few others, so that large jobs are judged quickly."""
+
+    def __init__(self, ranks: Sequence[Evidence], size: int) -> None:
+        self._groups = groups_of(ranks, size)
+        self._last = {key: _furthest_behind(group) for key, group in self._groups.items()}
         self.not_waiting = [rank for rank in ranks if not rank.waited and not rank.queue][:8]
 
-    def _furthest_behind(self, key: GroupKey) -> list[tuple[int, Evidence]]:
-        """A few of the group's members, each with the calls that it has reached."""
-        if key not in self._last:
-            seen = self._groups[key]
-            members = filter(None, map(self._by_number.get, numbers_in(key, len(self._by_number))))
-            counts = [(seen[r.rank].calls if r.rank in seen else 0, r) for r in members]
-            self._last[key] = sorted(counts, key=lambda pair: (pair[0], not _rests(pair[1])))[:8]
-        return self._last[key]
-
     def _behind(self, group: Group) -> list[Evidence]:
-        behind = self._furthest_behind((group.name, group.members))
-        return [peer for calls, peer in behind if calls < group.calls]
+        key = group.name, group.members
+        return [peer for peer in self._last[key] if self._groups[key].calls_of(peer) < group.calls]
 
     def awaited_by(self, rank: Evidence) -> list[Evidence]:
-        """Those that lack one of its calls, and are not in a collective themselves."""
+        """The peers that lack one of its calls, and are not in a collective themselves."""
         late = (peer for group in rank.groups for peer in self._behind(group))
         return [peer for peer in late if peer.queue != IN_COLLECTIVE]
 
     def holds_up(self, rank: Evidence) -> bool:
         """Whether a collective that its device has reached cannot finish."""
         for group in rank.groups:
-            late, last = self._behind(group), calls_in(group.history)[-1:]
-            if late and last and _may_be_buffered(last[0]):
+            late, last = self._behind(group), last_call(group)
+            if late and last and last.site.kind in _ONE_SIDED and last.size <= _BUFFERED_ELEMENTS:
                 late = [peer for peer in late if _rests(peer) or self._is_ahead(peer)]
             if late:
                 return True
@@ -115,25 +109,5 @@ class _Peers:
         return any(self._behind(group) for group in rank.groups)
 
     def has_mismatch(self, rank: Evidence) -> bool:
-        """Whether one of its recent calls differs from another member's with the same number."""
-        for group in rank.groups:
-            key = group.name, group.members
-            if key not in self._is_mismatched:
-                views = set(self._groups[key].values())
-                self._is_mismatched[key] = not group.is_channel and _differ(views)
-            if self._is_mismatched[key]:
-                return True
-        return False
-
-
-def _differ(views: set[Group]) -> bool:
-    last = min(view.calls for view in views)
-    for number in range(last, last - _RECENT_CALLS, -1):
-        calls = filter(None, (call_at(view, number) for view in views))
-        if len({(call.site.kind, call.size, call.root) for call in calls if call.site.kind}) > 1:
-            return True
-    return False
-
-
-def _may_be_buffered(call: Call) -> bool:
-    return call.site.kind in _ONE_SIDED and call.size <= _BUFFERED_ELEMENTS
+        groups = (self._groups[group.name, group.members] for group in rank.groups)
+        return any(not group.is_channel and group.has_mismatch for group in groups)

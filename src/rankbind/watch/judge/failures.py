@@ -14,7 +14,7 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, NO_HOOK, NO_LIBRARY, NO_PYTHON, RUNNING, Error, Evidence, Frame
 from . import memory, wording
-from .job import Job, has_failed, has_left, is_own_fault, is_victim
+from .job import Job, has_failed, has_left, is_own_fault, is_victim, without
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
 # Seconds, for a culprit that is slow to show itself, or for ranks that are still importing.
@@ -41,8 +41,7 @@ def own_fault(job: Job) -> Finding | None:
     if everyone and ambiguous:
         details.append(f"The first to end was {who([first])}.")
     details += _circumstances(first, job)
-    named = {rank.rank for rank in culprits}
-    if others := [rank for rank in job.failed if rank.rank not in named]:
+    if others := without(job.failed, culprits):
         errors = [rank.error for rank in others if rank.error]
         how = f"failed too, as with {exception(errors[0])}" if errors else "ended after that"
         details.append(sentence(f"{numbers(others)} {how}"))

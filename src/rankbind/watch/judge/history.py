@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from itertools import repeat
 
 from ...base import codec
@@ -11,6 +11,8 @@ from ...base.hints import Record
 from ..evidence import Evidence, Group, History, Site
 
 GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]
+
+_RECENT_CALLS = 64
 
 
 class Call(Record):
@@ -36,16 +38,44 @@ def call_at(group: Group, number: int) -> Call | None:
     return calls[index] if 0 <= index < len(calls) else None
 
 
-def groups_of(ranks: Iterable[Evidence]) -> dict[GroupKey, dict[int, Group]]:
-    """Each group, as seen by each of its members that has made a call in it."""
-    found: dict[GroupKey, dict[int, Group]] = {}
+def last_call(group: Group) -> Call | None:
+    return call_at(group, group.calls)
+
+
+class GroupViews:
+    """One group, with the view of each member that has made a call in it."""
+
+    def __init__(self, name: str, members: list[Evidence], seen: dict[int, Group]) -> None:
+        self.name, self.members, self.seen = name, members, seen
+        self.is_channel = next(iter(seen.values())).is_channel
+
+    def calls_of(self, rank: Evidence) -> int:
+        return self.seen[rank.rank].calls if rank.rank in self.seen else 0
+
+    @cached_property
+    def has_mismatch(self) -> bool:
+        """Whether two members' recent calls with the same number differ."""
+        views = set(self.seen.values())
+        last = min(view.calls for view in views)
+        for number in range(last, last - _RECENT_CALLS, -1):
+            calls = filter(None, (call_at(view, number) for view in views))
+            if len({(c.site.kind, c.size, c.root) for c in calls if c.site.kind}) > 1:
+                return True
+        return False
+
+
+def groups_of(ranks: Sequence[Evidence], size: int) -> dict[GroupKey, GroupViews]:
+    """`size` is the job's. Members that are not among `ranks` are left out."""
+    by_number = {rank.rank: rank for rank in ranks}
+    seen: dict[GroupKey, dict[int, Group]] = {}
     for rank in ranks:
         for group in rank.groups:
-            found.setdefault((group.name, group.members), {})[rank.rank] = group
+            seen.setdefault((group.name, group.members), {})[rank.rank] = group
+    found = {}
+    for (name, spans), views in seen.items():
+        ranges = (
+            range(max(start, 0), min(stop, size), max(step, 1)) for start, stop, step in spans
+        )
+        members = [by_number[n] for numbers in ranges for n in numbers if n in by_number]
+        found[name, spans] = GroupViews(name, members, views)
     return found
-
-
-def numbers_in(key: GroupKey, size: int) -> Iterator[int]:
-    """The ranks in a group, in a job of that size."""
-    for start, stop, step in key[1]:
-        yield from range(max(start, 0), min(stop, size), max(step, 1))

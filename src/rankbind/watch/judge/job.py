@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from ..evidence import (
-    ENDED,
-    HOOK,
-    PY_SPY,
-    STOPPED,
-    TOO_MANY_CALLS,
-    UNKNOWN,
-    Evidence,
-    Frame,
-    Group,
-)
+from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, TOO_MANY_CALLS, UNKNOWN, Evidence, Frame
 from . import clocks
-from .history import Call, GroupKey, call_at, calls_in, groups_of, numbers_in
+from .history import Call, GroupViews, call_at, groups_of, last_call
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then
 _LONG_WAIT = 2.0
@@ -53,6 +43,16 @@ def has_left(rank: Evidence) -> bool:
     return rank.finished or rank.closed or rank.status == 0
 
 
+def without(ranks: Iterable[Evidence], others: Iterable[Evidence]) -> list[Evidence]:
+    numbers = {rank.rank for rank in others}
+    return [rank for rank in ranks if rank.rank not in numbers]
+
+
+def _takes_any_sender(rank: Evidence) -> bool:
+    """A rank that receives from any sender has no count of its receives from each one."""
+    return any(group.name.endswith(":any>") for group in rank.groups)
+
+
 def _comparable(ranks: list[Evidence]) -> list[Evidence]:
     """If only some ranks have stopped logging their calls, the others' logs cannot be compared."""
     if not any(rank.blind == TOO_MANY_CALLS for rank in ranks):
@@ -67,9 +67,9 @@ class Job:
         """`size` is the job's, of which `ranks` may be a part. `option` has set `stall`."""
         # A tool that starts its own workers has had a rank too, but in a smaller job.
         by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.size)}
-        self.ranks = clocks.by_the_devices(_comparable([by_number[n] for n in sorted(by_number)]))
-        self._by_number = {rank.rank: rank for rank in self.ranks}
-        self.size = max(size, len(by_number), *(rank.size for rank in self.ranks))
+        self.size = max(size, len(by_number), *(rank.size for rank in by_number.values()))
+        in_order = [by_number[number] for number in sorted(by_number)]
+        self.ranks = clocks.by_the_devices(_comparable(in_order), self.size)
         self.stall, self.option = stall, option
         self.alive = [rank for rank in self.ranks if rank.is_alive]
         self.victims = [rank for rank in self.ranks if is_victim(rank)]
@@ -84,12 +84,13 @@ class Job:
             if rank.waited >= BRIEF and not (rank.error or is_victim(rank))
         ]
         self.in_need = [*self.victims, *self.waiters]  # of another rank
+        self._numbers_in_need = {rank.rank for rank in self.in_need}
         # Stacks cannot tell one long wait from many short ones at the same place.
         self.is_by_stacks = any(rank.source == PY_SPY for rank in self.waiters)
 
     @property
     def stalled_for(self) -> float:
-        """As `_without_progress`, but only if that is sure, as --hang-timeout ends a job by it."""
+        """Seconds without progress, or 0 if that is unsure: --hang-timeout ends a job by it."""
         is_unsure = self.waiters and all(rank.may_work for rank in self.waiters)
         return 0.0 if is_unsure else self._without_progress
 
@@ -121,47 +122,37 @@ class Job:
         return bool(self.victims) or any(rank.stalled >= self.stall for rank in self.waiters)
 
     @cached_property
-    def groups(self) -> dict[GroupKey, dict[int, Group]]:
-        return groups_of(self.ranks)
-
-    def members(self, key: GroupKey) -> Iterator[Evidence]:
-        return filter(None, map(self._by_number.get, numbers_in(key, self.size)))
+    def groups(self) -> list[GroupViews]:
+        return list(groups_of(self.ranks, self.size).values())
 
     @cached_property
-    def behind(self) -> dict[GroupKey, list[Evidence]]:
+    def behind(self) -> dict[GroupViews, list[Evidence]]:
         """In each group, the members that have not issued a call which a rank in need has."""
-        in_need = {rank.rank for rank in self.in_need}
         found = {}
-        for key, seen in self.groups.items():
-            newest = max((seen[number].calls for number in seen.keys() & in_need), default=0)
-            late = [r for r in self.members(key) if _issued(seen, r) < newest] if newest else []
-            if late and not self._takes_any_sender(key, late[0]):
-                found[key] = late
+        for group in self.groups:
+            in_need = group.seen.keys() & self._numbers_in_need
+            newest = max((group.seen[number].calls for number in in_need), default=0)
+            late = [rank for rank in group.members if group.calls_of(rank) < newest]
+            if late and not (
+                group.name.endswith(f">{late[0].rank}") and _takes_any_sender(late[0])
+            ):
+                found[group] = late
         return found
-
-    def _takes_any_sender(self, key: GroupKey, receiver: Evidence) -> bool:
-        """A rank that receives from any sender has no count of its receives from each one."""
-        name = key[0]
-        return name.endswith(f">{receiver.rank}") and any(
-            group.name.endswith(":any>") for group in receiver.groups
-        )
 
     @cached_property
     def _unanswered(self) -> dict[int, Call]:
         """For each rank in need, its first call that some member has not made too."""
-        in_need = {rank.rank for rank in self.in_need}
-        found = {}
+        in_need, found = self._numbers_in_need, {}
         # A rank may be ahead in several groups. A group whose late rank does not wait itself comes
         # last, and so wins.
-        for key in sorted(
-            self.behind, key=lambda k: any(r.rank not in in_need for r in self.behind[k])
+        for group, late in sorted(
+            self.behind.items(), key=lambda item: any(r.rank not in in_need for r in item[1])
         ):
-            seen = self.groups[key]
-            fewest = min(_issued(seen, rank) for rank in self.behind[key])
-            for number in seen.keys() & in_need:
-                group = seen[number]
-                if group.calls > fewest and group.history:
-                    found[number] = call_at(group, fewest + 1) or calls_in(group.history)[-1]
+            fewest = min(map(group.calls_of, late))
+            for number in group.seen.keys() & in_need:
+                view = group.seen[number]
+                if view.calls > fewest and (call := call_at(view, fewest + 1) or last_call(view)):
+                    found[number] = call
         return found
 
     def call_of(self, rank: Evidence) -> Call | None:
@@ -171,8 +162,7 @@ class Job:
     def shown_call(self, rank: Evidence) -> Call | None:
         """If no member is behind, a rank that waits is shown in its last call."""
         is_waiting = rank.waited >= BRIEF and rank.logs_calls and rank.groups
-        last = calls_in(rank.groups[-1].history)[-1:] if is_waiting else ()
-        return self.call_of(rank) or next(iter(last), None)
+        return self.call_of(rank) or (last_call(rank.groups[-1]) if is_waiting else None)
 
     def stack_of(self, rank: Evidence) -> tuple[Frame, ...]:
         call, error = self.shown_call(rank), rank.error or rank.held
@@ -183,26 +173,12 @@ class Job:
     @cached_property
     def awaited(self) -> Sequence[Evidence]:
         """The ranks at the end of all waits, which wait for nobody themselves."""
-        in_need = {rank.rank for rank in self.in_need}
-        late = {r.rank for ranks in self.behind.values() for r in ranks} - in_need
-        # A rendezvous, or a library without a probe, does not say whom it needs.
-        is_vague = any(rank.rank not in self._unanswered for rank in self.in_need)
-        if is_vague and not late:
-            # But where all their calls are logged, whoever has made those too has done its part.
-            is_logged = all(
-                rank.logs_calls
-                and not rank.waits_at
-                and not any(group.name.endswith(":any>") for group in rank.groups)
-                for rank in self.in_need
-            )
-            done = {
-                r.rank
-                for r in self.alive
-                if is_logged and r.logs_calls and r.groups and r.queue != UNKNOWN
-            }
-            late = self._by_number.keys() - done - in_need
-        return [self._by_number[number] for number in sorted(late)]
-
-
-def _issued(seen: dict[int, Group], rank: Evidence) -> int:
-    return seen[rank.rank].calls if rank.rank in seen else 0
+        late = {r.rank for ranks in self.behind.values() for r in ranks} - self._numbers_in_need
+        if late or all(rank.rank in self._unanswered for rank in self.in_need):
+            return [rank for rank in self.ranks if rank.rank in late]
+        # A rendezvous, or a library without a probe, does not say whom it needs, so any rank may
+        # be late. But if the waiting ranks log their calls, a rank that has made them too is not.
+        if all(r.logs_calls and not (r.waits_at or _takes_any_sender(r)) for r in self.in_need):
+            done = [r for r in self.alive if r.logs_calls and r.groups and r.queue != UNKNOWN]
+            return without(self.ranks, [*self.in_need, *done])
+        return without(self.ranks, self.in_need)

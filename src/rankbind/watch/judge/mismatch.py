@@ -8,15 +8,15 @@ from ...base.errors import shell_status
 from ...base.text import count, signal_name
 from ...findings.catalogue import Finding
 from .. import stacks
-from ..evidence import UNDER_RANK, Evidence, Site
+from ..evidence import UNDER_RANK, Site
 from . import parting, stalls, wording
-from .history import Call, GroupKey, call_at
-from .job import Job, has_left, is_victim
-from .parting import Parting, Side, is_among, site_key
+from .history import Call, GroupViews, call_at
+from .job import Job, has_left
+from .parting import Pairing, Parting, Side, is_among, site_key
 from .wording import exception, finding, numbers, sentence, verb, who
 
 _MAX_SIDES = 4
-# What the function that the odd line has called says about its cure. It never picks a culprit.
+# More advice, by the library function that the odd line calls. It never picks a culprit.
 _HINTS = {
     "log": ", or pass rank_zero_only=True",
     "log_dict": ", or pass rank_zero_only=True",
@@ -30,23 +30,22 @@ def calls_have_parted(job: Job) -> Finding | None:
     if not (job.failed or job.victims or job.is_stalled):
         return None
     is_unexplained = not job.failed and not stalls.stuck_ranks(job)
-    for key in sorted(job.groups, key=lambda key: not key[0].endswith("/new")):
-        seen = job.groups[key]
-        if len(set(seen.values())) == 1 and key not in job.behind:
+    for group in sorted(job.groups, key=lambda group: not group.name.endswith("/new")):
+        if len(set(group.seen.values())) == 1 and group not in job.behind:
             continue
-        pairs = parting.pairings(job, key)
-        if next(iter(seen.values())).is_channel:
+        pairs = parting.pairings(group)
+        if group.is_channel:
             found = _different_sizes(job, pairs)
         else:
-            found = parting.find(pairs, is_unexplained and key in job.behind)
+            found = parting.find(pairs, is_unexplained and group in job.behind)
         if found and not _follows_an_exception(found.sides):
             return _describe(job, found)
-        if not found and is_unexplained and (alone := _lone_call(job, key, parting.in_step(pairs))):
+        if not found and is_unexplained and (alone := _lone_call(job, group, pairs)):
             return alone
     return None
 
 
-def _different_sizes(job: Job, pairs: Sequence[parting.Pairing]) -> Parting | None:
+def _different_sizes(job: Job, pairs: Sequence[Pairing]) -> Parting | None:
     """A send that is larger than its receive. Tags may reorder them, so a rank must have failed."""
     if not pairs or not job.failed or len({side.call.size for side in pairs[-1].sides}) == 1:
         return None
@@ -64,15 +63,15 @@ def _follows_an_exception(sides: Sequence[Side]) -> bool:
     ) and not all(side.call.site.is_handling for side in sides)
 
 
-def _lone_call(job: Job, key: GroupKey, before: list[Call]) -> Finding | None:
+def _lone_call(job: Job, group: GroupViews, pairs: Sequence[Pairing]) -> Finding | None:
     """A call that only some ranks reach, while the others have rightly come to their end."""
-    late, seen = job.behind.get(key, []), job.groups[key]
-    if not late or not all(map(has_left, late)) or ">" in key[0]:
+    late = job.behind.get(group, [])
+    if not late or not all(map(has_left, late)) or group.is_channel:
         return None
-    number = 1 + min(seen[rank.rank].calls if rank.rank in seen else 0 for rank in late)
-    callers = [r for r in job.in_need if r.rank in seen and seen[r.rank].calls >= number]
-    call = call_at(seen[callers[0].rank], number) if callers else None
-    if not call or call.site.condition != UNDER_RANK or is_among(call, before):
+    number = 1 + min(map(group.calls_of, late))
+    callers = [rank for rank in job.in_need if group.calls_of(rank) >= number]
+    call = call_at(group.seen[callers[0].rank], number) if callers else None
+    if not call or call.site.condition != UNDER_RANK or is_among(call, parting.in_step(pairs)):
         return None
     evidence = f"{who(callers)} made a call that the others never reached"
     ended = sentence(f"{numbers(late)} had ended after {count(number - 1, 'call')} in step")
@@ -97,16 +96,13 @@ def waits_cross(job: Job) -> Finding | None:
     if any(side.call.site.kind in ("send", "recv") for side in sides):
         fix = "order the sends and receives so that each meets one with its tag, or use isend"
         return _blame_none(job, sides, "the ranks wait for each other", fix)
-    before = [s for key in job.behind for s in parting.in_step(parting.pairings(job, key))]
+    before = [call for group in job.behind for call in parting.in_step(parting.pairings(group))]
     usual = parting.usual_side(sides, before) if len(sides) > 1 else None
     what = "wait in different groups" if job.behind else "wait in different calls"
-    if usual is None:
-        return _blame_none(job, sides, f"the ranks {what}")
-    odd = [side for side in sides if side is not usual]
-    culprits = [rank for side in odd for rank in side.ranks]
-    evidence = f"{who(culprits)} left the others, and now they {what}"
     fix = "make every rank call the same collectives, in the same order across all groups"
-    return _blame(job, [*odd, usual], culprits, evidence, fix, odd[0].call)
+    if usual is None:
+        return _blame_none(job, sides, f"the ranks {what}", fix)
+    return _blame(job, sides, usual, f"left the others, and now they {what}", fix)
 
 
 def _describe(job: Job, found: Parting) -> Finding:
@@ -123,24 +119,19 @@ def _describe(job: Job, found: Parting) -> Finding:
     usual = parting.usual_side(sides, found.before)
     if usual is None:
         return _blame_none(job, sides, f"the ranks' calls part {after}", fix)
-    odd = [side for side in sides if side is not usual]
-    culprits = [rank for side in odd for rank in side.ranks]
-    call, evidence = odd[0].call, f"{who(culprits)} left the others {after}"
-    is_known = is_among(call, found.before)
+    call = next(side.call for side in sides if side is not usual)
+    what, is_known = f"left the others {after}", is_among(call, found.before)
     if is_one_line or call.site.kind == "new_group" or _differ_in_root(sides):
         pass
     elif call.site.condition and not is_known:
         fix = _fix_for_extra(call)
     elif is_known and usual.call.site.condition != UNDER_RANK:
-        call, evidence = usual.call, f"{who(culprits)} skipped a call {after}"
+        call, what = usual.call, f"skipped a call {after}"
         fix = "make every rank run that call, or agree with an all_reduce to skip it together"
     elif is_among(usual.call, found.before):
-        call, evidence = usual.call, f"{who(culprits)} left the loop before the others, {after}"
-        fix = (
-            "give every rank the same number of batches or use DistributedDataParallel's `join`, "
-            "and agree on an early stop with an all_reduce"
-        )
-    return _blame(job, [*odd, usual], culprits, evidence, fix, call)
+        call, what = usual.call, f"left the loop before the others, {after}"
+        fix = f"give every rank {wording.EVEN_BATCHES}"
+    return _blame(job, sides, usual, what, fix, call)
 
 
 def _differ_in_root(sides: Sequence[Side]) -> bool:
@@ -155,20 +146,27 @@ def _fix_for_extra(call: Call) -> str:
 
 
 def _blame(
-    job: Job, sides: list[Side], culprits: list[Evidence], evidence: str, fix: str, call: Call
+    job: Job, sides: list[Side], usual: Side, what: str, fix: str, call: Call | None = None
 ) -> Finding:
-    """`call` is the one to correct: the odd one, or that which was skipped."""
-    found = finding("collective-mismatch", evidence, fix, culprits, call.site.stack)
+    """Blames all sides but `usual`. The line to correct is that of `call`, or else the odd one."""
+    odd = [side for side in sides if side is not usual]
+    culprits = [rank for side in odd for rank in side.ranks]
+    stack = (call or odd[0].call).site.stack
+    found = finding("collective-mismatch", f"{who(culprits)} {what}", fix, culprits, stack)
+    return _with_sides(job, found, [*odd, usual])
+
+
+def _blame_none(job: Job, sides: list[Side], evidence: str, fix: str) -> Finding:
+    found = finding("collective-mismatch", evidence, fix, stack=sides[0].call.site.stack)
+    found = _with_sides(job, found, sides)
+    is_one_line = len({(site.file, site.line) for site in found.sites}) == 1
+    return found if is_one_line else found._replace(file=None, line=None)
+
+
+def _with_sides(job: Job, found: Finding, sides: list[Side]) -> Finding:
     shown = [*sides[: _MAX_SIDES - 1], sides[-1]] if len(sides) > _MAX_SIDES else sides
     sites = [site for side in shown for site in wording.location(side.ranks, side.call.site.stack)]
     return found._replace(details=(*_table(shown), *_effects(job)), sites=tuple(sites))
-
-
-def _blame_none(job: Job, sides: list[Side], evidence: str, fix: str = "") -> Finding:
-    fix = fix or "make every rank call the same collectives, in the same order across all groups"
-    found = _blame(job, sides, [], evidence, fix, sides[0].call)
-    is_one_line = len({(site.file, site.line) for site in found.sites}) == 1
-    return found if is_one_line else found._replace(file=None, line=None)
 
 
 def _table(sides: Sequence[Side]) -> list[str]:
@@ -212,7 +210,7 @@ def _effects(job: Job) -> list[str]:
         if first.error or (first.status or 0) < 0:
             what = exception(first.error) if first.error else signal_name(-(first.status or 0))
         return [sentence(f"{what} on {numbers([first])} is only the effect")]
-    if waiting := [rank for rank in job.waiters if not is_victim(rank)]:
-        seconds = max(rank.waited for rank in waiting)
-        return [f"{verb(waiting, 'It has', 'They have')} waited {seconds:.0f} s."]
+    if job.waiters:
+        seconds = max(rank.waited for rank in job.waiters)
+        return [f"{verb(job.waiters, 'It has', 'They have')} waited {seconds:.0f} s."]
     return []

@@ -12,8 +12,7 @@ from functools import lru_cache
 
 from ...base.hints import Record
 from ..evidence import UNDER_RANK, Evidence, Group, Site
-from .history import Call, GroupKey, call_at, calls_in
-from .job import Job
+from .history import Call, GroupViews, call_at, calls_in
 
 _HEALED_AFTER = 8  # calls in step, after which an earlier mismatch explains nothing
 
@@ -66,25 +65,22 @@ def merge(sides: Sequence[Side], key: Callable[[Call], object]) -> list[Side]:
     return list(merged.values())
 
 
-def pairings(job: Job, key: GroupKey) -> list[Pairing]:
+def pairings(group: GroupViews) -> list[Pairing]:
     """Ranks with the same history are compared as one."""
-    seen = job.groups[key]
     alike: dict[Group, list[Evidence]] = {}
-    for rank in job.members(key):
-        if rank.rank in seen:
-            alike.setdefault(seen[rank.rank], []).append(rank)
+    for rank in group.members:
+        if rank.rank in group.seen:
+            alike.setdefault(group.seen[rank.rank], []).append(rank)
     known = (range(g.calls - len(calls_in(g.history)) + 1, g.calls + 1) for g in alike)
     found = []
     for number in sorted({number for numbers in known for number in numbers}):
         sides = [
-            Side(ranks, call, call_at(group, number + 1))
-            for group, ranks in alike.items()
-            if (call := call_at(group, number))
+            Side(ranks, call, call_at(view, number + 1))
+            for view, ranks in alike.items()
+            if (call := call_at(view, number))
         ]
-        if len(sides) > 1:
+        if sum(len(side.ranks) for side in sides) > 1:
             found.append(Pairing(number, merge(sides, lambda c: (site_key(c.site), shape(c)))))
-        elif len(sides[0].ranks) > 1:
-            found.append(Pairing(number, sides))
     return found
 
 
@@ -105,12 +101,13 @@ def find(pairs: Sequence[Pairing], is_unexplained: bool) -> Parting | None:
     last = len(pairs) if end is None else end
     routine = {site_key(call.site) for call in in_step(pairs)}
     start = last
-    for index in reversed(range(last)):  # two familiar sites have met that never did before
+    # Go back to where the ranks first made one call from two sites that are both routine.
+    for index in reversed(range(last)):
         if start - index <= _HEALED_AFTER and len(pairs[index].site_keys & routine) > 1:
             start = index
     while start and _is_slip(pairs[start - 1], routine):
         start -= 1
-    # One more call in a loop that has only one shifts all later calls, and none of them shows it.
+    # In a loop with a single collective, an extra call shifts all later ones, which still match.
     extra = (n for n in range(start) if _has_extra_call(pairs[n], routine))
     start = next(extra, start)
     if start == len(pairs):
@@ -167,7 +164,7 @@ def usual_side(sides: Sequence[Side], before: Sequence[Call]) -> Side | None:
 
 
 def _precedent(call: object, before: Sequence[object]) -> int:
-    """How many of the last calls have once before led up to this one."""
+    """The longest run of the latest calls that was followed by `call` at an earlier time."""
     longest = 0
     for index in (index for index, earlier in enumerate(before) if earlier == call):
         length = 0

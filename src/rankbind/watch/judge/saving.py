@@ -11,7 +11,7 @@ from ..evidence import Evidence
 from ..hook import facts
 from ..hook.facts import Files
 from . import wording
-from .job import Job
+from .job import Job, without
 from .wording import at, finding, verb, who
 
 _CLOCK_SLACK = 2.0  # between a file server's clock and ours
@@ -63,11 +63,8 @@ def hung_save(job: Job, seconds: float) -> Finding | None:
     quiet = [rank.idle if rank.progress else rank.still for rank in job.alive]
     if min(quiet, default=0.0) < seconds / 2:
         return None
-    waiters = {rank.rank for rank in job.waiters}
-    ranks = [rank for rank in job.alive if rank.rank not in waiters] or job.alive
-    there = wording.by_place(job, ranks)[0][1]
-    stack, named = job.stack_of(there[0]), {rank.rank for rank in there}
-    others = [rank for rank in job.alive if rank.rank not in named]
+    there = wording.by_place(job, without(job.alive, job.waiters) or job.alive)[0][1]
+    stack, others = job.stack_of(there[0]), without(job.alive, there)
     evidence = (
         f"{who(there)} {verb(there, 'has', 'have')} neither ended nor gone on, {seconds:.0f} s "
         f"after the signal to save{at(stack, there[0].exact)}"

@@ -8,7 +8,7 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Thread
 from . import wording
-from .history import calls_in
+from .history import last_call
 from .job import Job, has_left
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
@@ -18,7 +18,7 @@ _CONDITIONS = {
     SILENT: "not answering, and nor is rankbind there",
 }
 _FOR_DEAD_THREAD = "correct that error, and pass a thread's errors to its reader"
-# What the function that a line has called says about its cure. It never picks a culprit.
+# The fix, by the file of the library that the stuck line calls. It never picks a culprit.
 _HINTS = {
     "file_baton": "delete the stale lock file that a killed build has left, as in torch_extensions",
     "filelock": "find out who holds that lock file, and delete it if its owner is dead",
@@ -103,14 +103,12 @@ def device_stuck(job: Job) -> Finding | None:
         f"{who(stuck)} {verb(stuck, 'keeps', 'keep')} the others waiting: "
         f"{wording.gpu(first)} has not finished its own kernels"
     )
-    details = (
-        [f"Its Python has run ahead, and is{at(first.stack, first.exact)[1:]}."]
-        if first.stack
-        else []
-    )
-    if reached := [call for group in first.groups[-1:] for call in calls_in(group.history)[-1:]]:
-        site = reached[0].site
-        details.append(f"The kernels come after its {stacks.place(site.stack, site.kind)}.")
+    where = at(first.stack, first.exact).removeprefix(",")
+    details = [f"Its Python has run ahead, and is{where}."] if first.stack else []
+    if call := last_call(first.groups[-1]) if first.groups else None:
+        details.append(
+            f"The kernels come after its {stacks.place(call.site.stack, call.site.kind)}."
+        )
     limit = "the timeout of init_process_group" if job.victims else job.option
     fix = (
         "find the kernel with CUDA_LAUNCH_BLOCKING=1, and look at that GPU with nvidia-smi; "
@@ -221,10 +219,7 @@ def rank_left(job: Job) -> Finding | None:
         how = f"ended {their} script" if first.finished else f"closed {their} process group"
     stack = first.stack if first.exact and first.finished else ()  # that of its `sys.exit`
     evidence = f"{who(gone)} {how} while the others still needed {verb(gone, 'it', 'them')}"
-    fix = (
-        "let all ranks leave the loop together: give each the same number of batches or use "
-        "DistributedDataParallel's `join`, and agree on an early stop with an all_reduce"
-    )
+    fix = f"let all ranks leave the loop together: give each {wording.EVEN_BATCHES}"
     return finding("rank-left", evidence + at(stack), fix, gone, stack, *wording.those_in_need(job))
 
 
@@ -243,11 +238,11 @@ def all_stuck(job: Job) -> Finding | None:
         return finding("all-stuck", evidence, fix, details=details, sites=sites)
     everyone = f"all {job.size} ranks" if len(job.in_need) == job.size > 1 else numbers(job.in_need)
     evidence = f"{everyone} {verb(job.in_need, 'waits', 'wait')}, and none is behind the others"
-    last = [calls_in(group.history)[-1:] for group in job.in_need[0].groups]
+    groups = job.in_need[0].groups
     if job.behind:
         evidence = f"{everyone} wait, and those that are behind have unfinished calls too"
-    elif len(last) == 1 and last[0]:
-        evidence = f"{everyone} entered the same {last[0][0].site.kind}, which does not finish"
+    elif len(groups) == 1 and (last := last_call(groups[0])):
+        evidence = f"{everyone} entered the same {last.site.kind}, which does not finish"
     if unchecked := next((r.health.unchecked for r in job.ranks if r.health.unchecked), ""):
         details.append(f"The devices were not checked: {unchecked}.")
     fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"

@@ -11,10 +11,14 @@ from ...findings.catalogue import Finding, Location
 from .. import stacks
 from ..evidence import Error, Evidence, Frame
 from ..hook import frames
-from .job import Job
+from .job import Job, without
 
 _MAX_PLACES = 3
 _MAX_CALLERS = 3
+EVEN_BATCHES = (
+    "the same number of batches or use DistributedDataParallel's `join`, and agree on an early "
+    "stop with an all_reduce"
+)
 
 
 def hosts_of(ranks: Sequence[Evidence]) -> tuple[str, ...]:
@@ -112,10 +116,7 @@ def locations(job: Job, ranks: Sequence[Evidence]) -> list[Location]:
 
 def those_in_need(job: Job, but: Sequence[Evidence] = ()) -> tuple[list[str], list[Location]]:
     """Where the innocent ranks wait, or have given up."""
-    left_out = {rank.rank for rank in but}
-    waiters, victims = (
-        [r for r in ranks if r.rank not in left_out] for ranks in (job.waiters, job.victims)
-    )
+    waiters, victims = without(job.waiters, but), without(job.victims, but)
     seconds = f"{max((rank.waited for rank in waiters), default=0):.0f} s"
     timed_out = [rank for rank in victims if gave_up(rank)]
     cut_off = [rank for rank in victims if not gave_up(rank)]
