@@ -7,15 +7,13 @@ from rankbind.watch.hook.facts import ANOMALY_DETECTION, Setting, TorchState
 from rankbind.watch.hook.facts_pace import Pace, Window
 from rankbind.watch.judge import Job
 from rankbind.watch.judge.settings import any_debug_setting, debug_setting
-from rankbind.watch.judge.timed import since_first_step
 from support.evidence import training
 
 
 def found(*settings, loader=0.0, rule=any_debug_setting):
     pace = Pace((Window(100.0, 1000, loader=loader),), {})
     ranks = [training(n, pace=pace, torch_state=TorchState(settings)) for n in range(2)]
-    job = Job(ranks)
-    return rule(job, since_first_step(job))
+    return rule(Job(ranks))
 
 
 def variables(**values):

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from ...findings.catalogue import Finding
 from . import (
     coverage,
-    cpus,
     failures,
     hardware,
     host,
@@ -22,10 +21,8 @@ from . import (
     settings,
     slowing,
     stalls,
-    transfers,
 )
 from .job import Job
-from .timed import since_first_step
 
 __all__ = ["Job", "remarks", "slowdown", "verdict"]
 
@@ -50,20 +47,20 @@ VERDICTS: tuple[Rule, ...] = (
     stalls.no_progress,
     stalls.all_spin,
 )
-# Why a job that gets on is slow. These rules also get the ranks' steps.
-SLOWDOWNS = (
+# Why a job that gets on is slow. These rules run only once `job.timed` has enough steps.
+SLOWDOWNS: tuple[Rule, ...] = (
     settings.debug_setting,
     loader.crowded_workers,
     slowing.growing_steps,
-    pace.recompiling,
+    host.recompiling,
     pace.late_rank,
-    cpus.cpu_starved,
+    host.cpu_starved,
     loader.loader_bound,
-    pace.long_pauses,
+    host.long_pauses,
     host.host_bound,
     host.generator_bound,
     pace.uneven_steps,
-    transfers.transfer_bound,
+    pace.transfer_bound,
     slowing.longer_steps,
     settings.any_debug_setting,
 )
@@ -77,8 +74,7 @@ def verdict(job: Job) -> Finding | None:
 
 
 def slowdown(job: Job) -> Finding | None:
-    timed = since_first_step(job)
-    return next(filter(None, (rule(job, timed) for rule in SLOWDOWNS)), None) if timed else None
+    return next(filter(None, (rule(job) for rule in SLOWDOWNS)), None) if job.timed else None
 
 
 def remarks(job: Job) -> list[Finding]:

@@ -14,10 +14,10 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, NO_HOOK, NO_LIBRARY, NO_PYTHON, RUNNING, Error, Evidence, Frame
 from . import memory, wording
-from .job import Job, has_failed, has_left, is_own_fault, is_victim, without
+from .job import Job, has_failed, is_own_fault, is_victim, without
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
-# Seconds, for a culprit that is slow to show itself, or for ranks that are still importing.
+# Seconds that a verdict waits for a culprit to show itself, or for ranks that still import.
 _LONGEST_WAIT = 5.0
 _HEARTBEAT = 1.5
 _NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
@@ -46,10 +46,8 @@ def own_fault(job: Job) -> Finding | None:
         how = f"failed too, as with {exception(errors[0])}" if errors else "ended after that"
         details.append(sentence(f"{numbers(others)} {how}"))
     details += _innocent(job, verb(culprits, "it", "them"))
-    if everyone:
-        sites = wording.location(culprits, stack)
-        return finding(code, f"all {job.size} ranks {what}", fix, (), stack, details, sites)
-    return finding(code, f"{who(culprits)} {what}", fix, culprits, stack, details)
+    subject = f"all {job.size} ranks" if everyone else who(culprits)
+    return finding(code, f"{subject} {what}", fix, culprits, stack, details, blames=not everyone)
 
 
 def first_to_fail(job: Job) -> tuple[Evidence, list[Evidence]]:
@@ -190,9 +188,8 @@ def lost_contact(job: Job) -> Finding | None:
     evidence = f"{numbers(cut_off)} lost contact with another rank, but none shows a fault"
     details = [f"The error was {exception(error)}{at(error.stack)}."]
     fix = "look in the ranks' output for the first error, and try `rankbind check --collective`"
-    return finding(
-        "rank-failed", evidence, fix, details=details, sites=wording.locations(job, cut_off)
-    )
+    sites = wording.locations(job, cut_off)
+    return finding("rank-failed", evidence, fix, details=details, sites=sites)
 
 
 def crash_at_exit(job: Job) -> Finding | None:
@@ -227,11 +224,9 @@ def is_settled(job: Job, found: Finding, grace: float) -> bool:
     if not job.failed:
         since = max((rank.ago or 0.0 for rank in job.victims), default=_LONGEST_WAIT)
         others = [rank for rank in job.alive if not is_victim(rank)]
-        # One that has only closed its group may be on its way to an error.
         is_clear = found.ranks or (found.sites and found.code == "collective-mismatch")
-        is_leaving = any(has_left(rank) and not rank.finished for rank in others)
-        needed = (_HEARTBEAT if is_leaving or others else 0) if is_clear else _LONGEST_WAIT
-        return since >= needed or not others
+        # Even then, a rank that has only closed its group may be on its way to an error.
+        return not others or since >= (_HEARTBEAT if is_clear else _LONGEST_WAIT)
     first = first_to_fail(job)[0]
     ago = first.ago or 0.0
     if first.status == -signal.SIGKILL:  # an MPI launcher is about to kill us too

@@ -1,37 +1,50 @@
-"""The rules for a host that holds the training up with something else."""
+"""The rules for time that is lost on the host: to its own work, to pauses, or for want of CPUs."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
+from ...base.text import count
 from ...findings.catalogue import Finding
 from .. import stacks
-from ..hook.facts_pace import DRAINING, OWN, PAUSED, LineTime
+from ..hook.facts_pace import COMPILING, DRAINING, GC, OWN, PAUSED, LineTime
 from ..time_split import WAITS_FOR_DEVICE, line_times, lines_of
 from . import wording
 from .job import Job
-from .timed import Timed, about, above, activity, commonest_line, costliest_lines, is_on_all_hosts
-from .wording import at, finding, verb, who
+from .timed import (
+    Timed,
+    above,
+    activity,
+    commonest_line,
+    costliest_lines,
+    is_on_all_hosts,
+    mean_share,
+    the_rest,
+)
+from .wording import about, at, finding, verb, who
 
-_IDLE = 0.15  # the share of the time from which that is worth a finding
-_GENERATOR = 0.25
+# Shares of the time from which a cause is worth a finding.
+_IDLE, _GENERATOR, _QUEUED, _THROTTLED = 0.15, 0.25, 0.2, 0.25
+_GC, _PAUSED, _COMPILING = 0.1, 0.15, 0.15
+_FEWEST_COLLECTIONS = 3
+_FEWEST_COMPILATIONS = 4  # the first steps and an evaluation may compile anew
 _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
 
 
-def host_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
-    with_device = [one for one in timed if one.pace.has_device]
+def host_bound(job: Job) -> Finding | None:
+    with_device = [one for one in job.timed if one.pace.has_device]
     if idle := above(with_device, _lost, _IDLE):
-        numbers = {one.rank.rank for one in idle}
-        others = [one for one in with_device if one.rank.rank not in numbers]
+        others = the_rest(with_device, idle)
         is_all = len(idle) > job.size / 2 or bool(others and is_on_all_hosts(idle, others))
         return _about_host(idle, is_all)
     return None
 
 
-def generator_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
+def generator_bound(job: Job) -> Finding | None:
     """Without a device, nothing tells lost time from work, unless it goes into making the data."""
-    on_cpus = [one for one in timed if not one.pace.has_device]
+    on_cpus = [one for one in job.timed if not one.pace.has_device]
     if slow := above(on_cpus, _generating, _GENERATOR):
         part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
         share, stack = fmean(map(_generating, slow)), [part.frame]
@@ -39,12 +52,12 @@ def generator_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
         fix = "make the next batches in a background thread, or in a DataLoader with workers"
         (line,) = lines_of([part])
         details = (f"The generator {part.generator} runs between the steps, and {activity(line)}.",)
-        return about("loader-bound", job, slow, what, fix, stack)._replace(details=details)
+        return about("loader-bound", job, slow, what, fix, stack, details)
     return None
 
 
 def _in_generators(one: Timed) -> list[LineTime]:
-    """A generator that runs the model is the training loop itself."""
+    """Its time in generators, except one that runs the model, which is the training loop."""
     parts = [part for part in line_times(one.rank) if part.kind == OWN and part.generator]
     loops = {part.generator for part in parts if part.in_model}
     return [part for part in parts if part.generator not in loops]
@@ -77,7 +90,7 @@ def _about_host(timed: Sequence[Timed], is_all: bool) -> Finding:
         for line in lines[:_SHOWN_LINES]
         if line.seconds >= _LEAST_SHOWN
     ]
-    sites = wording.location(ranks, stack) if is_all else []
+    sites = []
     if lines and lines[0].doing == WAITS_FOR_DEVICE:
         fix = (
             "wait for the GPU less often: keep the values on the GPU, and fetch them together or "
@@ -96,15 +109,90 @@ def _about_host(timed: Sequence[Timed], is_all: bool) -> Finding:
                 f"Just before, the host waits for the GPU in {stacks.place(waits_at)}, so no "
                 "queued work is left to hide that time."
             )
-            sites += wording.location(ranks, waits_at)
+            sites = wording.location(ranks, waits_at)
             fix += ", or wait for the GPU less often (.item(), .cpu() and print of a tensor wait)"
         if lines and lines[0].seconds >= 0.05:
             fix += f". Steps can get up to {1 / max(1 - lines[0].seconds, 0.02):.1f} times as fast"
-    return finding("host-bound", evidence, fix, () if is_all else ranks, stack, details, sites)
+    return finding("host-bound", evidence, fix, ranks, stack, details, sites, blames=not is_all)
 
 
 def _is_in_model(timed: Sequence[Timed]) -> bool:
-    """As with many small kernels. No gain is promised then, since samples overrate such idling."""
+    """Whether the host mostly runs the model. Samples overrate the idling between small kernels."""
     own = [part for one in timed for part in line_times(one.rank) if part.kind == OWN]
     running = [p for p in own if p.in_model and p.computing > p.seconds / 4]
     return sum(part.seconds for part in running) > sum(part.seconds for part in own) / 2
+
+
+def recompiling(job: Job) -> Finding | None:
+    often = [one for one in job.timed if one.window.compiling_steps >= _FEWEST_COMPILATIONS]
+    if found := above(often, lambda one: one.share("compiling"), _COMPILING):
+        share, window = mean_share(found, "compiling"), found[0].window
+        stack = commonest_line(found, COMPILING)
+        fix = (
+            "run with TORCH_LOGS=recompiles to see which input changes; then pad it to one "
+            "shape, or mark its size with torch._dynamo.mark_dynamic"
+        )
+        what = f"lose {share:.0%} of the time to recompilation{at(stack)}"
+        steps = f"{window.compiling_steps:.0f} of the {window.steps:.0f} steps"
+        details = (f"The compiler has run again in {steps} after the first.",)
+        return about("long-pauses", job, found, what, fix, stack, details)
+    return None
+
+
+def long_pauses(job: Job) -> Finding | None:
+    repeated = [one for one in job.timed if one.window.pauses > 1]
+    paused = above(repeated, lambda one: one.share("paused"), _PAUSED)
+    # Compiling makes much garbage, but only at first, and in a few steps.
+    lasting = [one for one in job.timed if one.pace.windows[-2:][0].gc > one.window.gc / 10]
+    lasting = [one for one in lasting if one.window.gc_steps >= _FEWEST_COLLECTIONS]
+    collecting = above(lasting, lambda one: one.share("gc"), _GC)
+    if collecting and not (paused and paused[0].window.paused > collecting[0].window.gc):
+        return about_collector(job, collecting)
+    if paused:
+        share = mean_share(paused, "paused")
+        stack = commonest_line(paused, PAUSED)
+        length = median(one.window.paused / one.window.pauses for one in paused)
+        what = f"lose {share:.0%} of the time in pauses of {length:.1f} s{at(stack)}"
+        fix = "do that less often, or in the background, as with an asynchronous checkpoint"
+        lines = [line for line in costliest_lines(paused, PAUSED) if line.frame in stack]
+        details = tuple(f"That line {activity(line)}." for line in lines)
+        return about("long-pauses", job, paused, what, fix, stack, details)
+    return None
+
+
+def about_collector(job: Job, timed: Sequence[Timed]) -> Finding:
+    share, stack = mean_share(timed, "gc"), commonest_line(timed, GC)
+    what = f"lose {share:.0%} of the time to Python's garbage collector{at(stack)}"
+    fix = "call gc.freeze() after the set-up, and collect rarely, on all ranks in the same step"
+    return about("long-pauses", job, timed, what, fix, stack)
+
+
+def cpu_starved(job: Job) -> Finding | None:
+    # A host that is short of CPUs costs nothing as long as it keeps its device busy.
+    timed = [t for t in job.timed if not t.pace.has_device or t.share("idle") >= _IDLE]
+    throttled = [one for one in timed if one.rank.resources.throttled >= _THROTTLED]
+    queued = above(timed, lambda one: one.queued, _QUEUED)
+    # A rank also queues behind its own workers, which is the loader's cost.
+    if throttled or any(one.rank.resources.queued > one.share("loader") for one in queued):
+        return about_cpus(job, throttled or queued)
+    return None
+
+
+def about_cpus(job: Job, timed: Sequence[Timed]) -> Finding:
+    worst = max((one.rank.resources for one in timed), key=lambda its: (its.throttled, its.queued))
+    stack = commonest_line(timed, OWN)
+    wanted = max(math.ceil(worst.cpus / max(1 - worst.queued, 0.2)), worst.workers + 1)
+    if worst.throttled >= _THROTTLED:
+        quota = f"the cgroup's quota of {worst.quota:g} CPUs"
+        what = f"run out of {quota} in {worst.throttled:.0%} of its periods"
+        needed = math.ceil(max(worst.quota / max(1 - worst.queued, 0.2), worst.quota + 0.1))
+        fix = f"raise the CPU limit to {needed} or more, or use fewer threads and workers"
+    else:
+        what = (
+            f"queue for a CPU {worst.queued:.0%} of the time, with {count(worst.cpus, 'CPU')} each"
+        )
+        fix = (
+            f"ask for {count(wanted, 'CPU')} a rank (--cpus-per-task={wanted}) that no other "
+            "process uses, or use fewer threads and workers"
+        )
+    return about("cpu-starved", job, timed, what + at(stack), fix, stack)

@@ -9,6 +9,7 @@ from functools import cached_property
 from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, TOO_MANY_CALLS, UNKNOWN, Evidence, Frame
 from . import clocks
 from .history import Call, GroupViews, call_at, groups_of, last_call
+from .timed import Timed, since_first_step
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then
 _LONG_WAIT = 2.0
@@ -120,6 +121,10 @@ class Job:
     def is_held_up(self) -> bool:
         """Some ranks have given up on others, or have waited for long. The rest may get on."""
         return bool(self.victims) or any(rank.stalled >= self.stall for rank in self.waiters)
+
+    @cached_property
+    def timed(self) -> list[Timed]:
+        return since_first_step(self.ranks)
 
     @cached_property
     def groups(self) -> list[GroupViews]:

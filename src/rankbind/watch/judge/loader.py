@@ -9,7 +9,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 
 from ...base.hints import Record
 from ...base.text import count
@@ -17,8 +16,8 @@ from ...findings.catalogue import Finding
 from ..evidence import Frame, WorkerUse
 from ..hook.facts_loader import Line, Loader, LoaderUse
 from .job import Job
-from .timed import Timed, about, above, commonest_line, recent, since_first_step
-from .wording import at
+from .timed import Timed, above, commonest_line, mean_share, recent
+from .wording import about, at
 
 _LOADER = 0.15  # the share of the time from which that is worth a finding
 _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
@@ -31,13 +30,18 @@ class _Wait(Record):
     """The loader that the ranks wait for most. Shares are of all the time."""
 
     use: LoaderUse
-    workers: WorkerUse | None  # None if it has none, or if they have not been seen
+    sees_workers: bool  # False if it has none, or if they have not been seen
+    workers: WorkerUse  # then the defaults
     lost: float  # the share that this loader costs
     span: float  # the share that its epochs take; small for a validation loader
     rest: float  # the share that those epochs would take without it
     computing: float  # the share of a batch's making in which it wants a CPU
     cpus: int
     cpus_used: float
+
+    @property
+    def computes(self) -> bool:
+        return self.computing > 0.5
 
     def gain(self, span: float) -> float:
         """How much faster the job is if this loader's epochs take that share."""
@@ -50,16 +54,16 @@ class _Advice(Record):
     is_in_rank: bool = False  # the slow line is the rank's, although the loader has workers
 
 
-def loader_bound(job: Job, timed: Sequence[Timed]) -> Finding | None:
-    for window in (timed, *recent(timed, _RECENT_ENOUGH)):
+def loader_bound(job: Job) -> Finding | None:
+    for window in (job.timed, *recent(job.timed, _RECENT_ENOUGH)):
         if waiting := above(window, lambda one: one.share("loader"), _LOADER):
             return about_loader(job, waiting)
     return None
 
 
-def crowded_workers(job: Job, timed: Sequence[Timed]) -> Finding | None:
+def crowded_workers(job: Job) -> Finding | None:
     """Workers whose threads crowd the CPUs also starve their rank, so this rule goes early."""
-    waiting = above(timed, lambda one: one.share("loader"), _LOADER / 3)
+    waiting = above(job.timed, lambda one: one.share("loader"), _LOADER / 3)
     if waiting and _threads(_measure(waiting, waiting[0].share("loader"))):
         starved = max(one.share("loader") + one.queued for one in waiting)
         return about_loader(job, waiting) if starved >= _LOADER else None
@@ -67,16 +71,16 @@ def crowded_workers(job: Job, timed: Sequence[Timed]) -> Finding | None:
 
 
 def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
-    share = fmean(one.share("loader") for one in timed)
+    share = mean_share(timed, "loader")
     wait = _measure(timed, share)
     rules = (_slow_starts, _no_workers, _idle_workers, _few_shards, _threads, _busy_workers)
     advice = next(filter(None, (rule(wait) for rule in rules)))
-    in_workers = wait.workers.lines if wait.workers and not advice.is_in_rank else ()
+    in_workers = () if advice.is_in_rank else wait.workers.lines
     line = _commonest(in_workers or wait.use.lines)
     frame = (line.own if line else None) or (wait.use.site if line or wait.use.workers else None)
     stack = (frame,) if frame else commonest_line(timed, "loader")
     fix = advice.fix
-    if line and line.is_collating and wait.computing > 0.5 and not advice.is_in_rank:
+    if line and line.is_collating and wait.computes and not advice.is_in_rank:
         fix = f"use a cheaper collate_fn, such as one that only stacks tensors. Otherwise, {fix}"
     what = f"wait for data {share:.0%} of the time"
     found = about("loader-bound", job, _fellow_sufferers(job, wait) or timed, what, fix, stack)
@@ -94,7 +98,7 @@ def _measure(timed: Sequence[Timed], share: float) -> _Wait:
     all_waits = sum(one.waited for one in loader.uses)
     lost = share * (use.waited / all_waits if all_waits else 1)
     span = min(max(use.seconds / loader.seconds, lost), 1.0) if loader.seconds else 1.0
-    rest = max(span - lost - span * fmean(one.share("waited") for one in timed), 0.02 * span)
+    rest = max(span - lost - span * mean_share(timed, "waited"), 0.02 * span)
     if workers:
         computing = workers.computing / max(1 - workers.queued, 0.05)
     else:
@@ -103,7 +107,8 @@ def _measure(timed: Sequence[Timed], share: float) -> _Wait:
         # It wanted a CPU for longer than it had one, if other processes were in its way.
         computing *= 1 + resources.queued / (min(resources.cpus_used, 1) or 1)
     cpus = max(min(resources.cpus, math.ceil(resources.quota or resources.cpus)), 1)
-    return _Wait(use, workers, lost, span, rest, min(computing, 1.0), cpus, resources.cpus_used)
+    is_seen, workers, computing = bool(workers), workers or WorkerUse(0), min(computing, 1.0)
+    return _Wait(use, is_seen, workers, lost, span, rest, computing, cpus, resources.cpus_used)
 
 
 def _fellow_sufferers(job: Job, wait: _Wait) -> list[Timed]:
@@ -111,19 +116,17 @@ def _fellow_sufferers(job: Job, wait: _Wait) -> list[Timed]:
 
     A rank that happens to be a batch ahead then waits for the others, and not for its loader.
     """
-    everyone = since_first_step(job)
-    least = 0.7 * wait.workers.later_batch if wait.workers else 0.0
     alike = [
         one
-        for one in everyone
+        for one in job.timed
         for its in one.rank.resources.worker_uses
-        if its.loader == wait.use.number and its.later_batch >= least > 0
+        if its.loader == wait.use.number and its.later_batch >= 0.7 * wait.workers.later_batch > 0
     ]
-    return alike if len(alike) == len(everyone) else []
+    return alike if len(alike) == len(job.timed) else []
 
 
 def _commonest(lines: Sequence[Line]) -> Line | None:
-    """Within the part that takes longer: the dataset, or the collate_fn."""
+    """The commonest line of the part that takes longer: the dataset, or the collate_fn."""
     parts: Counter[bool] = Counter()
     for line in lines:
         parts[line.is_collating] += round(line.samples)
@@ -174,7 +177,7 @@ def _slow_starts(wait: _Wait) -> _Advice | None:
             return None  # most batches are first ones, so they are simply slow
         return _Advice(doing, "do that work once, before the first epoch, or make epochs longer")
     # An epoch's first batch cannot be made ahead of time, even by workers that stay.
-    unavoidable = (workers.later_batch or workers.first_batch) if workers else 0.0
+    unavoidable = workers.later_batch or workers.first_batch
     saved = wait.lost * use.waited_at_starts / use.waited * max(1 - unavoidable / each, 0.0)
     if use.is_persistent or unavoidable > each / 2:
         fix = (
@@ -183,14 +186,14 @@ def _slow_starts(wait: _Wait) -> _Advice | None:
         )
         return _Advice(doing, fix)
     fix = "set persistent_workers=True, and use the same DataLoader in every epoch"
-    promise = _promise(wait.gain(wait.span - saved)) if workers else ""
+    promise = _promise(wait.gain(wait.span - saved)) if wait.sees_workers else ""
     return _Advice(f"{doing}, with new workers", f"{fix}. More workers would not help{promise}")
 
 
 def _no_workers(wait: _Wait) -> _Advice | None:
     if wait.use.workers:
         return None
-    doing = f" has no workers, and {'computes' if wait.computing > 0.5 else 'waits for I/O'}"
+    doing = f" has no workers, and {'computes' if wait.computes else 'waits for I/O'}"
     # Without workers the device may hide a part of the fetch, which a worker has to do too.
     host_share = wait.use.waited / wait.use.seconds * wait.span if wait.use.seconds else 0.0
     return _Advice(doing, _more_workers(wait, work=max(wait.lost, host_share)))
@@ -198,7 +201,7 @@ def _no_workers(wait: _Wait) -> _Advice | None:
 
 def _idle_workers(wait: _Wait) -> _Advice | None:
     use, workers = wait.use, wait.workers
-    if workers is None:
+    if not wait.sees_workers:
         doing = _its_workers(wait, "has not been seen", "have not been seen")
         return _Advice(doing, "time the dataset's __getitem__ and the collate_fn")
     between_batches = workers.later_batch / max(use.workers * workers.active, 1)
@@ -214,7 +217,7 @@ def _idle_workers(wait: _Wait) -> _Advice | None:
 
 def _few_shards(wait: _Wait) -> _Advice | None:
     use = wait.use
-    active = max(round(use.workers * (wait.workers.active if wait.workers else 1)), 1)
+    active = max(round(use.workers * wait.workers.active), 1)
     has_no_more = use.shards and use.shards <= use.workers
     if not use.is_stream or (active >= use.workers and not has_no_more):
         return None
@@ -231,9 +234,9 @@ def _few_shards(wait: _Wait) -> _Advice | None:
 
 def _threads(wait: _Wait) -> _Advice | None:
     workers = wait.workers
-    if not workers or workers.threads < 2 or workers.queued < 0.2:
+    if workers.threads < 2 or workers.queued < 0.2:
         return None
-    if workers.threads * wait.use.workers <= wait.cpus or wait.computing <= 0.5:
+    if workers.threads * wait.use.workers <= wait.cpus or not wait.computes:
         return None
     crowd = f"{workers.threads} threads{'' if wait.use.workers == 1 else ' each'}"
     crowd += f" on the rank's {count(wait.cpus, 'CPU')}"
@@ -245,8 +248,8 @@ def _threads(wait: _Wait) -> _Advice | None:
 
 
 def _busy_workers(wait: _Wait) -> _Advice:
-    workers = wait.workers or WorkerUse(0)
-    if wait.computing > 0.5:
+    workers = wait.workers
+    if wait.computes:
         verbs = ("queues for a CPU", "queue for a CPU")
         doing = _its_workers(wait, *(verbs if workers.queued > 0.3 else ("computes", "compute")))
     elif workers.at_lock > 0.25:
@@ -272,8 +275,9 @@ def _whole(workers: float) -> int:
 
 def _best_workers(wait: _Wait, work: float) -> tuple[int, float]:
     """Their number and the gain. One worker alone would need the share `work` of the time."""
-    present, queued = wait.use.workers, wait.workers.queued if wait.workers else 0.0
-    computes = wait.computing > 0.5
+    present, queued, computes = wait.use.workers, wait.workers.queued, wait.computes
+    if computes and queued > 0.3:
+        return present, 1.0
     # One CPU is left to the rank, unless that would leave no room for another worker.
     room = wait.cpus - 1 if wait.cpus - 1 > present else wait.cpus
     best = min(_whole(work / wait.rest), room if computes else max(4 * wait.cpus, _MANY_READERS))
@@ -281,14 +285,12 @@ def _best_workers(wait: _Wait, work: float) -> tuple[int, float]:
     # What OpenMP's threads burn while they wait for the loader is not needed.
     cpu_work = work * wait.computing * (1 - queued)
     needed = min(wait.cpus_used * wait.span, cpu_work + wait.rest * wait.cpus) if computes else 0
-    if computes and queued > 0.3:
-        return present, 1.0
     return best, wait.gain(max(work / max(best, 1), needed / wait.cpus))
 
 
 def _condition(wait: _Wait) -> str:
     """One run cannot show whether the storage would serve more readers as fast."""
-    return "" if wait.computing > 0.5 else ", if the storage keeps up"
+    return "" if wait.computes else ", if the storage keeps up"
 
 
 def _more_workers(wait: _Wait, work: float) -> str:
@@ -304,19 +306,16 @@ def _more_workers(wait: _Wait, work: float) -> str:
                 f"raise num_workers to {best}, and see that each worker reads only its own part "
                 "of the stream (torch.utils.data.get_worker_info)"
             )
-    if best > use.workers and wait.computing > 0.5 and gain >= _LEAST_GAIN:
-        return f"raise num_workers to {best}{_promise(gain)}"
-    if wait.computing > 0.5:
-        queued = wait.workers.queued if wait.workers else 0.0
-        enough = max(_whole(work * (1 - queued) / wait.rest), 1)
+    if best > use.workers and gain >= _LEAST_GAIN:
+        if wait.computes or best == 1:  # a single worker asks no more of the storage than now
+            return f"raise num_workers to {best}{_promise(gain)}"
+        otherwise = f". If it does not, {_LOCAL_COPY}" if use.workers else ""
+        return f"raise num_workers to {best}{_promise(gain, _condition(wait))}{otherwise}"
+    if wait.computes:
+        enough = max(_whole(work * (1 - wait.workers.queued) / wait.rest), 1)
         wanted = max(enough, wait.cpus) + 1
         return (
             f"more workers would not help on {count(wait.cpus, 'CPU')} a rank: ask for {wanted} "
             f"(--cpus-per-task={wanted}) and set num_workers to {enough}, or make that line cheaper"
         )
-    if best <= use.workers or gain < _LEAST_GAIN:
-        return _LOCAL_COPY
-    if best == 1:  # one reader, as now
-        return f"raise num_workers to 1{_promise(gain)}"
-    otherwise = f". If it does not, {_LOCAL_COPY}" if use.workers else ""
-    return f"raise num_workers to {best}{_promise(gain, _condition(wait))}{otherwise}"
+    return _LOCAL_COPY

@@ -9,8 +9,7 @@ from ...findings.catalogue import Finding
 from ..evidence import Evidence
 from ..hook.growth import Growth
 from .job import Job
-from .slowing import duration
-from .wording import finding, who
+from .wording import duration, finding, who
 
 _PARTS = 4  # of a stretch of the run; memory must have grown in each
 _FEWEST_SIZES = 9

@@ -1,45 +1,35 @@
-"""Rules for a job that gets on, but slowly. Each follows a wait to its cause."""
+"""The rules for ranks that wait for each other: for a late rank, or for the transfers."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from statistics import fmean, median, median_high
+from statistics import fmean, median_high
 
-from ...findings.catalogue import Finding
+from ...findings.catalogue import Finding, Location
 from .. import stacks
-from ..hook.facts_pace import COMPILING, OWN, PAUSED
+from ..hook.facts_pace import OWN, CallTime
 from ..time_split import infers_waits
 from . import hardware, wording
-from .cpus import about_cpus
+from .host import about_collector, about_cpus
 from .job import Job
 from .loader import about_loader
-from .slowing import duration
-from .timed import (
-    SHORTEST,
-    Timed,
-    about,
-    above,
-    activity,
-    commonest_line,
-    costliest_lines,
-    is_on_all_hosts,
-    recent,
-)
-from .transfers import waiting_call
-from .wording import at, finding, verb, who
+from .timed import SHORTEST, Timed, commonest_line, is_on_all_hosts, mean_share, recent, the_rest
+from .wording import at, duration, finding, verb, who
 
-_FEWEST_COLLECTIONS, _FEWEST_MEASURED = 3, 3
 # Shares of the time from which a cause is worth a finding.
-_GC, _PAUSED, _UNEVEN = 0.1, 0.15, 0.12
-_LATE, _LATE_OF_LATE = 0.12, 0.18  # a rank that is 30% slower makes about 0.2
+_UNEVEN, _TRANSFERS = 0.12, 0.25
+_LATE, _LATE_OF_LATE = 0.12, 0.18  # in all steps, and in recent ones; 30% slower makes about 0.2
+_FEWEST_MEASURED = 3
 _SAMPLED_EVERY = 0.1  # seconds
-_COMPILING, _FEWEST_COMPILATIONS = 0.15, 4  # the first steps and an evaluation may compile anew
+_SMALL = 256 << 10  # bytes, up to which a call's time is mostly latency
+_WITHOUT_TRANSFER = ("barrier", "monitored_barrier", "send", "recv")  # a pipeline's bubbles too
 
 
-def late_rank(job: Job, whole: Sequence[Timed]) -> Finding | None:
+def late_rank(job: Job) -> Finding | None:
     """The ranks that wait much less than the others are those that they wait for."""
-    paces = [one.pace for one in whole]
+    whole, paces = job.timed, [one.pace for one in job.timed]
     is_inferred = infers_waits(paces)
     if len(whole) < 2 or not (is_inferred or all(pace.sees_calls for pace in paces)):
         return None
@@ -53,24 +43,23 @@ def late_rank(job: Job, whole: Sequence[Timed]) -> Finding | None:
         return None
     widest = max(gap for gap, _, _ in found)
     gap, late, timed = next(one for one in found if one[0] >= 0.8 * widest)
-    numbers = {one.rank.rank for one in late}
-    others = [one for one in timed if one.rank.rank not in numbers]
+    others = the_rest(timed, late)
 
     def explains(share: Callable[[Timed], float]) -> bool:
         return fmean(map(share, late)) - fmean(map(share, others)) > gap / 2
 
     if explains(lambda one: one.share("loader")):
         # A device that waits in a collective hides a loader that is nearly as slow.
-        theirs, own = (fmean(one.share("fetching") for one in ranks) for ranks in (others, late))
-        is_shared = theirs > 0.75 * own or fmean(one.share("loader") for one in others) > gap
+        is_nearly_as_slow = mean_share(others, "fetching") > 0.75 * mean_share(late, "fetching")
+        is_shared = is_nearly_as_slow or mean_share(others, "loader") > gap
         return None if is_shared else about_loader(job, late)
     if explains(lambda one: one.queued):
         return about_cpus(job, late)
     if explains(lambda one: one.share("gc")):
-        return _collector(job, late)
+        return about_collector(job, late)
     since = None if is_inferred else _since(late[0], others[0], gap)
     # If all ranks wait for data longer than for this one, the loader is the thing to mend first.
-    if (since is not None and since < SHORTEST) or fmean(t.share("loader") for t in late) > gap:
+    if (since is not None and since < SHORTEST) or mean_share(late, "loader") > gap:
         return None
     if not late[0].pace.has_device:
         return _slow_rank(late, others, gap, since) if explains(lambda one: one.working) else None
@@ -85,10 +74,10 @@ def late_rank(job: Job, whole: Sequence[Timed]) -> Finding | None:
 def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]:
     usual, lowest = median_high(one.waiting for one in timed), min(one.waiting for one in timed)
     gap, window = usual - lowest, timed[0].window
-    # How far two ranks' waits would differ by chance, were the late one always another.
+    # How far two ranks' waits would differ by chance, if the late rank changed in every step.
     noise = 2 * fmean(one.window.noise for one in timed)
     if infers_waits([one.pace for one in timed]):  # from samples of the devices' idling
-        idle = min(fmean(one.share("idle") for one in timed), 0.5)
+        idle = min(mean_share(timed, "idle"), 0.5)
         noise += 2 * window.seconds * _SAMPLED_EVERY * idle * (1 - idle)
     elif timed[0].pace.has_device:  # only some of its steps are measured
         measured = min(one.window.measured_steps for one in timed)
@@ -127,7 +116,7 @@ def _slow_rank(
     evidence = (
         f"{who(ranks)} {verb(ranks, 'has', 'have')} been slower than the others {when}{at(stack)}"
     )
-    call, sites = waiting_call(others)
+    call, sites = _waiting_call(others)
     details = [
         f"They wait {first.waiting + gap:.0%} of the time{call}, and it waits "
         f"{first.waiting:.0%}. Steps could be {1 / max(1 - gap, 0.01):.1f} times as fast."
@@ -150,51 +139,8 @@ def _slow_rank(
     return finding("slow-rank", evidence, fix, ranks, stack, details, sites)
 
 
-def recompiling(job: Job, timed: Sequence[Timed]) -> Finding | None:
-    often = [one for one in timed if one.window.compiling_steps >= _FEWEST_COMPILATIONS]
-    if found := above(often, lambda one: one.share("compiling"), _COMPILING):
-        share, window = fmean(one.share("compiling") for one in found), found[0].window
-        stack = commonest_line(found, COMPILING)
-        fix = (
-            "run with TORCH_LOGS=recompiles to see which input changes; then pad it to one "
-            "shape, or mark its size with torch._dynamo.mark_dynamic"
-        )
-        what = f"lose {share:.0%} of the time to recompilation{at(stack)}"
-        steps = f"{window.compiling_steps:.0f} of the {window.steps:.0f} steps"
-        details = (f"The compiler has run again in {steps} after the first.",)
-        return about("long-pauses", job, found, what, fix, stack)._replace(details=details)
-    return None
-
-
-def long_pauses(job: Job, timed: Sequence[Timed]) -> Finding | None:
-    repeated = [one for one in timed if one.window.pauses > 1]
-    paused = above(repeated, lambda one: one.share("paused"), _PAUSED)
-    # Compiling makes much garbage, but only at first, and in a few steps.
-    lasting = [one for one in timed if one.pace.windows[-2:][0].gc > one.window.gc / 10]
-    lasting = [one for one in lasting if one.window.gc_steps >= _FEWEST_COLLECTIONS]
-    collecting = above(lasting, lambda one: one.share("gc"), _GC)
-    if collecting and not (paused and paused[0].window.paused > collecting[0].window.gc):
-        return _collector(job, collecting)
-    if paused:
-        share = fmean(one.share("paused") for one in paused)
-        stack = commonest_line(paused, PAUSED)
-        length = median(one.window.paused / one.window.pauses for one in paused)
-        what = f"lose {share:.0%} of the time in pauses of {length:.1f} s{at(stack)}"
-        fix = "do that less often, or in the background, as with an asynchronous checkpoint"
-        lines = [line for line in costliest_lines(paused, PAUSED) if line.frame in stack]
-        details = tuple(f"That line {activity(line)}." for line in lines)
-        return about("long-pauses", job, paused, what, fix, stack)._replace(details=details)
-    return None
-
-
-def _collector(job: Job, timed: Sequence[Timed]) -> Finding:
-    share, stack = fmean(one.share("gc") for one in timed), commonest_line(timed, "gc")
-    what = f"lose {share:.0%} of the time to Python's garbage collector{at(stack)}"
-    fix = "call gc.freeze() after the set-up, and collect rarely, on all ranks in the same step"
-    return about("long-pauses", job, timed, what, fix, stack)
-
-
-def uneven_steps(job: Job, timed: Sequence[Timed]) -> Finding | None:
+def uneven_steps(job: Job) -> Finding | None:
+    timed = job.timed
     waiting = min(one.waiting for one in timed)
     swing = fmean(math.sqrt(t.window.noise * t.window.steps) / t.window.seconds for t in timed)
     # With more ranks each is the late one more rarely, and the others wait all the same.
@@ -202,13 +148,84 @@ def uneven_steps(job: Job, timed: Sequence[Timed]) -> Finding | None:
     if len(timed) > 1 and lost >= _UNEVEN and lost > 2 * max(t.queued for t in timed):
         is_host = fmean(one.on_host for one in timed) > lost / 2
         stack = commonest_line(timed, OWN) if is_host else ()
-        call, waits_at = waiting_call(timed)
+        call, waits_at = _waiting_call(timed)
         evidence = (
             f"the ranks wait for each other {waiting:.0%} of the time{call}, and the late one "
             "changes from step to step"
         )
         details = [f"They work mostly in {stacks.place(stack)}."] if stack else []
         fix = "give the ranks equal work in each step, as by grouping samples of like length"
-        sites = wording.location([one.rank for one in timed], stack)
-        return finding("uneven-steps", evidence, fix, (), stack, details, sites + waits_at)
+        ranks = [one.rank for one in timed]
+        return finding("uneven-steps", evidence, fix, ranks, stack, details, waits_at, blames=False)
     return None
+
+
+def _waiting_call(timed: Sequence[Timed]) -> tuple[str, list[Location]]:
+    """A clause that names the call in which these ranks wait most, and its place."""
+    waits: Counter[CallTime] = Counter()
+    for one in timed:
+        waits.update({CallTime(c.frame, c.kind, 0.0): c.waited for c in one.pace.calls if c.waited})
+    for call, _ in waits.most_common(1):
+        stack = [call.frame] if call.frame else []
+        sites = wording.location([one.rank for one in timed], stack)
+        return f" in {stacks.place(stack, call.kind)}", sites
+    return "", []
+
+
+def transfer_bound(job: Job) -> Finding | None:
+    """The rank that waits least at a call has come last to it, so its wait is the transfer."""
+    timed, window = job.timed, job.timed[0].window
+    # A loop of collectives alone is a benchmark, whose time is meant to go there.
+    if len(timed) < 2 or not (window.updates or window.reductions or window.batches):
+        return None
+    calls = [_least(call, timed) for call in timed[0].pace.calls]
+    calls = [call for call in calls if call.kind not in _WITHOUT_TRANSFER]
+    share = min(sum(c.waited for c in calls) / window.seconds, *(t.waiting for t in timed))
+    if share >= _TRANSFERS:
+        return _about_transfers(timed, max(calls, key=lambda call: call.waited), share)
+    return None
+
+
+def _least(call: CallTime, timed: Sequence[Timed]) -> CallTime:
+    waits = (next((c.waited for c in one.pace.calls if c[:2] == call[:2]), 0.0) for one in timed)
+    return call._replace(waited=min(waits))
+
+
+def _about_transfers(timed: Sequence[Timed], call: CallTime, share: float) -> Finding:
+    window, stack = timed[0].window, [call.frame] if call.frame else []
+    evidence = (
+        f"the ranks spend {share:.0%} of the time in collectives although none is late, mostly in "
+        f"{stacks.place(stack, call.kind)}"
+    )
+    size, calls = call.size / max(call.calls, 1), call.calls / window.steps
+    details = [
+        f"A step makes {calls:.3g} such calls of {_bytes(size)} each, and waits "
+        f"{1000 * call.waited / window.steps:.0f} ms for them: {_bytes(call.size / call.waited)}/s."
+    ]
+    repeats = fmean(
+        t.window.reductions / t.window.updates if t.window.updates else 0 for t in timed
+    )
+    if repeats > 1.7 and "reduce" in call.kind:
+        details.append(f"Gradients are reduced {repeats:.0f} times for each step of the optimizer.")
+        gain = 1 / (1 - min(call.waited / window.seconds, share) * (1 - 1 / repeats))
+        fix = (
+            "run all micro-batches but the last under no_sync() (under FSDP2, "
+            f"set_requires_gradient_sync(False)). Steps can get up to {gain:.1f} times as fast"
+        )
+    elif size < _SMALL and calls >= 4:
+        fix = "such small calls cost mostly their latency, so join them, or make them less often"
+    else:
+        fix = (
+            "compare that rate with the network's (NCCL_DEBUG=INFO names the transport in use); "
+            "give each step more work, or send less, as with gradients in bfloat16"
+        )
+    ranks = [one.rank for one in timed]
+    return finding("transfer-bound", evidence, fix, ranks, stack, details, blames=False)
+
+
+def _bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"

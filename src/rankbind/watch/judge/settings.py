@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ...findings.catalogue import Finding
 from ..evidence import Evidence
 from ..hook.facts import ANOMALY_DETECTION, TRACEMALLOC, Setting
 from .job import Job
-from .timed import Timed, about
-from .wording import at
+from .wording import about, at
 
 _LEAST_SHARE = 0.2  # of the time; a setting that is on for a few steps costs little
 _OTHER_CAUSES = 0.3  # the share of loading, pauses and compiling from which those are said instead
@@ -69,17 +66,15 @@ def _fix(setting: Setting) -> str:
     return _FIXES.get(setting.name, f"{way} {setting.name}")
 
 
-def debug_setting(job: Job, timed: Sequence[Timed]) -> Finding | None:
+def debug_setting(job: Job) -> Finding | None:
     """A costly setting makes a job look host-bound or transfer-bound, so this rule goes first."""
-    is_costly = any(s.name not in _MILD for one in timed for s in _slowing(one.rank))
-    others = max(sum(map(one.share, ("loader", "paused", "compiling"))) for one in timed)
-    if is_costly and others < _OTHER_CAUSES:
-        return any_debug_setting(job, timed)
-    return None
+    is_costly = any(s.name not in _MILD for one in job.timed for s in _slowing(one.rank))
+    others = max(sum(map(one.share, ("loader", "paused", "compiling"))) for one in job.timed)
+    return any_debug_setting(job) if is_costly and others < _OTHER_CAUSES else None
 
 
-def any_debug_setting(job: Job, timed: Sequence[Timed]) -> Finding | None:
-    affected = [one for one in timed if _slowing(one.rank)]
+def any_debug_setting(job: Job) -> Finding | None:
+    affected = [one for one in job.timed if _slowing(one.rank)]
     if not affected:
         return None
     settings = _slowing(affected[0].rank)
@@ -88,8 +83,7 @@ def any_debug_setting(job: Job, timed: Sequence[Timed]) -> Finding | None:
     what = f"run with {_shown(first)}, which is meant for debugging"
     fix = " and ".join(_fix(one) for one in settings)
     affected = [one for one in affected if first.name in (s.name for s in _slowing(one.rank))]
-    found = about("debug-setting", job, affected, what, fix, stack)
     details = [f"It {_EFFECTS[first.name][1]}."]
     details += [f"It is turned on{at(stack).removeprefix(',')}."] if stack else []
     details += [f"{_shown(s)} is on too, which {_EFFECTS[s.name][1]}." for s in settings[1:]]
-    return found._replace(details=tuple(details))
+    return about("debug-setting", job, affected, what, fix, stack, details)

@@ -10,10 +10,9 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import Frame
 from ..hook.facts_pace import WAITED, Period
-from . import wording
 from .job import Job
 from .timed import Timed, activity, costliest_lines
-from .wording import at, finding, numbers, sentence
+from .wording import at, duration, finding, numbers, sentence
 
 _GROWN, _JUMPED = 1.3, 1.5  # the last quarter's step over the first's
 _LEAST_PART = 0.12  # of the growth, which each quarter must add
@@ -21,40 +20,40 @@ _FEWEST_PERIODS, _FEWEST_STEPS, _ENOUGH_FOR_MEAN = 8, 40, 100
 _SHORTEST_WITH_JUMP = 30.0  # seconds
 
 
-def growing_steps(_job: Job, timed: Sequence[Timed]) -> Finding | None:
+def growing_steps(job: Job) -> Finding | None:
     """Each quarter of the run is slower than the one before. The growth is then the cause.
 
     The second may still be as quick as the first, while a device hides its host's growing work.
     """
-    if periods := _periods(timed):
+    if periods := _periods(job.timed[0]):
         steps = _quarters([_step(period) for period in periods])
         least = _LEAST_PART * (steps[-1] - steps[0])
         first, *later = (b - a for a, b in pairwise(steps))
-        may_hide = timed[0].pace.has_device and first > -least
+        may_hide = job.timed[0].pace.has_device and first > -least
         if steps[-1] >= _GROWN * steps[0] and min(later) >= least and (first >= least or may_hide):
-            return _about(timed, periods, steps[0], steps[-1], "Steps have grown steadily")
+            return _about(job.timed, periods, steps[0], steps[-1], "Steps have grown steadily")
     return None
 
 
-def longer_steps(_job: Job, timed: Sequence[Timed]) -> Finding | None:
+def longer_steps(job: Job) -> Finding | None:
     """Steps have become longer and stayed so, and no other rule knows why."""
-    if periods := _periods(timed):
+    if periods := _periods(job.timed[0]):
         steps, quarter = [period.usual_step for period in periods], len(periods) // 4
         early, late = median(steps[:quarter]), steps[-quarter:]
-        if timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
-            return _about(timed, periods, early, median(late), "Steps have been longer")
+        if job.timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
+            return _about(job.timed, periods, early, median(late), "Steps have been longer")
     return None
 
 
-def _periods(timed: Sequence[Timed]) -> list[Period]:
+def _periods(first: Timed) -> list[Period]:
     """The ranks keep in step, so the first one's periods stand for all. Empty if too few."""
-    periods = [period for period in timed[0].pace.periods if period.usual_step]
-    is_enough = len(periods) >= _FEWEST_PERIODS and timed[0].window.steps >= _FEWEST_STEPS
+    periods = [period for period in first.pace.periods if period.usual_step]
+    is_enough = len(periods) >= _FEWEST_PERIODS and first.window.steps >= _FEWEST_STEPS
     return periods if is_enough else []
 
 
 def _step(period: Period) -> float:
-    """With its pauses. In a few steps, a host that runs ahead of its GPU says little."""
+    """A step with its pauses. The mean of a few steps is off if the host runs ahead of its GPU."""
     if period.steps >= _ENOUGH_FOR_MEAN:
         return period.seconds / period.steps
     return period.usual_step + period.paused / period.steps
@@ -104,8 +103,7 @@ def _about(
         f"at first{at(stack)}"
     )
     is_few = len(ranks) <= len(timed) / 2
-    sites = [] if is_few else wording.location(ranks, stack)
-    return finding("slowing", evidence, fix, ranks if is_few else (), stack, details, sites)
+    return finding("slowing", evidence, fix, ranks, stack, details, blames=is_few)
 
 
 def _growth(one: Timed) -> dict[Frame, float]:
@@ -130,9 +128,3 @@ def _grown_line(timed: Sequence[Timed], growth: float) -> tuple[Frame | None, li
 
 def _short(seconds: float) -> str:
     return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

@@ -10,7 +10,7 @@ from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, E
 from . import wording
 from .history import last_call
 from .job import Job, has_left
-from .wording import at, exception, finding, numbers, sentence, verb, who
+from .wording import at, exception, finding, numbers, verb, who
 
 _LONG_SILENCE = 25.0  # seconds; by then, a parent whose host is down has been found lost
 _CONDITIONS = {
@@ -139,7 +139,7 @@ def rank_stuck(job: Job) -> Finding | None:
     first = stuck[0]
     condition = _CONDITIONS.get(first.state) or _condition(first)
     evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {condition}{at(first.stack, first.exact)}"
-    stack, details = first.stack, [*wording.callers(first.stack), *_behind(first)]
+    stack, details = first.stack, _surroundings(first)
     if (dead := _dead_thread(first)) and dead.error:
         stack, fix = dead.error.stack, _FOR_DEAD_THREAD
     elif first.in_debugger:
@@ -187,9 +187,9 @@ def _dead_thread(rank: Evidence) -> Thread | None:
     return next((thread for thread in rank.threads if thread.error and waits), None)
 
 
-def _behind(rank: Evidence) -> list[str]:
-    """What its other threads, or an exception under way, say about the wait."""
-    lines = []
+def _surroundings(rank: Evidence) -> list[str]:
+    """What its callers, its other threads, or an exception under way say about the wait."""
+    lines = wording.callers(rank.stack)
     if (dead := _dead_thread(rank)) and dead.error:
         error = f"{exception(dead.error)}{at(dead.error.stack)}"
         lines.append(f"It waits, but its {dead.name} has died of {error}.")
@@ -264,8 +264,7 @@ def all_spin(job: Job) -> Finding | None:
     )
     details = [*wording.callers(first.stack), "That counts as work, so the job is not stopped."]
     fix = "make sure that this loop can end; if such a pause is normal, raise --stall"
-    sites = wording.location(alike, stack)
-    return finding("no-progress", evidence, fix, (), stack, details, sites)
+    return finding("no-progress", evidence, fix, alike, stack, details, blames=False)
 
 
 def no_progress(job: Job) -> Finding | None:
@@ -280,16 +279,17 @@ def no_progress(job: Job) -> Finding | None:
         stack = keeping[0].stack
         evidence = f"the script has ended, but Python waits for its {keeping[0].name}"
         fix = "end that before the script does, or start it with daemon=True"
-        details = [sentence(f"That is so on {numbers([r for r in ranks if r.finished])}")]
-        sites = wording.location([rank for rank in ranks if rank.finished], stack)
-        return finding("no-progress", evidence + at(stack), fix, (), stack, details, sites)
+        ended = [rank for rank in ranks if rank.finished]
+        details = [f"That is so on {numbers(ended)}."]
+        return finding(
+            "no-progress", evidence + at(stack), fix, ended, stack, details, blames=False
+        )
     in_workers = [rank for rank in ranks if rank.in_worker]
     others = [rank for rank in ranks if not rank.in_worker]
     details = [
         *wording.places(job, in_workers, "waits for a loader worker", "wait for loader workers"),
         *wording.places(job, others, "rests", "rest"),
-        *wording.callers(first.stack),
-        *_behind(first),
+        *_surroundings(first),
     ]
     stack, fix = first.stack, _hint(first)
     if (dead := _dead_thread(first)) and dead.error:

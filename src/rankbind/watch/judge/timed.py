@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from ...base.hints import Record
-from ...findings.catalogue import Finding
 from ..evidence import Evidence, Frame
 from ..hook.facts_pace import HIDDEN, OWN, LineTime, Pace, Window
 from ..time_split import (
@@ -19,9 +18,6 @@ from ..time_split import (
     lines_of,
     windows_of,
 )
-from . import wording
-from .job import Job
-from .wording import finding, verb, who
 
 _FEWEST_STEPS = 10
 SHORTEST = 3.0  # seconds of steps
@@ -46,7 +42,7 @@ class Timed(Record):
 
     @property
     def waiting(self) -> float:
-        """In its ordinary steps, so that one long pause makes no rank slow."""
+        """The share of its ordinary steps only, so that one long pause makes no rank slow."""
         return self.window.steady_waited / max(self.window.steady, 1e-3)
 
     @property
@@ -77,10 +73,9 @@ class Timed(Record):
         return min(queued, self.share("idle"), 2 * computing)
 
 
-def since_first_step(job: Job) -> list[Timed]:
+def since_first_step(ranks: Sequence[Evidence]) -> list[Timed]:
     """The ranks that make steps, over all of them. Empty until there are enough to judge by."""
-    paced = [(rank, rank.pace) for rank in job.ranks if rank.pace]
-    paced = [(rank, pace) for rank, pace in paced if pace.windows[-1].steps >= _FEWEST_STEPS]
+    paced = [(r, r.pace) for r in ranks if r.pace and r.pace.windows[-1].steps >= _FEWEST_STEPS]
     is_enough = paced and all(_is_long_enough(pace.windows[-1]) for _, pace in paced)
     return _in_window(paced, -1) if is_enough else []
 
@@ -106,7 +101,7 @@ def _in_window(paced: Sequence[tuple[Evidence, Pace]], number: int) -> list[Time
 
 
 def commonest_line(timed: Sequence[Timed], kind: str) -> tuple[Frame, ...]:
-    """The commonest for that kind of time, as a stack."""
+    """The line at which most of that kind of time is spent, as a stack."""
     shares: Counter[Frame] = Counter()
     for one in timed:
         shares.update(dict(one.pace.lines.get(kind, ())))
@@ -126,7 +121,7 @@ def is_on_all_hosts(late: Sequence[Timed], others: Sequence[Timed]) -> bool:
 
 
 def costliest_lines(timed: Sequence[Timed], *kinds: str) -> tuple[Line, ...]:
-    """Of those kinds of time, since the first step. Their `seconds` are shares of that time."""
+    """The lines with those kinds of time. `seconds` is a share of all since the first step."""
     parts: dict[tuple[Frame, str], LineTime] = {}
     for one in timed:
         whole = len(timed) * one.pace.windows[-1].seconds
@@ -148,20 +143,16 @@ def activity(line: Line) -> str:
     return f"{doing}, in {line.through}" if line.through and line.doing != COMPILES else doing
 
 
-def about(
-    code: str, job: Job, timed: Sequence[Timed], what: str, fix: str, stack: Sequence[Frame] = ()
-) -> Finding:
-    """`what` begins with a verb in the plural. Nobody is to blame for what all ranks suffer."""
-    ranks = [one.rank for one in timed]
-    if len(ranks) > job.size / 2:
-        return finding(
-            code, f"the ranks {what}", fix, (), stack, sites=wording.location(ranks, stack)
-        )
-    action, _, rest = what.partition(" ")
-    return finding(code, f"{who(ranks)} {action}{verb(ranks, 's', '')} {rest}", fix, ranks, stack)
+def mean_share(timed: Sequence[Timed], field: str) -> float:
+    return fmean(one.share(field) for one in timed)
+
+
+def the_rest(timed: Sequence[Timed], some: Sequence[Timed]) -> list[Timed]:
+    numbers = {one.rank.rank for one in some}
+    return [one for one in timed if one.rank.rank not in numbers]
 
 
 def above(timed: Sequence[Timed], share: Callable[[Timed], float], least: float) -> list[Timed]:
-    """Those that suffer about as much as the worst, if that is enough to matter."""
+    """The ranks with at least half the worst rank's share, if the worst reaches `least`."""
     worst = max(map(share, timed), default=0.0)
     return [one for one in timed if share(one) >= worst / 2] if worst >= least else []

@@ -12,6 +12,7 @@ from .. import stacks
 from ..evidence import Error, Evidence, Frame
 from ..hook import frames
 from .job import Job, without
+from .timed import Timed
 
 _MAX_PLACES = 3
 _MAX_CALLERS = 3
@@ -46,6 +47,12 @@ def verb(ranks: Sequence[object], one: str, many: str) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
 
 
 def exception(error: Error) -> str:
@@ -140,15 +147,18 @@ def finding(
     code: str,
     evidence: str,
     fix: str,
-    culprits: Sequence[Evidence] = (),
+    ranks: Sequence[Evidence] = (),
     stack: Sequence[Frame] = (),
     details: Iterable[str] = (),
-    sites: Iterable[Location] = (),
+    sites: Sequence[Location] = (),
+    blames: bool = True,
 ) -> Finding:
-    """`stack` has the line to correct. `sites` are those of the other sides."""
-    frame = stacks.own_frame(stack)
-    sites = list(sites)
-    is_shown = frame and any((site.file, site.line) == frame[:2] for site in sites if not culprits)
+    """`stack` has the line of `ranks` that is to be corrected. `sites` are those of other ranks.
+
+    Without `blames`, the ranks are shown at that line, but are not named as culprits.
+    """
+    frame, culprits = stacks.own_frame(stack), ranks if blames else ()
+    is_shown = frame and not ranks and any((site.file, site.line) == frame[:2] for site in sites)
     return Finding(
         code,
         evidence,
@@ -158,5 +168,22 @@ def finding(
         file=frame.file if frame else None,
         line=frame.line if frame else None,
         details=tuple(details),
-        sites=(*([] if is_shown else location(culprits, stack)), *sites),
+        sites=(*([] if is_shown else location(ranks, stack)), *sites),
     )
+
+
+def about(
+    code: str,
+    job: Job,
+    timed: Sequence[Timed],
+    what: str,
+    fix: str,
+    stack: Sequence[Frame],
+    details: Iterable[str] = (),
+) -> Finding:
+    """`what` begins with a verb in the plural. Nobody is to blame for what most ranks suffer."""
+    ranks = [one.rank for one in timed]
+    is_few = len(ranks) <= job.size / 2
+    action, _, rest = what.partition(" ")
+    subject = f"{who(ranks)} {action}{verb(ranks, 's', '')}" if is_few else f"the ranks {action}"
+    return finding(code, f"{subject} {rest}", fix, ranks, stack, details, blames=is_few)
