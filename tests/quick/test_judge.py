@@ -8,6 +8,7 @@ from rankbind.machine.health import Health
 from rankbind.watch import judge, stacks
 from rankbind.watch.evidence import GRAPHS, NO_HOOK, Evidence, Frame, Site, Thread
 from rankbind.watch.hook.facts import RawError
+from rankbind.watch.hook.facts_pace import Pace, Window
 from rankbind.watch.interpret import errors
 from rankbind.watch.judge import Job, failures
 from support.evidence import (
@@ -181,6 +182,17 @@ def test_ranks_that_cannot_be_seen_are_never_blamed():
         assert "Nothing shows what rank" in text(ranks)
     (said,) = judge.remarks(Job([training(0, blind=GRAPHS), *unseen]))
     assert (said.code, said.ranks, "ranks 2-3" in said.evidence) == ("not-watched", (), True)
+
+
+def test_a_graph_hides_both_slow_and_stuck_gpus():
+    (said,) = judge.remarks(Job([training(0, blind=GRAPHS)]))
+    assert "a GPU that is slow or hangs" in said.evidence
+
+
+def test_an_endless_loop_names_the_option_that_has_set_the_limit():
+    looping = training(0, idle=9.0, spun=9.0, loop=LOADING[0], pace=Pace((Window(1.0, 10),), {}))
+    found = judge.verdict(Job([looping], stall=3, option="--interval"))
+    assert (found.code, found.fix.endswith("raise --interval")) == ("no-progress", True)
 
 
 def test_a_rank_that_left_ranks_which_cannot_notice():

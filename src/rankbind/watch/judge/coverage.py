@@ -34,9 +34,9 @@ _BLIND = {
         "nothing, unless the job hangs; then run it with TORCH_DISTRIBUTED_DEBUG=DETAIL",
     ),
     evidence.GRAPHS: (
-        "when a CUDA graph starts, but not how far it gets, so it cannot name a GPU that hangs "
-        "inside one",
-        "to find such a hang, run once without graphs",
+        "when a CUDA graph starts, but not how far it gets, so it cannot name a GPU that is slow "
+        "or hangs inside one",
+        "to find such a GPU, run once without graphs",
     ),
     evidence.TOO_MANY_GROUPS: (
         "the calls of only the first 128 groups and peers of each rank",

@@ -263,7 +263,7 @@ def all_spin(job: Job) -> Finding | None:
         f"{numbers(alike)} {verb(alike, 'goes', 'go')} round a loop{at(stack)}"
     )
     details = [*wording.callers(first.stack), "That counts as work, so the job is not stopped."]
-    fix = "make sure that this loop can end; if such a pause is normal, raise --stall"
+    fix = f"make sure that this loop can end; if such a pause is normal, raise {job.option}"
     return finding("no-progress", evidence, fix, alike, stack, details, blames=False)
 
 
