@@ -8,9 +8,9 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Thread
 from . import wording
-from .history import calls_in
+from .history import last_call
 from .job import Job, has_left
-from .wording import at, exception, finding, numbers, sentence, verb, who
+from .wording import at, exception, finding, numbers, verb, who
 
 _LONG_SILENCE = 25.0  # seconds; by then, a parent whose host is down has been found lost
 _CONDITIONS = {
@@ -18,7 +18,7 @@ _CONDITIONS = {
     SILENT: "not answering, and nor is rankbind there",
 }
 _FOR_DEAD_THREAD = "correct that error, and pass a thread's errors to its reader"
-# What the function that a line has called says about its cure. It never picks a culprit.
+# The fix, by the file of the library that the stuck line calls. It never picks a culprit.
 _HINTS = {
     "file_baton": "delete the stale lock file that a killed build has left, as in torch_extensions",
     "filelock": "find out who holds that lock file, and delete it if its owner is dead",
@@ -103,14 +103,12 @@ def device_stuck(job: Job) -> Finding | None:
         f"{who(stuck)} {verb(stuck, 'keeps', 'keep')} the others waiting: "
         f"{wording.gpu(first)} has not finished its own kernels"
     )
-    details = (
-        [f"Its Python has run ahead, and is{at(first.stack, first.exact)[1:]}."]
-        if first.stack
-        else []
-    )
-    if reached := [call for group in first.groups[-1:] for call in calls_in(group.history)[-1:]]:
-        site = reached[0].site
-        details.append(f"The kernels come after its {stacks.place(site.stack, site.kind)}.")
+    where = at(first.stack, first.exact).removeprefix(",")
+    details = [f"Its Python has run ahead, and is{where}."] if first.stack else []
+    if call := last_call(first.groups[-1]) if first.groups else None:
+        details.append(
+            f"The kernels come after its {stacks.place(call.site.stack, call.site.kind)}."
+        )
     limit = "the timeout of init_process_group" if job.victims else job.option
     fix = (
         "find the kernel with CUDA_LAUNCH_BLOCKING=1, and look at that GPU with nvidia-smi; "
@@ -141,7 +139,7 @@ def rank_stuck(job: Job) -> Finding | None:
     first = stuck[0]
     condition = _CONDITIONS.get(first.state) or _condition(first)
     evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {condition}{at(first.stack, first.exact)}"
-    stack, details = first.stack, [*wording.callers(first.stack), *_behind(first)]
+    stack, details = first.stack, _surroundings(first)
     if (dead := _dead_thread(first)) and dead.error:
         stack, fix = dead.error.stack, _FOR_DEAD_THREAD
     elif first.in_debugger:
@@ -189,9 +187,9 @@ def _dead_thread(rank: Evidence) -> Thread | None:
     return next((thread for thread in rank.threads if thread.error and waits), None)
 
 
-def _behind(rank: Evidence) -> list[str]:
-    """What its other threads, or an exception under way, say about the wait."""
-    lines = []
+def _surroundings(rank: Evidence) -> list[str]:
+    """What its callers, its other threads, or an exception under way say about the wait."""
+    lines = wording.callers(rank.stack)
     if (dead := _dead_thread(rank)) and dead.error:
         error = f"{exception(dead.error)}{at(dead.error.stack)}"
         lines.append(f"It waits, but its {dead.name} has died of {error}.")
@@ -221,10 +219,7 @@ def rank_left(job: Job) -> Finding | None:
         how = f"ended {their} script" if first.finished else f"closed {their} process group"
     stack = first.stack if first.exact and first.finished else ()  # that of its `sys.exit`
     evidence = f"{who(gone)} {how} while the others still needed {verb(gone, 'it', 'them')}"
-    fix = (
-        "let all ranks leave the loop together: give each the same number of batches or use "
-        "DistributedDataParallel's `join`, and agree on an early stop with an all_reduce"
-    )
+    fix = f"let all ranks leave the loop together: give each {wording.EVEN_BATCHES}"
     return finding("rank-left", evidence + at(stack), fix, gone, stack, *wording.those_in_need(job))
 
 
@@ -243,11 +238,11 @@ def all_stuck(job: Job) -> Finding | None:
         return finding("all-stuck", evidence, fix, details=details, sites=sites)
     everyone = f"all {job.size} ranks" if len(job.in_need) == job.size > 1 else numbers(job.in_need)
     evidence = f"{everyone} {verb(job.in_need, 'waits', 'wait')}, and none is behind the others"
-    last = [calls_in(group.history)[-1:] for group in job.in_need[0].groups]
+    groups = job.in_need[0].groups
     if job.behind:
         evidence = f"{everyone} wait, and those that are behind have unfinished calls too"
-    elif len(last) == 1 and last[0]:
-        evidence = f"{everyone} entered the same {last[0][0].site.kind}, which does not finish"
+    elif len(groups) == 1 and (last := last_call(groups[0])):
+        evidence = f"{everyone} entered the same {last.site.kind}, which does not finish"
     if unchecked := next((r.health.unchecked for r in job.ranks if r.health.unchecked), ""):
         details.append(f"The devices were not checked: {unchecked}.")
     fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"
@@ -268,9 +263,8 @@ def all_spin(job: Job) -> Finding | None:
         f"{numbers(alike)} {verb(alike, 'goes', 'go')} round a loop{at(stack)}"
     )
     details = [*wording.callers(first.stack), "That counts as work, so the job is not stopped."]
-    fix = "make sure that this loop can end; if such a pause is normal, raise --stall"
-    sites = wording.location(alike, stack)
-    return finding("no-progress", evidence, fix, (), stack, details, sites)
+    fix = f"make sure that this loop can end; if such a pause is normal, raise {job.option}"
+    return finding("no-progress", evidence, fix, alike, stack, details, blames=False)
 
 
 def no_progress(job: Job) -> Finding | None:
@@ -285,16 +279,17 @@ def no_progress(job: Job) -> Finding | None:
         stack = keeping[0].stack
         evidence = f"the script has ended, but Python waits for its {keeping[0].name}"
         fix = "end that before the script does, or start it with daemon=True"
-        details = [sentence(f"That is so on {numbers([r for r in ranks if r.finished])}")]
-        sites = wording.location([rank for rank in ranks if rank.finished], stack)
-        return finding("no-progress", evidence + at(stack), fix, (), stack, details, sites)
+        ended = [rank for rank in ranks if rank.finished]
+        details = [f"That is so on {numbers(ended)}."]
+        return finding(
+            "no-progress", evidence + at(stack), fix, ended, stack, details, blames=False
+        )
     in_workers = [rank for rank in ranks if rank.in_worker]
     others = [rank for rank in ranks if not rank.in_worker]
     details = [
         *wording.places(job, in_workers, "waits for a loader worker", "wait for loader workers"),
         *wording.places(job, others, "rests", "rest"),
-        *wording.callers(first.stack),
-        *_behind(first),
+        *_surroundings(first),
     ]
     stack, fix = first.stack, _hint(first)
     if (dead := _dead_thread(first)) and dead.error:
