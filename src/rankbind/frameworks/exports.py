@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.hints import Collection, Mapping, Sequence
+from ..base.hints import Mapping, Sequence
 from ..base.text import whole_number
 from ..launchers import rows
 from ..machine import vendors
 from ..process.rank import Placed, Rank
-from . import lightning
 
 Changes = dict[str, str | None]  # None removes the variable
 
@@ -17,12 +16,6 @@ _FORCE_CPU["JAX_PLATFORMS"] = "cpu"
 
 def _as_text(values: Mapping[str, object]) -> Changes:
     return {name: None if value is None else str(value) for name, value in values.items()}
-
-
-def without_mpi_identity(environ: Mapping[str, str]) -> Changes:
-    """Remove an MPI rank's variables for its children, which must not pose as that rank."""
-    prefixes = rows.of_all("identity")
-    return {name: None for name in environ if name.startswith(prefixes)}
 
 
 def identity(me: Rank) -> Changes:
@@ -43,12 +36,6 @@ def identity(me: Rank) -> Changes:
     if rows.find(me.launcher).self_started:
         del values["RANK"]
     return _as_text(values)
-
-
-def virtual_local_rank(present: Collection[str]) -> Changes:
-    """Set LOCAL_RANK to 0, and Open MPI's local rank too: DeepSpeed requires them to be equal."""
-    names = ["LOCAL_RANK", *{"OMPI_COMM_WORLD_LOCAL_RANK"}.intersection(present)]
-    return dict.fromkeys(names, "0")
 
 
 def as_torchrun(me: Rank, attempt: int, max_restarts: int) -> Changes:
@@ -85,12 +72,60 @@ def frameworks(placed: Placed, environ: Mapping[str, str], chose_cpu: bool) -> d
     if _is_joined_rank(placed):
         values |= {"LOCAL_SIZE": me.local_world_size}
         values |= {"CROSS_RANK": me.node_rank, "CROSS_SIZE": me.num_nodes}
-        values |= lightning.defaults(placed, environ)
+        values |= _lightning_defaults(placed, environ)
         vendor, visible = vendors.find(placed.vendor), placed.visible_devices
         picks_another = visible and (me.local_rank or 0) % visible != me.device_index
         if picks_another and vendor and vendor.torch_device:
             values["ACCELERATE_TORCH_DEVICE"] = f"{vendor.torch_device}:{me.device_index}"
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _lightning_defaults(placed: Placed, environ: Mapping[str, str]) -> dict[str, object]:
+    me = placed.me
+    nodes, devices = me.num_nodes, _lightning_devices(placed)
+    if placed.virtual_local_rank:  # LOCAL_RANK is Lightning's device, so each rank is a node
+        nodes, devices = me.world_size, 1
+    values: dict[str, object] = dict.fromkeys(("PL_TRAINER_NUM_NODES", "LT_NUM_NODES"), nodes)
+    values |= dict.fromkeys(("PL_TRAINER_DEVICES", "LT_DEVICES"), devices)
+    # Without torchrun's variable, Lightning would trust a batch script's variables, or load MPI.
+    if not _slurm_environment_fits(placed, environ):
+        values["TORCHELASTIC_RUN_ID"] = "rankbind"
+    return values
+
+
+def lightning_overrides(placed: Placed, environ: Mapping[str, str]) -> dict[str, str]:
+    """Set SLURM_NTASKS_PER_NODE, without which Lightning refuses to run under `srun -n`.
+
+    A value that is inherited from the batch script may be wrong for this step.
+    """
+    if placed.me.role == "rank" and _slurm_environment_fits(placed, environ):
+        return {"SLURM_NTASKS_PER_NODE": str(placed.me.local_world_size)}
+    return {}
+
+
+def _lightning_devices(placed: Placed) -> int | None:
+    me = placed.me
+    may_drive_all = me.local_world_size == 1 and len(me.device_indexes) > 1
+    if may_drive_all and vendors.find(placed.vendor):
+        return None
+    if me.local_world_size and placed.visible_devices:
+        # Never more devices than the rank sees, or Lightning would fail before we can explain why.
+        return min(me.local_world_size, placed.visible_devices)
+    return me.local_world_size
+
+
+def _slurm_environment_fits(placed: Placed, environ: Mapping[str, str]) -> bool:
+    """Whether Lightning's SLURMEnvironment would be right. Only it requeues a preempted job."""
+    me = placed.me
+    stated = {"PROCID": me.rank, "NTASKS": me.world_size, "LOCALID": me.local_rank}
+    stated |= {"NODEID": me.node_rank, "NNODES": me.num_nodes}
+    return (
+        rows.find(me.launcher).requeues
+        and placed.even
+        and not placed.virtual_local_rank
+        and environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
+        and all(environ.get(f"SLURM_{name}") == str(value) for name, value in stated.items())
+    )
 
 
 def one_ccl(

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..base.errors import MissingPackage, RankbindError
 from ..base.options import Options
-from ..frameworks.agents.model import Agent, Stated
+from ..frameworks.agents import Agent, Stated
 from ..launchers import rows
 from ..launchers.claim import Claim
 from ..launchers.resolve import resolve

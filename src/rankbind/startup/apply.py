@@ -100,7 +100,7 @@ def earlier_exports() -> dict[str, str]:
 def _with_attachment(spec: Spec) -> Spec:
     """Write the spec's attachment to a file in memory, and put its path into the command."""
     from ..frameworks import containers
-    from ..frameworks.agents.model import ATTACHMENT
+    from ..frameworks.agents import ATTACHMENT
 
     descriptor = os.memfd_create("rankbind", 0)
     os.write(descriptor, spec.attachment.encode())

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
-from ..base import procfs
 from ..base.errors import UsageError
 from ..base.hints import TYPE_CHECKING, Mapping, Sequence
+from ..base.hostlist import is_loopback
 from ..base.options import Options
 from ..frameworks import programs
 from ..process import command
 from .model import Command
 
 if TYPE_CHECKING:
-    from ..frameworks.agents.model import Agent
+    from ..frameworks.agents import Agent
 
 # The modules for agents and containers are imported only if the command has one of these words.
 _AGENT_HINTS = ("torch", "accelerate", "deepspeed", " ds ")
@@ -40,25 +39,24 @@ def read(words: Sequence[str], options: Options, environ: Mapping[str, str]) -> 
         found = _with_agents(found, options, environ)
     settings = (name for name in environ if name.startswith(("APPTAINER_", "SINGULARITY_")))
     if any(settings) or any(hint in everything for hint in _CONTAINER_HINTS):
-        from ..frameworks.containers import cleans_environment
+        from ..frameworks import containers
 
-        found = found._replace(cleans_environment=cleans_environment(found.programs, environ))
+        if containers.cleans_environment(found.programs, environ):
+            found = found._replace(forward=containers.PREFIXES)
     return found
 
 
 def _with_agents(found: Command, options: Options, environ: Mapping[str, str]) -> Command:
-    from ..frameworks.agents import recognise
+    from ..frameworks.agents import Agent, Stated, recognise
 
     agents = recognise.among(found.programs, environ)
     shown = [agent for agent in agents if agent.position]
     if shown and (options.agent or not all(agent.is_optional for agent in shown)):
         joining = (agent for agent in shown if not agent.stated.stands_alone)
-        return found._replace(agent=next(joining, shown[0])._replace(all_shown=shown))
+        return found._replace(agent=next(joining, shown[0]), shown=shown)
     scripted = list(map(_alone_if_local, agents))
     if not options.agent:
         return found._replace(scripted=scripted)
-    from ..frameworks.agents.model import Agent, Stated
-
     alone = scripted and all(other.stated.stands_alone for other in scripted)
     stated = Stated(stands_alone=scripted[0].stated.stands_alone if alone else "")
     return found._replace(agent=Agent({}, stated), scripted=scripted)
@@ -66,20 +64,7 @@ def _with_agents(found: Command, options: Options, environ: Mapping[str, str]) -
 
 def _alone_if_local(agent: Agent) -> Agent:
     """A script's agent at a loopback address is meant for one node, and must not wait for more."""
-    from ..base.hostlist import is_loopback
-
     stated = agent.stated
     if stated.stands_alone or not stated.is_told or not is_loopback(stated.address):
         return agent
     return agent._replace(stated=stated._replace(stands_alone=f"at {stated.address}"))
-
-
-def for_local_rank(words: Sequence[str], local_rank: int) -> tuple[str, ...]:
-    """Fill in `${local_rank}` as torchrun does, except in shell text, which may define it."""
-    shells = [n for n, word in enumerate(words) if os.path.basename(word) in procfs.SHELLS]
-    operands = [(start, *programs.shell_operand(words[start:])) for start in shells]
-    kept = [0, *(start + position for start, position, is_text in operands if is_text)]
-    return tuple(
-        word if position in kept else word.replace("${local_rank}", str(local_rank))
-        for position, word in enumerate(words)
-    )

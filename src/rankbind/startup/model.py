@@ -7,7 +7,7 @@ from ..machine.model import Machine, View
 
 if TYPE_CHECKING:
     from ..findings.catalogue import Finding
-    from ..frameworks.agents.model import Agent
+    from ..frameworks.agents import Agent
     from ..frameworks.programs import Program
     from ..launchers.job import Job
     from ..placement.model import Plan, Seat
@@ -27,8 +27,9 @@ class Command(Record):
     words: tuple[str, ...] = ()
     programs: Sequence[Program] = ()
     agent: Agent | None = None  # found on the command line, or declared with --agent
+    shown: Sequence[Agent] = ()  # all agents on the command line: `bash -c` may run several
     scripted: Sequence[Agent] = ()  # agents in a shell script, which may never run them
-    cleans_environment: bool = False  # it starts a container that would drop our variables
+    forward: Sequence[str] = ()  # prefixes for our variables, if its container would drop them
     needs_local_rank: bool = False  # its script reads LOCAL_RANK, even when it runs alone
 
 
@@ -59,7 +60,7 @@ class Observation(Record):
     modules: Sequence[str] = ()  # libraries that the program has imported, under `init()`
     arguments: Sequence[str] = ()  # of the command, or of the running program
     run_id: str = ""  # used if there is no roll call to assign one
-    gloo_interface: str | None = None
+    network: Mapping[str, str] = {}  # variables for gloo's and NCCL's sockets  # noqa: RUF012
     doubts: Sequence[Finding] = ()  # warnings that all ranks have; one prints them
     own_doubts: Sequence[Finding] = ()  # warnings that only this process has
     troubles: Sequence[Finding] = ()  # why binding cannot work

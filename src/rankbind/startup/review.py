@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..base import codec, hostlist, procfs
-from ..base.hints import TYPE_CHECKING, Record, Sequence
+from ..base.hints import Record, Sequence
 from ..base.options import Options
 from ..base.text import clip
 from ..findings.catalogue import Finding
@@ -13,10 +13,8 @@ from ..findings.rules import forgot_srun
 from ..launchers.claim import Claim, two_agents
 from ..meeting import addresses, wire
 from ..meeting.model import Endpoint, Layout, Member, Suspicion
+from ..meeting.outcome import Meeting
 from .model import AGENT, ALONE, NODE, Command, Observation
-
-if TYPE_CHECKING:
-    from ..meeting.outcome import Meeting
 
 _MAX_WORDS = 64
 _CERTAIN_AFTER = 10.0  # seconds; a launcher starts its ranks together, so one would have come
@@ -97,8 +95,7 @@ def check_nodes(nodes: list[list[Member]], seen: Observation, options: Options) 
     if crowded and seen.mode in (NODE, AGENT) and options.meet != "off":
         raise two_agents(f"{len(crowded)} copies of this command run on {crowded[0].host}")
     if seen.mode == AGENT:
-        from ..frameworks.agents import checks
-        from ..frameworks.agents.model import Stated
+        from ..frameworks.agents import Stated, checks
 
         agents = []
         for member, *_ in nodes:

@@ -31,10 +31,10 @@ def run(words: Sequence[str], options: Options) -> int:
         # Variables that fit no rank may be meant for the agent in the script.
         claim = identity.identify(os.environ, host, options, os.getpid(), agent=True)
         found = command_line.read(words, options._replace(agent=True), claim.environ)
-    shown = found.agent.all_shown if found.agent and not options.agent else ()
+    shown = () if options.agent else found.shown
     if shown and all(agent.is_conditional for agent in shown) and (claim.local_world_size or 1) > 1:
         # The shell text may let only one of the node's tasks start its agent.
-        found = found._replace(agent=None, scripted=shown)
+        found = found._replace(agent=None, shown=(), scripted=shown)
     prepared = steps.prepare(claim, found, options)
     seen, meeting = prepared.seen, prepared.meeting
     starts_ranks = seen.mode == NODE and seen.per_node is not None

@@ -21,7 +21,7 @@ from ..process.rank import Rank
 from .model import AGENT, NODE, Observation
 
 if TYPE_CHECKING:
-    from ..frameworks.agents.model import Agent
+    from ..frameworks.agents import Agent
 
 AGENT_FIX = (
     "put `rankbind run` right before the agent, and drop its --standalone or node count; or add "
@@ -54,7 +54,7 @@ def examine(seen: Observation, me: Rank, options: Options) -> list[Finding]:
     found = [(each, _wrong_order(each, seen.environ)) for each in seen.command.programs]
     if seen.may_spawn:  # no rank is exported, so a script's launcher works as it does without us
         found = found[:1]
-    agents = _agents(seen)
+    agents = seen.command.shown or seen.command.scripted
     problems = [(program.in_shell, problem) for program, problem in found]
     if not seen.under_agent and not all(agent.is_conditional for agent in agents):
         problems.append((agents[0].in_shell, _agent_problem(seen, me, agents)))
@@ -121,11 +121,6 @@ def _task_position(words: Sequence[str], environ: Mapping[str, str]) -> int:
     return len(words)
 
 
-def _agents(seen: Observation) -> Sequence[Agent]:
-    command = seen.command
-    return (command.agent.all_shown if command.agent else ()) or command.scripted
-
-
 def _copies(seen: Observation) -> int:
     return (seen.job.num_nodes if seen.job.role == "node" else seen.job.world_size) or 1
 
@@ -166,7 +161,7 @@ def needs_check(seen: Observation, me: Rank, options: Options) -> bool:
         return True
     if copies == 1 or me.num_nodes != copies or (seen.ranks > 1 and seen.mode == NODE):
         return False
-    if agents := _agents(seen):
+    if agents := command.shown or command.scripted:
         joining = [agent for agent in agents if not why_apart(agent, copies, seen.mode == AGENT)]
         if any(not agent.is_conditional for agent in joining) and len(joining) < len(agents):
             return False  # one agent joins the nodes, and the others only prepare or follow it

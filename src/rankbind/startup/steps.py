@@ -43,7 +43,7 @@ def prepare(
             seen = seen._replace(command=command._replace(needs_local_rank=needs))
         seen, meeting = _meet(claim, seen, options, launcher, talks or options.needs_link)
         layout = meeting.layout if meeting and not claim.under_agent else None
-        seen = seen._replace(gloo_interface=_gloo_interface(seen, layout, options))
+        seen = seen._replace(network=_network(seen, layout, options))
         decision = decide(seen, layout, options)
         if may_split(seen):
             from . import splits
@@ -91,13 +91,19 @@ def _meet(
     return review.learn(claim, seen, meeting, options)
 
 
-def _gloo_interface(seen: Observation, layout: Layout | None, options: Options) -> str | None:
+def _network(seen: Observation, layout: Layout | None, options: Options) -> dict[str, str]:
+    """Settings for the collectives' sockets, where the defaults would fail."""
     num_nodes = layout.num_nodes if layout else seen.job.num_nodes or 1
-    is_chosen = options.interface or "GLOO_SOCKET_IFNAME" in seen.environ
-    if num_nodes == 1 or options.meet == "off" or is_chosen:
-        return None
+    if num_nodes == 1 or options.meet == "off":
+        return {}
+    if interface := options.interface:
+        return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+    if "GLOO_SOCKET_IFNAME" in seen.environ:
+        return {}
     from ..meeting.addresses import gloo_interface
 
     if layout:
-        return gloo_interface(layout.own_address, layout.master_addr)
-    return gloo_interface("", seen.job.master_addr or "")
+        interface = gloo_interface(layout.own_address, layout.master_addr)
+    else:
+        interface = gloo_interface("", seen.job.master_addr or "")
+    return {"GLOO_SOCKET_IFNAME": interface} if interface else {}

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
+from ..base import procfs
 from ..base.hints import TYPE_CHECKING, Record, Sequence
 from ..base.options import Options
-from ..frameworks import exports, lightning
+from ..frameworks import exports, programs
 from ..frameworks.exports import Changes
+from ..launchers import rows
 from ..machine import vendors
 from ..machine.model import Seen
 from ..placement.model import Plan
@@ -13,7 +17,6 @@ from ..process.rank import Placed
 from .model import AGENT, ALONE, NODE, RANK, Observation, Spec
 
 if TYPE_CHECKING:
-    from ..frameworks.agents.model import Agent, Node
     from ..meeting.model import Layout
 
 _FALLBACK_MASK = "CUDA_VISIBLE_DEVICES"  # what torchrun narrows, whatever the hardware
@@ -38,9 +41,10 @@ def add(
     """Add the variables to a spec. `changes` always apply; `defaults` yield to the user's."""
     placed, environ = spec.placed, seen.environ
     changes: Changes = dict.fromkeys(seen.stale)
-    defaults = _network(seen, options, placed)
+    defaults = dict(seen.network)
     if seen.mode == AGENT or seen.per_node is not None or seen.under_agent:
-        changes |= exports.without_mpi_identity(environ)
+        mpi_prefixes = rows.of_all("identity")  # an MPI rank's children must not pose as that rank
+        changes |= {name: None for name in environ if name.startswith(mpi_prefixes)}
     if seen.command.words:
         defaults["PYTHONUNBUFFERED"] = "1"  # or a rank that is killed loses its last lines
     if "SLURM_CPU_BIND_LIST" in environ:
@@ -51,23 +55,23 @@ def add(
     if share.threads is not None:
         changes["OMP_NUM_THREADS"] = str(share.threads)
     if seen.mode == AGENT:
+        from . import for_agent
+
         defaults |= exports.on_cpu(placed, options.device == "cpu")
-        spec = _for_agent(spec, seen, layout)
+        spec = for_agent.add(spec, seen, layout)
         changes |= spec.variables
     else:
         changes |= _rank_changes(seen, options, placed, share)
         defaults |= _rank_defaults(seen, options, placed, share)
         defaults |= _for_hidden_agent(seen, layout)
-        spec = _with_local_rank_filled_in(spec, seen)
+        if not seen.command.scripted and any("${local_rank}" in word for word in spec.argv):
+            spec = spec._replace(argv=_with_local_rank(spec.argv, placed.me.local_rank or 0))
     changes |= {name: value for name, value in defaults.items() if name not in environ}
-    if seen.command.cleans_environment:
-        from ..frameworks.containers import PREFIXES
-
-        # The user's own values of these go into the container too, since our other variables depend
-        # on them.
+    if seen.command.forward:
+        # The container gets the user's values of these too, as our other variables depend on them.
         theirs = {name: environ[name] for name in (*vendors.MASKS, *defaults) if name in environ}
-        return spec._replace(variables=theirs | changes, forward=PREFIXES)
-    return spec._replace(variables=changes)
+        changes = theirs | changes
+    return spec._replace(variables=changes, forward=seen.command.forward)
 
 
 def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Share) -> Changes:
@@ -77,7 +81,8 @@ def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Sh
         address = {"MASTER_ADDR": options.master_addr, "MASTER_PORT": options.master_port}
         asked_for: Changes = {name: str(value) for name, value in address.items() if value}
         return asked_for | {"RANKBIND_ATTEMPT": str(share.attempt)}
-    changes = exports.identity(me) | exports.devices(me) | lightning.overrides(placed, environ)
+    changes = exports.identity(me) | exports.devices(me)
+    changes |= exports.lightning_overrides(placed, environ)
     if seen.under_agent:
         changes["RANKBIND_ATTEMPT"] = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     if not seen.under_agent or share.attempt:
@@ -86,8 +91,9 @@ def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Sh
     if seen.command.needs_local_rank:
         changes |= {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
     if placed.virtual_local_rank:
-        is_mpi_rank = seen.mode == RANK and not seen.under_agent
-        changes |= exports.virtual_local_rank(environ if is_mpi_rank else ())
+        changes["LOCAL_RANK"] = "0"
+        if seen.mode == RANK and not seen.under_agent and "OMPI_COMM_WORLD_LOCAL_RANK" in environ:
+            changes["OMPI_COMM_WORLD_LOCAL_RANK"] = "0"  # DeepSpeed requires the two to be equal
     vendor = vendors.find(seen.view.vendor)
     if vendor and share.devices and seen.mode != ALONE:
         changes |= vendor.exports(share.devices)
@@ -125,66 +131,15 @@ def _rank_defaults(
     return defaults
 
 
-def _with_local_rank_filled_in(spec: Spec, seen: Observation) -> Spec:
-    if seen.command.scripted or not any("${local_rank}" in word for word in spec.argv):
-        return spec
-    from .command_line import for_local_rank
-
-    return spec._replace(argv=for_local_rank(spec.argv, spec.placed.me.local_rank or 0))
-
-
-def _network(seen: Observation, options: Options, placed: Placed) -> dict[str, str]:
-    """Settings for the collectives' sockets, where the defaults would fail."""
-    if (placed.me.num_nodes or 1) == 1 or options.meet == "off":
-        return {}
-    if interface := options.interface:
-        return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
-    return {"GLOO_SOCKET_IFNAME": seen.gloo_interface} if seen.gloo_interface else {}
-
-
-def _node(seen: Observation, layout: Layout) -> Node:
-    from ..frameworks.agents.model import Node
-
-    return Node(
-        node_rank=layout.node_rank,
-        num_nodes=layout.num_nodes,
-        master_addr=layout.master_addr,
-        master_port=layout.master_port,
-        ranks_here=seen.ranks,
-        ranks_in_all=layout.world_size,
-        count_is_stated=seen.per_node is not None,
+def _with_local_rank(words: Sequence[str], local_rank: int) -> tuple[str, ...]:
+    """Fill in `${local_rank}` as torchrun does, except in shell text, which may define it."""
+    shells = [n for n, word in enumerate(words) if os.path.basename(word) in procfs.SHELLS]
+    operands = [(start, *programs.shell_operand(words[start:])) for start in shells]
+    kept = [0, *(start + position for start, position, is_text in operands if is_text)]
+    return tuple(
+        word if position in kept else word.replace("${local_rank}", str(local_rank))
+        for position, word in enumerate(words)
     )
-
-
-def _for_agent(spec: Spec, seen: Observation, layout: Layout | None) -> Spec:
-    from ..frameworks.agents import configure
-
-    agent = seen.command.agent
-    shown = agent.all_shown if agent else ()
-    variables = {} if seen.per_node is None else configure.count_of_ranks(shown, seen.ranks)
-    if agent is None or layout is None:
-        return spec._replace(variables=variables)
-    node = _node(seen, layout)
-    argv, beside_flags, attachment = configure.by_flags(spec.argv, shown, node, seen.environ)
-    variables |= _for_wrapper(agent, seen, layout) | beside_flags
-    variables |= configure.by_variables(shown, seen.command.scripted, node)
-    return spec._replace(variables=variables, argv=argv, attachment=attachment)
-
-
-def _for_wrapper(agent: Agent, seen: Observation, layout: Layout) -> dict[str, str]:
-    """Variables from which a shell fills in the agent's flags. RANK and WORLD_SIZE count nodes."""
-    if agent.stated.name and not agent.in_shell:
-        return {}
-    values = dict.fromkeys(("RANK", "NODE_RANK", "GROUP_RANK"), layout.node_rank)
-    values |= dict.fromkeys(("WORLD_SIZE", "NNODES", "GROUP_WORLD_SIZE"), layout.num_nodes)
-    texts = {name: str(value) for name, value in values.items()}
-    texts |= {"MASTER_ADDR": layout.master_addr, "MASTER_PORT": str(layout.master_port)}
-    if seen.may_spawn and not (agent.stated.name or seen.command.scripted):
-        # The command may take these to mean that it is a rank.
-        del texts["RANK"], texts["WORLD_SIZE"]
-    if seen.job.role == "alone":  # the user's own may describe nodes that we know nothing of
-        return {name: seen.environ.get(name, text) for name, text in texts.items()}
-    return texts | {"WORLD_SIZE": seen.environ.get("WORLD_SIZE", texts["WORLD_SIZE"])}
 
 
 def _for_hidden_agent(seen: Observation, layout: Layout | None) -> dict[str, str]:
@@ -193,5 +148,5 @@ def _for_hidden_agent(seen: Observation, layout: Layout | None) -> dict[str, str
         return {}
     from ..frameworks.agents import torchrun
 
-    told = torchrun.defaults(seen.command.scripted, _node(seen, layout))
+    told = torchrun.defaults(seen.command.scripted, layout)
     return {**told, "NNODES": str(layout.num_nodes)} if told else {}

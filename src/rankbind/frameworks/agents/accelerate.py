@@ -9,10 +9,10 @@ from ...base.errors import RankbindError
 from ...base.hints import Mapping
 from ...base.hostlist import is_host_name
 from ...base.text import whole_number
+from ...meeting.model import Layout
 from ..programs import is_file
-from .model import Additions, Agent, Node, Stated
+from . import Additions, Agent
 
-DEFAULTS = Stated("accelerate")
 _UNREAD = "unread"  # stands in the settings in place of a file that we have no parser for
 _CONFIG_FIX = "correct it, or run `accelerate config` again"
 _MODES = ("multi_gpu", "cpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm")
@@ -72,51 +72,48 @@ def _settings(flags: Mapping[str, str], environ: Mapping[str, str]) -> dict[str,
     return {key: "null" if value is None else str(value) for key, value in settings.items()}
 
 
-def additions(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
-    has_other_nodes = node.num_nodes == 1 and agent.flags.get("num_machines", "1") != "1"
+def additions(
+    agent: Agent, layout: Layout, ranks: int, count_is_stated: bool, environ: Mapping[str, str]
+) -> Additions:
+    has_other_nodes = layout.num_nodes == 1 and agent.flags.get("num_machines", "1") != "1"
     if not agent.stated.is_told or has_other_nodes:
         return Additions({}, {})
-    flags: dict[str, object] = {"main_process_port": node.master_port}
+    flags: dict[str, object] = {"main_process_port": layout.master_port}
     has_mode = not agent.flags.keys().isdisjoint(_MODES)
-    if node.num_nodes > 1:
-        if not has_mode and (agent.settings or {}).get("distributed_type") == "NO":
+    configured_mode = None if has_mode else (agent.settings or {}).get("distributed_type")
+    if layout.num_nodes > 1:
+        if configured_mode == "NO":
             raise RankbindError(
                 "accelerate's configuration has distributed_type NO, so each of the "
-                f"{node.num_nodes} nodes would train alone",
+                f"{layout.num_nodes} nodes would train alone",
                 "pass --multi_gpu, or run `accelerate config` again",
             )
-        flags |= {"num_machines": node.num_nodes, "machine_rank": node.node_rank}
-        flags["main_process_ip"] = node.master_addr
+        flags |= {"num_machines": layout.num_nodes, "machine_rank": layout.node_rank}
+        flags["main_process_ip"] = layout.master_addr
         flags["deepspeed_multinode_launcher"] = "standard"  # or each node starts a job by itself
-    if processes := _processes(agent, node):
+    if processes := _processes(agent, layout, count_is_stated):
         flags["num_processes"] = processes
         if processes > 1 and not has_mode and agent.settings is None:
             flags["multi_gpu"] = True  # otherwise each node would run one process alone
-    return Additions(_for_lone_process(agent, node, has_mode), flags)
+    if layout.num_nodes == 1 or ("cpu" not in agent.flags and configured_mode != "MULTI_CPU"):
+        return Additions({}, flags)
+    # In CPU mode Accelerate starts one process, and expects a launcher to have given it a rank.
+    identity = {"RANK": str(layout.node_rank), "WORLD_SIZE": str(layout.num_nodes)}
+    return Additions({**identity, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}, flags)
 
 
-def _for_lone_process(agent: Agent, node: Node, has_mode: bool) -> dict[str, str]:
-    """In CPU mode Accelerate starts one process, and expects a launcher to have given it a rank."""
-    mode = "" if has_mode else (agent.settings or {}).get("distributed_type")
-    if node.num_nodes == 1 or ("cpu" not in agent.flags and mode != "MULTI_CPU"):
-        return {}
-    numbers = {"RANK": node.node_rank, "WORLD_SIZE": node.num_nodes}
-    numbers |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-    return {name: str(number) for name, number in numbers.items()}
-
-
-def _processes(agent: Agent, node: Node) -> int | None:
+def _processes(agent: Agent, layout: Layout, count_is_stated: bool) -> int | None:
     """The value for --num_processes. A configuration file's processes per node are kept."""
-    if node.count_is_stated or (node.num_nodes > 1 and agent.settings is None):
-        return node.ranks_in_all
+    if count_is_stated or (layout.num_nodes > 1 and agent.settings is None):
+        return layout.world_size
     settings = agent.settings or {}
-    if _UNREAD in settings and node.num_nodes > 1 and "num_processes" not in agent.flags:
+    if _UNREAD in settings and layout.num_nodes > 1 and "num_processes" not in agent.flags:
         raise RankbindError(
             f"accelerate's {settings[_UNREAD]} counts its processes, but PyYAML is not installed",
             "pass --per-node N, or pip install pyyaml",
         )
     processes = whole_number(settings.get("num_processes", ""))
     machines = whole_number(settings.get("num_machines", "")) or 1
-    if node.num_nodes == 1 or not processes or machines == node.num_nodes:
+    if layout.num_nodes == 1 or not processes or machines == layout.num_nodes:
         return None
-    return max(1, processes // machines) * node.num_nodes
+    return max(1, processes // machines) * layout.num_nodes

@@ -6,7 +6,7 @@ from ...base.errors import RankbindError
 from ...base.hints import Record
 from ...base.hostlist import is_loopback, short_name
 from ...base.text import count
-from .model import Stated
+from . import Stated
 
 _DROP_FLAG = "drop the flag, since rankbind sets it"
 

@@ -10,9 +10,9 @@ from ...base.errors import RankbindError
 from ...base.hints import Mapping
 from ...base.hostlist import is_host_name
 from ...base.text import count, shown, whole_number
-from .model import ATTACHMENT, Additions, Agent, Node, Stated
+from ...meeting.model import Layout
+from . import ATTACHMENT, Additions, Agent
 
-DEFAULTS = Stated("deepspeed")
 SWITCHES = (
     "module", "no_python", "no_ssh", "no_local_rank", "bind_cores_to_rank", "no_ssh_check",
     "force_multi", "save_pid", "quiet", "q",
@@ -37,58 +37,65 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
     return agent._replace(stated=stated)
 
 
-def additions(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
+def additions(
+    agent: Agent, layout: Layout, ranks: int, count_is_stated: bool, environ: Mapping[str, str]
+) -> Additions:
     if not agent.stated.is_told:
         return Additions({}, {})
-    if node.num_nodes > 1:
-        return _across_nodes(agent, node, environ)
-    flags: dict[str, object] = {"master_port": node.master_port}
-    if not node.count_is_stated or not agent.flags.keys().isdisjoint((*_FILTERS, *_COUNTS)):
+    mask = environ.get(_MASK, "")
+    if layout.num_nodes > 1:
+        return _across_nodes(agent, layout, ranks, count_is_stated, mask)
+    flags: dict[str, object] = {"master_port": layout.master_port}
+    if not count_is_stated or not agent.flags.keys().isdisjoint((*_FILTERS, *_COUNTS)):
         return Additions({}, flags)
-    if environ.get(_MASK):
-        return Additions({_MASK: ",".join(map(str, _slots(node, environ)))}, flags)
-    return Additions({}, {**flags, "num_gpus": node.ranks_here})
+    if mask:
+        return Additions({_MASK: ",".join(map(str, _slots(mask, ranks)))}, flags)
+    return Additions({}, {**flags, "num_gpus": ranks})
 
 
-def _across_nodes(agent: Agent, node: Node, environ: Mapping[str, str]) -> Additions:
+def _across_nodes(
+    agent: Agent, layout: Layout, ranks: int, count_is_stated: bool, mask: str
+) -> Additions:
     if filters := [name for name in _FILTERS if name in agent.flags]:
         raise RankbindError(
             f"deepspeed's {shown('--' + filters[0], agent.flags[filters[0]])} needs a host file, "
-            f"and this job of {node.num_nodes} nodes has none",
+            f"and this job of {layout.num_nodes} nodes has none",
             f"choose each node's GPUs with {_MASK} instead",
         )
-    flags: dict[str, object] = {"hostfile": ATTACHMENT, "no_ssh": True, "node_rank": node.node_rank}
-    flags |= {"master_addr": node.master_addr, "master_port": node.master_port}
+    flags: dict[str, object] = {
+        "hostfile": ATTACHMENT,
+        "no_ssh": True,
+        "node_rank": layout.node_rank,
+    }
+    flags |= {"master_addr": layout.master_addr, "master_port": layout.master_port}
     # Without ssh it reads only the number of hosts, and their slots.
-    hosts = [f"node{number}" for number in range(node.num_nodes)]
-    slots = node.ranks_here
-    if environ.get(_MASK) and agent.flags.keys().isdisjoint(_COUNTS):
-        chosen = _slots(node, environ)
+    hosts = [f"node{number}" for number in range(layout.num_nodes)]
+    slots = ranks
+    if mask and agent.flags.keys().isdisjoint(_COUNTS):
+        chosen = _slots(mask, ranks if count_is_stated else None)
         slots = max(chosen) + 1
         if "num_nodes" not in agent.flags:  # it refuses the two together
             flags["include"] = "@".join(f"{host}:{','.join(map(str, chosen))}" for host in hosts)
         elif chosen != list(range(slots)):
             raise RankbindError(
-                f"given --num_nodes, deepspeed would replace {shown(_MASK, environ[_MASK])}",
+                f"given --num_nodes, deepspeed would replace {shown(_MASK, mask)}",
                 "drop that flag, since rankbind gives deepspeed the node count",
             )
     return Additions({}, flags, "".join(f"{host} slots={slots}\n" for host in hosts))
 
 
-def _slots(node: Node, environ: Mapping[str, str]) -> list[int]:
-    entries = environ[_MASK].split(",")
+def _slots(mask: str, ranks: int | None) -> list[int]:
+    """The GPU numbers in the mask: one for each rank, or all of them."""
+    entries = mask.split(",")
     numbers = [number for number in map(whole_number, entries) if number is not None]
     if len(numbers) < len(entries):
         raise RankbindError(
-            f"deepspeed would replace {shown(_MASK, environ[_MASK])}, as it takes only numbers",
+            f"deepspeed would replace {shown(_MASK, mask)}, as it takes only numbers",
             "start the script with `rankbind run --per-node gpu`, without deepspeed's runner",
         )
-    if not node.count_is_stated:
-        return numbers
-    if len(numbers) < node.ranks_here:
+    if ranks and len(numbers) < ranks:
         raise RankbindError(
-            f"deepspeed needs a GPU for each of {count(node.ranks_here, 'rank')}, but "
-            f"{shown(_MASK, environ[_MASK])}",
+            f"deepspeed needs a GPU for each of {count(ranks, 'rank')}, but {shown(_MASK, mask)}",
             "lower --per-node, or ask for more GPUs",
         )
-    return numbers[: node.ranks_here]
+    return numbers[:ranks]

@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 
 from ...base.errors import RankbindError
-from ...base.hints import TYPE_CHECKING, Any, Mapping, Sequence
+from ...base.hints import Any, Mapping, Sequence
+from ..programs import Program, started
+from . import Agent, Stated
 
-if TYPE_CHECKING:
-    from ..programs import Program
-    from .model import Agent
-
-# Programs and modules. Where a second word stands here, it must follow.
+# The agent that each program or module is. A second word is a subcommand that must follow.
 _AGENTS = {
     "torchrun": "torchrun",
     "torch.distributed.run": "torchrun",
@@ -32,8 +30,6 @@ def module_of(name: str) -> Any:
 
 def in_command(words: Sequence[str], environ: Mapping[str, str]) -> Agent | None:
     """The first agent on the command line itself. Agents in script files are left out."""
-    from ..programs import started
-
     agents = among(started(words, environ), environ)
     return next((agent for agent in agents if agent.position and not agent.is_optional), None)
 
@@ -64,16 +60,14 @@ def read(program: Program, environ: Mapping[str, str]) -> Agent | None:
     name, position = _named(words, position if target and kind != "-c" else 0)
     if not name or not words[position + 1 :]:
         return None
-    from .model import Agent
-
     module = module_of(name)
     flags = _flags(words[position + 1 :], module.SWITCHES)
     if not flags.keys().isdisjoint(("help", "h", "version")):
         return None
     if flags.get("config_file"):
         flags["config_file"] = program.locate(flags["config_file"])
-    bare = Agent(flags, module.DEFAULTS, program.ends[position], program.in_shell)
-    agent = bare._replace(is_conditional=program.is_conditional)
+    end = program.ends[position]
+    agent = Agent(flags, Stated(name), end, program.in_shell, program.is_conditional)
     try:
         agent = module.read(agent, environ)
     except RankbindError:

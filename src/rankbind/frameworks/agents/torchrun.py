@@ -5,9 +5,9 @@ from __future__ import annotations
 from ...base.hints import Mapping, Sequence
 from ...base.hostlist import is_host_name, is_loopback, without_port
 from ...base.text import whole_number
-from .model import Agent, Node, Stated
+from ...meeting.model import Layout
+from . import Agent
 
-DEFAULTS = Stated("torchrun", needs_flags=False)
 SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank")
 # torchrun accepts any unique abbreviation of a flag, such as the common --nnode.
 _CHECKED = ("nnodes", "node_rank", "standalone", "master_addr", "rdzv_endpoint", "rdzv_backend")
@@ -39,37 +39,38 @@ def read(agent: Agent, environ: Mapping[str, str]) -> Agent:
         zero_listens=is_static,
         stands_alone=stands_alone,
         finds_peers=is_elastic or "PET_RDZV_ENDPOINT" in environ,
+        needs_flags=False,
         is_told="nnodes" not in flags,
     )
     return agent._replace(flags=flags, stated=stated)
 
 
-def defaults(agents: Sequence[Agent], node: Node) -> dict[str, str]:
+def defaults(agents: Sequence[Agent], layout: Layout) -> dict[str, str]:
     """The PET_* variables, which all of a command's agents share. `agents` are those we can see."""
-    joining = [agent for agent in agents if _joins(agent, node)]
+    joining = [agent for agent in agents if _joins(agent, layout)]
     if agents and not joining:
         return {}
     # With PET_NNODES=1:N, a static rendezvous waits for all N nodes, while --standalone waits for
     # one only.
-    may_stand_alone = node.num_nodes > 1 and (
+    may_stand_alone = layout.num_nodes > 1 and (
         not agents or any(agent not in joining or "$" in agent.flags for agent in agents)
     )
-    address = f"[{node.master_addr}]" if ":" in node.master_addr else node.master_addr
+    address = f"[{layout.master_addr}]" if ":" in layout.master_addr else layout.master_addr
     variables = {
-        "PET_NNODES": f"1:{node.num_nodes}" if may_stand_alone else str(node.num_nodes),
-        "PET_NODE_RANK": str(node.node_rank),
+        "PET_NNODES": f"1:{layout.num_nodes}" if may_stand_alone else str(layout.num_nodes),
+        "PET_NODE_RANK": str(layout.node_rank),
         "PET_MASTER_ADDR": address,
-        "PET_MASTER_PORT": str(node.master_port),
+        "PET_MASTER_PORT": str(layout.master_port),
     }
     if joining and all(map(_lacks_endpoint, joining)):
-        variables["PET_RDZV_ENDPOINT"] = f"{address}:{node.master_port}"
+        variables["PET_RDZV_ENDPOINT"] = f"{address}:{layout.master_port}"
     return variables
 
 
-def _joins(agent: Agent, node: Node) -> bool:
-    if node.num_nodes == 1 and agent.flags.get("nnodes", "1") not in ("1", "1:1"):
+def _joins(agent: Agent, layout: Layout) -> bool:
+    if layout.num_nodes == 1 and agent.flags.get("nnodes", "1") not in ("1", "1:1"):
         return False  # its other nodes were started in some other way
-    return agent.stated.spans(node.num_nodes)
+    return agent.stated.spans(layout.num_nodes)
 
 
 def _lacks_endpoint(agent: Agent) -> bool:
