@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base.errors import MissingPackage
 from .launchers import rows
 from .process.rank import Rank
-from .startup.in_program import joined_placement
+from .startup.in_program import joined_placement, need
 
 __all__ = ["initialize"]
 
@@ -15,14 +14,10 @@ __all__ = ["initialize"]
 def initialize(**arguments: Any) -> Rank:
     """`rankbind.init()`, then `jax.distributed.initialize`, whose own arguments win."""
     placed = joined_placement()
-    try:
-        import jax
-    except ModuleNotFoundError:
-        raise MissingPackage.needed_by("rankbind.jax", "jax") from None
-    me = placed.me
+    jax, me = need("jax", "jax", __name__), placed.me
     host = f"[{me.master_addr}]" if ":" in (me.master_addr or "") else me.master_addr
     port = me.master_port or 0
-    if rows.find(me.launcher).holds_port:  # with a store of its own
+    if rows.find(me.launcher).holds_port:  # the agent's own store listens on MASTER_PORT
         port += 1
     settings: dict[str, Any] = {
         "coordinator_address": f"{host}:{port}",

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
 from .base import procfs
-from .base.errors import MissingPackage, RankbindError
+from .base.errors import RankbindError
 from .base.text import say
 from .findings.catalogue import Finding
 from .machine import pci, vendors
 from .process.rank import Placed, Rank
-from .startup.in_program import joined_placement, placement, read_options
+from .startup.in_program import joined_placement, need, placement
 
 __all__ = ["device", "init_process_group", "loader_workers"]
-
-
-def _need(module: str, package: str, feature: str = "rankbind.torch") -> Any:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module.partition(".")[0]:
-            raise
-        raise MissingPackage.needed_by(feature, package) from None
 
 
 def init_process_group(backend: str | None = None, *, mpi: bool = False, **arguments: Any) -> Rank:
@@ -31,8 +21,8 @@ def init_process_group(backend: str | None = None, *, mpi: bool = False, **argum
     With `mpi=True` MPI is initialised too, for libraries that call it. Other arguments go to
     `torch.distributed.init_process_group`.
     """
-    placed = joined_placement()  # before torch loads, if it has not, so its threads fit
-    torch, me = _need("torch", "torch"), placed.me
+    placed = joined_placement()  # before importing torch, which sizes its thread pool on import
+    torch, me = need("torch", "torch", __name__), placed.me
     if mpi:
         _initialise_mpi(me)
     own = device()
@@ -54,10 +44,10 @@ def init_process_group(backend: str | None = None, *, mpi: bool = False, **argum
 
 def device() -> Any:
     """This rank's `torch.device`."""
-    placed, torch = placement(read_options({})), _need("torch", "torch")
+    placed, torch = placement(), need("torch", "torch", __name__)
     vendor, me = vendors.find(placed.vendor), placed.me
     if vendor and vendor.torch_module:
-        _need(vendor.torch_module, vendor.torch_package)
+        need(vendor.torch_module, vendor.torch_package, __name__)
     if vendor and not vendor.torch_takes_index:
         return torch.device(vendor.torch_device)
     if placed.vendor == "cpu":
@@ -71,7 +61,7 @@ def device() -> Any:
 
 
 def _accelerator(torch: Any) -> str:
-    """Where we know no vendor, torch may: a plug-in such as torch_npu registers its own."""
+    """torch may know a vendor that we do not: a plug-in such as torch_npu registers its own."""
     if torch.cuda.is_available():
         return "cuda"
     found = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
@@ -94,7 +84,7 @@ def _backend(torch: Any, own: Any) -> str | None:
 
 
 def _initialise_mpi(me: Rank) -> None:
-    world = _need("mpi4py.MPI", "mpi4py", "init_process_group(mpi=True)")
+    world = need("mpi4py.MPI", "mpi4py", "init_process_group(mpi=True)")
     if not world.Is_initialized():
         world.Init_thread()
     rank, size = world.COMM_WORLD.Get_rank(), world.COMM_WORLD.Get_size()
@@ -121,5 +111,5 @@ def _compare_address(torch: Any, placed: Placed, own: Any) -> None:
 
 def loader_workers(limit: int = 8) -> int:
     """A DataLoader's `num_workers`: this rank's cores, less one for training, up to `limit`."""
-    cores = placement(read_options({})).threads or len(procfs.affinity(0))
+    cores = placement().threads or len(procfs.affinity(0))
     return max(0, min(limit, cores - 1))

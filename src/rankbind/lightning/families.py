@@ -8,10 +8,9 @@ from __future__ import annotations
 import os
 import signal
 from functools import cache
-from importlib import import_module
 from typing import Any
 
-from ..base.errors import MissingPackage, RankbindError
+from ..base.errors import RankbindError
 from ..base.options import Options
 from ..frameworks.agents import Agent, Stated
 from ..launchers import rows
@@ -19,7 +18,7 @@ from ..launchers.claim import Claim
 from ..launchers.resolve import resolve
 from ..process import inherited
 from ..process.rank import Rank, unplaced
-from ..startup import identity, in_program, other_devices
+from ..startup import identity, in_program
 from ..startup.model import Command
 
 _NETWORK = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
@@ -34,10 +33,10 @@ class JobEnvironment:
         self._options = in_program.read_options(options)
         self._user_set_threads = "OMP_NUM_THREADS" in os.environ
         self.me = _find(self._options)
-        # Otherwise Lightning starts this node's ranks, and tells us how many there are.
+        # If no launcher has, Lightning starts this node's ranks, and tells us how many there are.
         self.launched = self.me.role == "rank" and not rows.find(self.me.launcher).self_started
         self._rank, self._world_size = self.me.rank or 0, self.me.world_size or 1
-        self.devices: list[int] = []  # of the ranks that Lightning starts; the strategy tells
+        self.devices: list[int] = []  # of the ranks that Lightning starts; set by JobStrategy
         self.auto_requeue = auto_requeue and "SLURM_JOB_ID" in os.environ
         self.requeue_signal = requeue_signal or signal.SIGUSR1
 
@@ -77,13 +76,13 @@ class JobEnvironment:
         if self.launched:
             return
         self._world_size = size
-        # Not before the launch: the other ranks would inherit rank 0's binding.
+        # Bind only once Lightning has started the other ranks, or they would inherit the binding.
         placed = inherited.earlier_placement(os.environ)
         if "LOCAL_RANK" in os.environ and not (placed and placed.me.role == "rank"):
-            self.me = other_devices.place(self._own_claim(), self._options, self.devices).me
+            self.me = in_program.place_here(self._own_claim(), self._options, self.devices).me
 
     def _own_claim(self) -> Claim:
-        """Rank 0 has not all of the variables that Lightning gives the ranks that it starts."""
+        """Rank 0 lacks some variables that Lightning gives the other ranks, so we fill them in."""
         environ = inherited.fresh(os.environ)
         environ.pop("RANK", None)
         if not self._user_set_threads:
@@ -104,7 +103,7 @@ class JobEnvironment:
             )
 
     def teardown(self) -> None:
-        """Nothing is held that a second `fit` would not need."""
+        """Release nothing, as a second `fit` needs the same port and placement."""
 
 
 def _find(options: Options) -> Rank:
@@ -115,7 +114,7 @@ def _find(options: Options) -> Rank:
         return in_program.place_here(claim, options).me
     if claim.role == "rank":
         return unplaced(claim.job())
-    # On a node of several, Lightning is the agent that starts the ranks.
+    # In a job of several nodes, Lightning is the agent that starts the ranks.
     agent = Agent({}, Stated()) if claim.role == "node" else None
     spec = in_program.prepare(claim, options, Command(agent=agent)).decision.specs[0]
     network = {name: spec.variables.get(name) for name in _NETWORK}
@@ -165,7 +164,7 @@ class JobStrategy:
         super()._set_world_ranks()  # type: ignore[misc]
 
     def _tell_devices(self) -> None:
-        """In that step a rank that Lightning has started binds itself."""
+        """A rank that Lightning has started binds itself in that step, and needs the devices."""
         if isinstance(self.cluster_environment, JobEnvironment):
             gpus = [device for device in self.parallel_devices or () if device.type != "cpu"]
             self.cluster_environment.devices = [device.index for device in gpus]
@@ -183,14 +182,9 @@ class JobStrategy:
 @cache
 def classes(package: str, home: str) -> tuple[type, type, type]:
     """The environment, DDP and FSDP. `home` is the module in which pickle finds them again."""
-    try:
-        environments = import_module(f"{package}.plugins.environments")
-        strategies = import_module(f"{package}.strategies")
-    except ModuleNotFoundError as error:
-        if error.name != package.partition(".")[0]:
-            raise
-        distribution = "lightning" if "." in package else "pytorch-lightning"
-        raise MissingPackage.needed_by(home, distribution) from None
+    distribution = "lightning" if "." in package else "pytorch-lightning"
+    environments = in_program.need(f"{package}.plugins.environments", distribution, home)
+    strategies = in_program.need(f"{package}.strategies", distribution, home)
     # Only for a SLURMEnvironment does the Trainer requeue a pre-empted job.
     bases = (JobEnvironment, environments.SLURMEnvironment)
     environment = type("ClusterEnvironment", bases, {"__module__": home})

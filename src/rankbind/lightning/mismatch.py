@@ -12,7 +12,7 @@ from ..base.text import count, say
 from ..launchers import rows
 from ..process.inherited import earlier_placement
 from ..process.rank import Placed
-from ..startup import other_devices
+from ..startup.in_program import move_to_devices
 from . import requeue
 from .families import JobEnvironment, JobStrategy
 
@@ -31,28 +31,26 @@ def examine(trainer_package: str) -> list[object]:
     if rows.find(placed.me.launcher).self_started:
         return []
     owner = arguments["self"]
-    strategy, stated = owner.strategy, _disagreements(placed, arguments)
+    strategy, stated, fix = owner.strategy, _disagreements(placed, arguments), _one_line_fix(owner)
     if indexes := _listed_gpus(arguments["devices"]):
         _restore_gpus(placed, strategy, indexes)
-    if not hasattr(strategy, "num_processes"):
-        if placed.me.world_size == 1:
-            _follow_gpus(placed, strategy, indexes, _one_line_fix(owner))
-            return requeue.callbacks(trainer_package, placed)
-        fix = f"remove num_nodes, devices and strategy from the script, or {_one_line_fix(owner)}"
-        if placed.visible_devices == 1 and not placed.virtual_local_rank and not stated:
-            fix = f"{_one_line_fix(owner)}, or add --virtual-local-rank to rankbind run"
+    is_parallel = hasattr(strategy, "num_processes")
+    if not is_parallel and placed.me.world_size != 1:
+        sees_one_gpu = placed.visible_devices == 1 and not placed.virtual_local_rank
         error = RankbindError(
             f"each of the {placed.me.world_size} ranks would train alone, with "
             f"{type(strategy).__name__}{_after_colon(stated)}",
-            fix,
+            f"{fix}, or add --virtual-local-rank to rankbind run"
+            if sees_one_gpu and not stated
+            else f"remove num_nodes, devices and strategy from the script, or {fix}",
         )
         if not trainer_package:
             raise error
         return [_refusing_callback(trainer_package, error)]  # testing on one device is fine
-    if not isinstance(strategy, JobStrategy):
-        _check_sharding(placed, owner, stated)
-    _follow_gpus(placed, strategy, indexes, _one_line_fix(owner))
-    if stated and placed.me.rank == 0:
+    if is_parallel and not isinstance(strategy, JobStrategy):
+        _check_sharding(placed, strategy, stated, fix)
+    _follow_gpus(placed, strategy, indexes, fix)
+    if is_parallel and stated and placed.me.rank == 0:
         say(f"warning: {stated}; training goes on with all {placed.me.world_size} ranks")
     return requeue.callbacks(trainer_package, placed)
 
@@ -75,7 +73,8 @@ def _constructor_arguments() -> dict[str, Any]:
 def _disagreements(placed: Placed, arguments: dict[str, Any]) -> str:
     me, owner = placed.me, type(arguments["self"]).__name__
     nodes, devices = arguments["num_nodes"], arguments["devices"]
-    unstated = nodes == 1 and owner != "Trainer"  # no other class takes our value as its default
+    # Only Trainer itself takes our variable as its default, so another class shows its own 1.
+    unstated = nodes == 1 and owner != "Trainer"
     if placed.virtual_local_rank and nodes == me.world_size:
         unstated = True  # there, Lightning takes each rank for a node
     found = []
@@ -92,13 +91,12 @@ def _disagreements(placed: Placed, arguments: dict[str, Any]) -> str:
     return "; ".join(found)
 
 
-def _check_sharding(placed: Placed, owner: Any, stated: str) -> None:
-    me, strategy = placed.me, owner.strategy
+def _check_sharding(placed: Placed, strategy: Any, stated: str, fix: str) -> None:
+    me = placed.me
     on_cpu = strategy.parallel_devices[0].type == "cpu"
     replicas = strategy.num_nodes * strategy.num_processes
-    fix = _one_line_fix(owner)
     if on_cpu and strategy.num_nodes == 1 and replicas == me.world_size:
-        return  # odd, but it shards correctly
+        return  # Lightning takes all ranks for one node's, but shards the data correctly
     if placed.virtual_local_rank:
         if replicas == me.world_size and strategy.num_processes == 1:
             return
@@ -188,7 +186,7 @@ def _follow_gpus(placed: Placed, strategy: Any, indexes: list[int], fix: str) ->
     in_turn = chosen == list(range(ranks)) and len(me.device_indexes) == 1 and not was_moved
     if chosen[own] in me.device_indexes and (in_turn or ranks == 1 or placed.visible_devices == 1):
         return
-    moved = other_devices.move(placed, chosen)
+    moved = move_to_devices(placed, chosen)
     environment = getattr(strategy, "cluster_environment", None)
     if isinstance(environment, JobEnvironment):
         environment.me = moved.me

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ..base import codec
 from ..base.errors import RankbindError
 from ..base.hints import Mapping, MutableMapping, Record
 from ..launchers import rows
@@ -16,7 +17,7 @@ _INNER = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 # Launchers that start workers always set these, so an unchanged value is still theirs. Lightning
 # sets NODE_RANK too.
 _SET_BY_AGENTS = ("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK")
-# Each agent's further variables: if one of them is new, all are its own.
+# The other variables of torchrun, and of DeepSpeed. If one is new, that agent has set them all.
 _SET_TOGETHER = (
     ("TORCHELASTIC_RUN_ID", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_RANK",
      "ROLE_NAME", "ROLE_WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"),
@@ -29,14 +30,12 @@ class Stamp(Record):
 
     placed: Placed
     pid: int
-    outer: dict[str, str]  # if one of these changes, a new launcher stands between it and us
-    inner: dict[str, str]  # if one of these changes, a new agent does
+    outer: dict[str, str]  # launchers' variables: a change means that a new launcher started us
+    inner: dict[str, str]  # agents' variables: a change means that a new agent started us
     exported: dict[str, str]
 
 
 def stamp(placed: Placed, environ: Mapping[str, str], exported: dict[str, str]) -> str:
-    from ..base import codec
-
     return codec.encode(Stamp(placed, os.getpid(), _outer(environ), _inner(environ), exported))
 
 
@@ -51,8 +50,6 @@ def _inner(environ: Mapping[str, str]) -> dict[str, str]:
 def _read(environ: Mapping[str, str]) -> Stamp | None:
     if VARIABLE not in environ:
         return None
-    from ..base import codec
-
     try:
         return codec.decode(Stamp, environ[VARIABLE])
     except RankbindError:

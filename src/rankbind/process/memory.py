@@ -41,7 +41,7 @@ def set_policy(mode: str, numa: Sequence[int], move_from: Sequence[int] = ()) ->
         )
     set_mempolicy, migrate_pages = map(ctypes.c_long, _CALLS[architecture])
     words = max(*numa, *move_from, 0) // 64 + 1
-    bits = ctypes.c_ulong(64 * words + 1)  # the kernel ignores the last one
+    bits = ctypes.c_ulong(64 * words + 1)  # one more, as the kernel ignores the last bit
 
     def mask(ids: Sequence[int]) -> object:
         parts = (sum(1 << n % 64 for n in ids if n // 64 == word) for word in range(words))

@@ -6,38 +6,34 @@ import os
 
 from ..base import procfs
 from ..base.errors import RankbindError
-from ..base.hints import Callable, Mapping, MutableMapping, NoReturn
+from ..base.hints import Callable, Mapping, MutableMapping, NoReturn, Sequence
 from ..base.options import Options
 from ..process import affinity, command, inherited, memory
 from ..process.rank import Placed
-from . import messages, steps
+from . import messages
 from .model import Applied, Spec
 from .planning import trouble
+from .steps import Prepared
 
 _CPU_FIX = "check the job's cpuset, and that no seccomp profile denies sched_setaffinity"
 _MEMORY_FIX = "drop --memory, or in Docker allow memory policies with --cap-add SYS_NICE"
 
 
 def become(
-    prepared: steps.Prepared,
-    spec: Spec,
-    options: Options,
-    announces: bool = True,
-    before_exec: Callable[[], None] | None = None,
+    prepared: Prepared, spec: Spec, announces: bool, before_exec: Callable[[], None] | None = None
 ) -> NoReturn:
-    applied = apply(spec, options)
+    if spec.attachment:
+        spec = _with_attachment(spec)
+    applied = apply(spec, prepared.options)
     if announces:
-        messages.announce(prepared, spec, applied, options)
-    if steps.may_split(prepared.seen):
-        from . import splits
+        messages.announce(prepared, spec, applied)
+    if prepared.needs_split_check:
+        from . import split_check
 
-        if splits.needs_check(prepared.seen, applied.placed.me, options):
-            from . import split_check
-
-            split_check.start(applied.placed.me)
+        split_check.start(applied.placed.me)
     if before_exec:
         before_exec()
-    command.become(prepared.seen.command.path, applied.argv)
+    command.become(prepared.seen.command.path, spec.argv)
 
 
 def apply(spec: Spec, options: Options) -> Applied:
@@ -63,17 +59,15 @@ def apply(spec: Spec, options: Options) -> Applied:
                 troubles.append(denied)
     if not spec.argv and (threads := spec.variables.get("OMP_NUM_THREADS")):
         affinity.resize_pools(int(threads))
-    if spec.attachment:
-        spec = _with_attachment(spec)
-    export(placed, spec.variables, os.environ, tuple(spec.forward))
-    return Applied(placed, spec.argv, is_bound, memory.current(), troubles)
+    export(placed, spec.variables, os.environ, spec.forward)
+    return Applied(placed, is_bound, memory.current(), troubles)
 
 
 def export(
     placed: Placed,
     changes: Mapping[str, str | None],
     environ: MutableMapping[str, str],
-    forward: tuple[str, ...] = (),
+    forward: Sequence[str] = (),
 ) -> None:
     stale = inherited.stale(environ)
     values = {name: value for name, value in changes.items() if value is not None}
@@ -89,12 +83,6 @@ def export(
     environ.update(copies)
     stamp = inherited.stamp(placed, environ, ours | copies)
     environ.update({prefix + inherited.VARIABLE: stamp for prefix in ("", *forward)})
-
-
-def earlier_exports() -> dict[str, str]:
-    """A second export must repeat these, or a later launcher would take them for the user's."""
-    names = inherited.stale(os.environ)
-    return {name: os.environ[name] for name in names if name != inherited.VARIABLE}
 
 
 def _with_attachment(spec: Spec) -> Spec:

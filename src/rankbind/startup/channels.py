@@ -86,18 +86,6 @@ class LauncherChannel:
         claim.check()
         claim.deduce()
 
-    @property
-    def needs_parent(self) -> bool:
-        return self.opened is not None and self.opened.needs_parent
-
-    def close(self, status: int = 0) -> None:
-        if self.opened:
-            self.opened.close(status)
-
-    def outlive(self) -> None:
-        if self.opened:
-            self.opened.outlive()
-
     def abort_with(self, error: RankbindError, status: int) -> None:
         """Abort the job under Hydra, which would let the other ranks wait. This ends us too."""
         if self._claim.channel != "pmi-names":

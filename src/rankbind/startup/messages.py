@@ -12,8 +12,9 @@ from .model import AGENT, ALONE, Applied, Observation, Spec
 from .steps import Prepared
 
 
-def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options) -> None:
-    seen, decision, me = prepared.seen, prepared.decision, applied.placed.me
+def announce(prepared: Prepared, spec: Spec, applied: Applied) -> None:
+    seen, decision, options = prepared.seen, prepared.decision, prepared.options
+    me = applied.placed.me
     if _number(prepared, spec) == 0:
         say_unmasked(job_line(seen, decision.plan, applied, options))
     for trouble in applied.troubles:
@@ -27,12 +28,12 @@ def announce(prepared: Prepared, spec: Spec, applied: Applied, options: Options)
 
         about_node = warnings.about_node(seen, decision, options) if applied.is_bound else []
         findings += [finding._replace(hosts=(speaks_for,)) for finding in about_node]
-    # A program that calls init() is told its device.
+    # A program that calls init() gets its device from the result, so it needs no such warning.
     if seen.command.words and me.device_index not in (None, me.local_rank):
         from . import warnings
 
         findings += warnings.about_local_rank(seen, decision, spec, options)
-    for finding in (*findings, *job_findings(prepared, spec, options)):
+    for finding in (*findings, *job_findings(prepared, spec)):
         say(finding.text())
 
 
@@ -46,7 +47,7 @@ def _number(prepared: Prepared, spec: Spec) -> int:
     return (job.rank or me.node_rank or 0) + (me.local_rank or 0)
 
 
-def job_findings(prepared: Prepared, spec: Spec, options: Options) -> list[Finding]:
+def job_findings(prepared: Prepared, spec: Spec) -> list[Finding]:
     """The warnings about the whole job that this process must print."""
     seen, number = prepared.seen, _number(prepared, spec)
     is_first = spec.placed.me.local_rank == prepared.decision.specs[0].placed.me.local_rank
@@ -62,7 +63,7 @@ def job_findings(prepared: Prepared, spec: Spec, options: Options) -> list[Findi
     if number == 0:
         from . import warnings
 
-        findings += warnings.about_job(seen, spec, options)
+        findings += warnings.about_job(seen, spec, prepared.options)
     return findings
 
 

@@ -95,7 +95,6 @@ class Applied(Record):
     """What really happened."""
 
     placed: Placed
-    argv: tuple[str, ...]
     is_bound: bool  # false if the kernel refused the CPUs
     memory_policy: str
     troubles: Sequence[Finding]

@@ -62,7 +62,11 @@ def observe(
         doubts=[Finding(code, evidence, _DOUBT_FIXES[code]) for code, evidence in claim.doubts],
     )
     if mode != ALONE or options.memory or len(seen.mask) > (_granted_cpus(claim) or len(seen.mask)):
-        seen = _with_machine(seen, claim, options, ask_pmix, root)
+        seen = _with_machine(seen, options, root)
+    if seen.machine:
+        may_ask = options.bind == "auto" and claim.channel.startswith("pmix")
+        seat = _seat(claim, seen.machine, seen.view, ask_pmix if may_ask else None)
+        seen = seen._replace(seat=seat)
     if claim.role == ALONE and mode != NODE and command.words:
         seen = seen._replace(may_spawn=_sees_several_devices(seen, options, root))
     if mode in (NODE, AGENT):
@@ -113,33 +117,25 @@ def _sees_several_devices(seen: Observation, options: Options, root: str) -> boo
     return len(view.devices) > 1
 
 
-def _with_machine(
-    seen: Observation,
-    claim: Claim,
-    options: Options,
-    ask_pmix: Callable[[str], str | None] | None,
-    root: str,
-) -> Observation:
+def _with_machine(seen: Observation, options: Options, root: str) -> Observation:
     if sys.platform != "linux" or not hasattr(os, "sched_setaffinity"):
         return seen
     try:
         machine = sysfs.read(root)
     except RankbindError as error:
         evidence = f"cannot read this machine's topology: {error.message}"
-        trouble = planning.trouble(evidence, "make /sys readable", claim.hostname, options)
+        trouble = planning.trouble(evidence, "make /sys readable", seen.host, options)
         return seen._replace(troubles=[trouble])
     view = visible.view(
-        machine, claim.environ, options.device, live=True, isolating=isolates(options)
+        machine, seen.environ, options.device, live=True, isolating=isolates(options)
     )
     if options.device_numa:
         from ..machine import device_numa
 
         machine, view = device_numa.apply(
-            machine, view, options.device_numa, claim.environ, wanted=options.device
+            machine, view, options.device_numa, seen.environ, wanted=options.device
         )
-    may_ask = options.bind == "auto" and claim.channel.startswith("pmix")
-    seat = _seat(claim, machine, view, ask_pmix if may_ask else None)
-    return seen._replace(machine=machine, view=view, seat=seat)
+    return seen._replace(machine=machine, view=view)
 
 
 def _user_set_threads(environ: Mapping[str, str]) -> bool:

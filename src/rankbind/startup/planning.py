@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..base import codec
 from ..base.errors import RankbindError
 from ..base.hints import TYPE_CHECKING, Sequence
 from ..base.options import Options
@@ -74,8 +75,6 @@ def node_seats(seen: Observation, own: Seat, layout: Layout | None) -> tuple[Seq
 
 def payload_of(seat: Seat | None) -> str:
     """A seat as text, with its devices' NUMA nodes, which a cgroup may hide from other ranks."""
-    from ..base import codec
-
     if seat is None:
         return ""
     brief = []
@@ -86,9 +85,6 @@ def payload_of(seat: Seat | None) -> str:
 
 
 def seats_in(layout: Layout) -> list[Seat]:
-    from ..base import codec
-    from ..placement.model import Seat
-
     # Most ranks send the same text, so each is decoded once.
     decoded = {payload: codec.decode(Seat, payload) for payload in set(layout.payloads)}
     return [decoded[payload] for payload in layout.payloads]

@@ -36,15 +36,15 @@ def run(words: Sequence[str], options: Options) -> int:
         # The shell text may let only one of the node's tasks start its agent.
         found = found._replace(agent=None, shown=(), scripted=shown)
     prepared = steps.prepare(claim, found, options)
-    seen, meeting = prepared.seen, prepared.meeting
+    seen, meeting, channel = prepared.seen, prepared.meeting, prepared.channel
     starts_ranks = seen.mode == NODE and seen.per_node is not None
-    if starts_ranks or options.needs_parent or prepared.launcher.needs_parent:
+    if starts_ranks or options.needs_parent or (channel and channel.needs_parent):
         from .supervised import stay_as_parent
 
-        return stay_as_parent(prepared, options, starts_ranks)
+        return stay_as_parent(prepared, starts_ranks)
     if meeting and meeting.reservation:
         meeting.reservation.pass_through_exec()
-    return become(prepared, prepared.decision.specs[0], options)
+    return become(prepared, prepared.decision.specs[0], announces=True)
 
 
 def _is_placed(found: Command, options: Options) -> bool:

@@ -13,6 +13,7 @@ from .model import AGENT, ALONE, Command, Decision, Observation
 from .observe import observe
 
 if TYPE_CHECKING:
+    from ..meeting.channel import Channel
     from ..meeting.model import Layout
     from ..meeting.outcome import Meeting
 
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
 class Prepared(Record):
     """The outcome of those three steps."""
 
+    options: Options
     seen: Observation
     meeting: Meeting | None
     layout: Layout | None  # None under an agent, whose numbering stands even after a meeting
     decision: Decision
-    launcher: LauncherChannel  # to be closed once the program has ended
+    channel: Channel | None  # the launcher's, if it was opened; to be closed after the program
+    needs_split_check: bool
 
 
 def prepare(
@@ -45,22 +48,23 @@ def prepare(
         layout = meeting.layout if meeting and not claim.under_agent else None
         seen = seen._replace(network=_network(seen, layout, options))
         decision = decide(seen, layout, options)
-        if may_split(seen):
+        me, needs_check = decision.specs[0].placed.me, False
+        if _may_split(seen):
             from . import splits
 
-            warnings = splits.examine(seen, decision.specs[0].placed.me, options)
-            seen = seen._replace(doubts=[*seen.doubts, *warnings])
-        return Prepared(seen, meeting, layout, decision, launcher)
+            seen = seen._replace(doubts=[*seen.doubts, *splits.examine(seen, me, options)])
+            needs_check = splits.needs_check(seen, me, options)
+        return Prepared(options, seen, meeting, layout, decision, launcher.opened, needs_check)
     except RankbindError:
         # Close the launcher's connection properly, so that it lets every rank print its error.
-        if in_program:
-            launcher.outlive()
-        else:
-            launcher.close()
+        if launcher.opened and in_program:
+            launcher.opened.outlive()
+        elif launcher.opened:
+            launcher.opened.close()
         raise
 
 
-def may_split(seen: Observation) -> bool:
+def _may_split(seen: Observation) -> bool:
     """Whether `splits.py` has anything to check. For most launches it is never imported."""
     command, job = seen.command, seen.job
     is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1

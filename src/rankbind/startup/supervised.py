@@ -20,10 +20,10 @@ from .steps import Prepared
 _NO_ARRAY_TASK, _MAX_PADDING = "4294967294", 10  # both as in Slurm
 
 
-def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> int:
-    placed = prepared.decision.specs[0].placed
+def stay_as_parent(prepared: Prepared, starts_ranks: bool) -> int:
+    options, placed = prepared.options, prepared.decision.specs[0].placed
     local_job = LocalJob(
-        children=children(prepared, options),
+        children=_children(prepared),
         host=prepared.seen.host,
         run_id=placed.run_id or f"pid{os.getpid()}",
         world_size=placed.me.world_size,
@@ -37,7 +37,8 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
         status = _watch(prepared, local_job, options)
     else:
         status = supervise(local_job, options)
-    prepared.launcher.close(shell_status(status))
+    if prepared.channel:
+        prepared.channel.close(shell_status(status))
     if status == -signal.SIGINT or (status < 0 and not starts_ranks):  # SIGINT ends a shell's loop
         die_of(-status)
     return shell_status(status)
@@ -46,9 +47,6 @@ def stay_as_parent(prepared: Prepared, options: Options, starts_ranks: bool) -> 
 def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
     from ..watch import step_variable
     from ..watch.driver.watcher import ParentInfo, watch
-
-    def again(attempt: int, port: int) -> list[Child]:
-        return children(prepared, options, attempt, port)
 
     plan, own = prepared.decision.plan, [spec.placed.me for spec in prepared.decision.specs]
     local_ranks = {me.local_rank or 0 for me in own}
@@ -62,8 +60,8 @@ def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
         step=step_variable.take(os.environ),
     )
     if info.step.attempt:
-        local_job = local_job._replace(children=again(info.step.attempt, 0))
-    return watch(local_job, options, info, again)
+        local_job = local_job._replace(children=_children(prepared, info.step.attempt))
+    return watch(local_job, options, info, lambda attempt, port: _children(prepared, attempt, port))
 
 
 def _job_id(prepared: Prepared) -> str | None:
@@ -96,17 +94,17 @@ def with_job_id(path: str | None, job: str, environ: Mapping[str, str] = os.envi
     return "%".join(first + "".join(map(filled, others)) for first, *others in parts)
 
 
-def children(prepared: Prepared, options: Options, attempt: int = 0, port: int = 0) -> list[Child]:
+def _children(prepared: Prepared, attempt: int = 0, port: int = 0) -> list[Child]:
     """A later attempt gets its own port, and its ranks keep their CPUs and devices."""
     specs = prepared.decision.specs
     if attempt:
         seen, layout = prepared.seen, prepared.layout
         if port and layout:
             layout = layout._replace(master_port=port)
-        specs = decide(seen, layout, options, attempt).specs
+        specs = decide(seen, layout, prepared.options, attempt).specs
         if port and seen.under_agent:
             specs = [_on_own_store(spec, port) for spec in specs]
-    return [_child(prepared, spec, options, announces=not attempt) for spec in specs]
+    return [_child(prepared, spec, announces=not attempt) for spec in specs]
 
 
 def _on_own_store(spec: Spec, port: int) -> Spec:
@@ -116,7 +114,7 @@ def _on_own_store(spec: Spec, port: int) -> Spec:
     return spec._replace(placed=placed, variables={**spec.variables, **changes})
 
 
-def _child(prepared: Prepared, spec: Spec, options: Options, announces: bool) -> Child:
+def _child(prepared: Prepared, spec: Spec, announces: bool) -> Child:
     def start(variables: Mapping[str, str], before_exec: Callable[[], None]) -> NoReturn:
         if prepared.meeting and prepared.meeting.link:
             prepared.meeting.link.restore_file_limits()
@@ -125,7 +123,7 @@ def _child(prepared: Prepared, spec: Spec, options: Options, announces: bool) ->
         if "PYTHONPATH" in more:
             os.environ["PYTHONPATH"] = more.pop("PYTHONPATH")
         whole = spec._replace(variables={**spec.variables, **more})
-        become(prepared, whole, options, announces, before_exec)
+        become(prepared, whole, announces, before_exec)
 
     me = spec.placed.me
     return Child(me.rank if me.role != "node" else None, me.local_rank or 0, start)

@@ -25,7 +25,7 @@ _FACTS = {
 }
 _PROBE = ("sh", "-c", f'echo "<inherited $RANK|{"|".join(_FACTS.values())}>"')
 
-# From a command of rankbind's and its arguments to its flags and operands.
+# Takes a rankbind command's name and arguments, and returns its flags and operands.
 Parse = Callable[[str, Sequence[str]], tuple[dict[str, str], list[str]]]
 
 

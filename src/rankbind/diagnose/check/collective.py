@@ -56,8 +56,8 @@ def time_limit(options: Options) -> float:
     return options.timeout + _IMPORT_ALLOWANCE
 
 
-def all_reduce(prepared: Prepared, options: Options) -> Outcome:
-    environ = prepared.seen.environ
+def all_reduce(prepared: Prepared) -> Outcome:
+    options, environ = prepared.options, prepared.seen.environ
     python = interpreter(options, environ)
     if shutil.which(python) is None:
         return _skipped(f"{clip(python)!r} is not a program", _OTHER_PYTHON)

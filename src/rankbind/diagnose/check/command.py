@@ -33,7 +33,7 @@ def check(options: Options) -> Report | None:
         claim = identity.identify(os.environ, identity.this_host(), options, os.getpid())
         is_first = not (claim.rank or claim.node_rank)
         prepared = steps.prepare(claim, Command(), options, talks=True)
-        return _check(prepared, options)
+        return _check(prepared)
     except UsageError:
         raise
     except RankbindError as error:
@@ -44,29 +44,29 @@ def check(options: Options) -> Report | None:
         finding = Finding("cannot-start", error.message, error.fix or "see the message")
         return Report([(finding, [LAUNCHED, PLACED])])
     finally:
-        if prepared:
-            prepared.launcher.close()
+        if prepared and prepared.channel:
+            prepared.channel.close()
 
 
-def _check(prepared: Prepared, options: Options) -> Report | None:
-    meeting, specs = prepared.meeting, prepared.decision.specs
+def _check(prepared: Prepared) -> Report | None:
+    options, meeting, specs = prepared.options, prepared.meeting, prepared.decision.specs
     assert meeting
     layout, me, host = meeting.layout, specs[0].placed.me, meeting.me.host
-    findings = messages.job_findings(prepared, specs[0], options)
+    findings = messages.job_findings(prepared, specs[0])
     for spec in specs:
         findings += warnings.about_local_rank(prepared.seen, prepared.decision, spec, options)
     runtime_timeout = min(options.timeout, _RUNTIME_TIMEOUT)
-    confirmations = node.confirm_devices(prepared, options, runtime_timeout)
-    outcome = collective.all_reduce(prepared, options) if options.collective else None
+    confirmations = node.confirm_devices(prepared, runtime_timeout)
+    outcome = collective.all_reduce(prepared) if options.collective else None
     own = [test.finding for test in (*confirmations, outcome) if test]
-    longest = options.timeout + runtime_timeout  # that another member may take to get here
+    longest = options.timeout + runtime_timeout  # the time that another member may need to get here
     longest += collective.time_limit(options) if outcome else 0
     note = Note(
         host=host,
         findings=[*findings, *{f._replace(hosts=(host,)): None for f in own if f}],
         devices=sorted({confirmation.text for confirmation in confirmations}),
         collective=outcome.text if outcome else None,
-        node=node.describe(prepared, options) if layout.local_rank == 0 else None,
+        node=node.describe(prepared) if layout.local_rank == 0 else None,
     )
     notes = _call_rank_zero(meeting, note, longest)
     if not notes:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from ...base.cpulist import format_list
 from ...base.errors import RankbindError
-from ...base.options import Options
 from ...base.text import count
 from ...findings import rules
 from ...findings.catalogue import Finding
@@ -27,15 +26,15 @@ _MAX_ROWS = 64
 _MAX_DEVICES = 8
 
 
-def describe(prepared: Prepared, options: Options) -> NodeNote:
+def describe(prepared: Prepared) -> NodeNote:
     seen, decision, plan = prepared.seen, prepared.decision, prepared.decision.plan
-    planned = warnings.as_planned(seen, decision, options)
+    planned = warnings.as_planned(seen, decision, prepared.options)
     if planned is None or plan is None:
         return NodeNote([], list(decision.troubles))
     seats, meeting = decision.seats, prepared.meeting
     if seen.under_agent and meeting and len(meeting.layout.payloads) == len(seats):
         seats = planning.seats_in(meeting.layout)
-    as_placed = [*decision.troubles, *warnings.about_node(seen, decision, options)]
+    as_placed = [*decision.troubles, *warnings.about_node(seen, decision, prepared.options)]
     as_launched = []
     if seen.mode not in (NODE, AGENT):  # with --per-node the ranks exist only under `run`
         as_launched = _without_prefix(planned._replace(variables=seen.environ), seats, as_placed)
@@ -87,9 +86,9 @@ def _address(entry: Seen) -> str:
     return entry.device.pci if entry.device else ""
 
 
-def confirm_devices(prepared: Prepared, options: Options, timeout: float) -> list[Outcome]:
+def confirm_devices(prepared: Prepared, timeout: float) -> list[Outcome]:
     """Ask the runtime once for each different set of devices that this process's ranks see."""
-    view = _view(prepared, options)
+    view = _view(prepared)
     vendor = vendors.find(view.vendor)
     if vendor is None or not view.devices:
         return []
@@ -97,7 +96,7 @@ def confirm_devices(prepared: Prepared, options: Options, timeout: float) -> lis
     for spec in prepared.decision.specs:
         environ = dict(os.environ)
         export(spec.placed, spec.variables, environ)
-        is_isolated = variables.isolates(options) and vendor.isolating_renumbers
+        is_isolated = variables.isolates(prepared.options) and vendor.isolating_renumbers
         if is_isolated and spec.placed.me.device_indexes:
             addresses = _own_addresses(prepared, spec)
         else:
@@ -106,7 +105,7 @@ def confirm_devices(prepared: Prepared, options: Options, timeout: float) -> lis
     return runtime.confirm(vendor, list(claims.values()), timeout)
 
 
-def _view(prepared: Prepared, options: Options) -> View:
+def _view(prepared: Prepared) -> View:
     """`run` does not look at the devices of a process that is alone."""
     seen = prepared.seen
     if seen.mode != ALONE or seen.view.devices:
@@ -115,7 +114,7 @@ def _view(prepared: Prepared, options: Options) -> View:
         machine = sysfs.read()
     except RankbindError:
         return View()
-    return visible.view(machine, seen.environ, options.device, live=True)
+    return visible.view(machine, seen.environ, prepared.options.device, live=True)
 
 
 def _own_addresses(prepared: Prepared, spec: Spec) -> dict[int, str]:

@@ -16,7 +16,7 @@ LAUNCHED, PLACED = "as launched", "with rankbind run"
 
 
 class Outcome(Record):
-    """Of one test, such as the all-reduce."""
+    """The result of one test, such as the all-reduce."""
 
     text: str
     finding: Finding | None = None
@@ -40,16 +40,16 @@ class NodeNote(Record):
 
 class Note(Record):
     host: str
-    findings: list[Finding]  # that hold with the prefix and without it
-    devices: list[str]  # what the runtime says of them
+    findings: list[Finding]  # those that hold both with and without `rankbind run`
+    devices: list[str]  # whether the runtime has confirmed them
     collective: str | None
     node: NodeNote | None  # from each node's first member
 
 
 class Report(Record):
-    findings: list[tuple[Finding, list[str]]]  # each with when it holds
+    findings: list[tuple[Finding, list[str]]]  # each with LAUNCHED, PLACED or both
     job: dict[str, Any] | None = None
-    nodes: tuple[dict[str, Any], ...] = ()  # alike ones folded
+    nodes: tuple[dict[str, Any], ...] = ()  # identical nodes share one entry
     collective: str | None = None
     devices: tuple[str, ...] = ()  # whether the runtime has confirmed them
 
@@ -81,7 +81,7 @@ def merge(job: dict[str, Any], notes: Sequence[Note]) -> Report:
 
 
 def _devices(notes: Sequence[Note]) -> tuple[str, ...]:
-    """With the hosts, unless all say the same."""
+    """What the runtimes say, each text with its hosts unless it comes from all of them."""
     hosts_by_text: dict[str, dict[str, None]] = {}
     for note in notes:
         for text in note.devices:
