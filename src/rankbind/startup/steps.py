@@ -13,6 +13,7 @@ from .model import AGENT, ALONE, Command, Decision, Observation
 from .observe import observe
 
 if TYPE_CHECKING:
+    from ..meeting.channel import Channel
     from ..meeting.model import Layout
     from ..meeting.outcome import Meeting
 
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
 class Prepared(Record):
     """The outcome of those three steps."""
 
+    options: Options
     seen: Observation
     meeting: Meeting | None
     layout: Layout | None  # None under an agent, whose numbering stands even after a meeting
     decision: Decision
-    launcher: LauncherChannel  # to be closed once the program has ended
+    channel: Channel | None  # the launcher's, if it was opened; to be closed after the program
+    needs_split_check: bool
 
 
 def prepare(
@@ -43,24 +46,25 @@ def prepare(
             seen = seen._replace(command=command._replace(needs_local_rank=needs))
         seen, meeting = _meet(claim, seen, options, launcher, talks or options.needs_link)
         layout = meeting.layout if meeting and not claim.under_agent else None
-        seen = seen._replace(gloo_interface=_gloo_interface(seen, layout, options))
+        seen = seen._replace(network=_network(seen, layout, options))
         decision = decide(seen, layout, options)
-        if may_split(seen):
+        me, needs_check = decision.specs[0].placed.me, False
+        if _may_split(seen):
             from . import splits
 
-            warnings = splits.examine(seen, decision.specs[0].placed.me, options)
-            seen = seen._replace(doubts=[*seen.doubts, *warnings])
-        return Prepared(seen, meeting, layout, decision, launcher)
+            seen = seen._replace(doubts=[*seen.doubts, *splits.examine(seen, me, options)])
+            needs_check = splits.needs_check(seen, me, options)
+        return Prepared(options, seen, meeting, layout, decision, launcher.opened, needs_check)
     except RankbindError:
         # Close the launcher's connection properly, so that it lets every rank print its error.
-        if in_program:
-            launcher.outlive()
-        else:
-            launcher.close()
+        if launcher.opened and in_program:
+            launcher.opened.outlive()
+        elif launcher.opened:
+            launcher.opened.close()
         raise
 
 
-def may_split(seen: Observation) -> bool:
+def _may_split(seen: Observation) -> bool:
     """Whether `splits.py` has anything to check. For most launches it is never imported."""
     command, job = seen.command, seen.job
     is_one_per_node = (job.num_nodes or job.world_size) != 1 and (job.local_world_size or 1) == 1
@@ -91,13 +95,19 @@ def _meet(
     return review.learn(claim, seen, meeting, options)
 
 
-def _gloo_interface(seen: Observation, layout: Layout | None, options: Options) -> str | None:
+def _network(seen: Observation, layout: Layout | None, options: Options) -> dict[str, str]:
+    """Settings for the collectives' sockets, where the defaults would fail."""
     num_nodes = layout.num_nodes if layout else seen.job.num_nodes or 1
-    is_chosen = options.interface or "GLOO_SOCKET_IFNAME" in seen.environ
-    if num_nodes == 1 or options.meet == "off" or is_chosen:
-        return None
+    if num_nodes == 1 or options.meet == "off":
+        return {}
+    if interface := options.interface:
+        return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+    if "GLOO_SOCKET_IFNAME" in seen.environ:
+        return {}
     from ..meeting.addresses import gloo_interface
 
     if layout:
-        return gloo_interface(layout.own_address, layout.master_addr)
-    return gloo_interface("", seen.job.master_addr or "")
+        interface = gloo_interface(layout.own_address, layout.master_addr)
+    else:
+        interface = gloo_interface("", seen.job.master_addr or "")
+    return {"GLOO_SOCKET_IFNAME": interface} if interface else {}
