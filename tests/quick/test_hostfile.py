@@ -32,6 +32,11 @@ def test_what_is_kept_for_launch():
     assert (hosts.ports, hosts.limits, hosts.unused) == ({"n3": 2}, {"n1": 4, "n2": 4}, {"ifhn"})
 
 
+def test_a_host_that_is_left_out_takes_its_settings_with_it():
+    hosts = hostfile.parse_hosts("a\nme@b port=2222 max_slots=2\n^b", "hosts")
+    assert hosts == hostfile.parse_hosts("a", "hosts")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

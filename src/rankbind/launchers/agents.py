@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from ..base.hostlist import is_loopback
 from ..base.text import whole_number
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 _OF_TORCHRUN = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK MASTER_ADDR MASTER_PORT"
 
 
-def torchrun(claim: Claim) -> bool:
+def torchrun(claim: Claim) -> None:
     """Also `accelerate launch`, which runs it, and any agent that sets all of its variables."""
     has_all = all(name in claim.environ for name in _OF_TORCHRUN.split())
     if "TORCHELASTIC_RUN_ID" not in claim.environ and not has_all:
-        return False
+        raise NotThisLauncher
     claim.require(rank="RANK", world_size="WORLD_SIZE", local_rank="LOCAL_RANK")
     claim.take(local_world_size="LOCAL_WORLD_SIZE", job_id="TORCHELASTIC_RUN_ID")
     claim.take(node_rank="GROUP_RANK", num_nodes="GROUP_WORLD_SIZE")
     if claim.local_rank == 0:
         _read_true_local_rank(claim)
-    return True
 
 
 def _read_true_local_rank(claim: Claim) -> None:
@@ -37,7 +36,7 @@ def _read_true_local_rank(claim: Claim) -> None:
         claim.put("local_rank", local_rank, source)
 
 
-def horovod(claim: Claim) -> bool:
+def horovod(claim: Claim) -> None:
     """Horovod's Gloo launcher. In MPI mode, the MPI launcher's own variables are read."""
     claim.require(rank="HOROVOD_RANK", world_size="HOROVOD_SIZE")
     claim.take(local_rank="HOROVOD_LOCAL_RANK", local_world_size="HOROVOD_LOCAL_SIZE")
@@ -46,14 +45,12 @@ def horovod(claim: Claim) -> bool:
         claim.take(node_rank="HOROVOD_CROSS_RANK", num_nodes="HOROVOD_CROSS_SIZE")
     claim.take(job_id="HOROVOD_GLOO_RENDEZVOUS_PORT", secret="_HOROVOD_SECRET_KEY")
     claim.take(own_name="HOROVOD_HOSTNAME")
-    return True
 
 
-def lightning(claim: Claim) -> bool:
+def lightning(claim: Claim) -> None:
     """Ranks that Lightning started itself: they have LOCAL_RANK and NODE_RANK, but no RANK."""
     claim.require(local_rank="LOCAL_RANK", world_size="WORLD_SIZE", node_rank="NODE_RANK")
     if claim.node_rank == 0:
         claim.require(rank="LOCAL_RANK")
         if is_loopback(claim.environ.get("MASTER_ADDR", "")):
             claim.put("num_nodes", 1, "MASTER_ADDR")
-    return True

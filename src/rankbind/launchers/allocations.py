@@ -92,12 +92,8 @@ class _Lsf(Allocation):
     def slots(self) -> dict[str, int | None]:
         from . import hostfile
 
-        words = self.environ[self.source].split()
-        if self.source == "LSB_MCPU_HOSTS":
-            lines = (" ".join(words[start : start + 2]) for start in range(0, len(words), 2))
-            hosts = hostfile.parse("\n".join(lines), self.source)
-        elif self.source == "LSB_HOSTS":
-            hosts = hostfile.parse("\n".join(words), self.source)
+        if self.source.endswith("_HOSTS"):  # `a 2 b 1` or `a a b`, where the others name files
+            hosts = hostfile.parse(",".join(self.environ[self.source].split()), self.source)
         else:
             hosts = super().slots()
         first, *rest = (count or 1 for count in hosts.values())
@@ -113,7 +109,7 @@ class _Lsf(Allocation):
         if tasks := self._columns("LSB_AFFINITY_HOSTFILE"):
             return _count_on(host, [(name, len(cpus.split(","))) for name, cpus in tasks])
         if self.environ.get("LSB_BIND_CPU_LIST"):
-            return None  # it is bound, and its mask says more than its slots
+            return None  # LSF has bound the job, so its CPU mask is more exact than its slots
         if self.source == "LSB_MCPU_HOSTS":  # the host file's parser is slow to import
             words = self.environ[self.source].split()
             counts = [whole_number(word) or 0 for word in words[1::2]]
@@ -158,7 +154,7 @@ def position(hosts: Sequence[str], host: str) -> int | None:
 
 
 def _count_on(host: str, counts: Sequence[tuple[str, int]]) -> int | None:
-    """The sum of a host's counts. A host by another name is taken for the smallest."""
+    """The sum of a host's counts. A host that is not listed gets the smallest host's sum."""
     totals: dict[str, int] = {}
     for name, count in counts:
         totals[name] = totals.get(name, 0) + count

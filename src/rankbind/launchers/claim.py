@@ -25,6 +25,10 @@ _LESS_THAN = (
 _AT_MOST = (("local_world_size", "world_size"), ("num_nodes", "world_size"))
 
 
+class NotThisLauncher(Exception):
+    """A reader raises this if its launcher's variables are set, but it did not start us."""
+
+
 class Claim:
     """A launcher's row and reader fill one in, and the resolver completes the one that wins."""
 
@@ -51,10 +55,10 @@ class Claim:
     hosts: Sequence[str] = ()  # the hosts expected, to say which are missing
     meeting_hosts: Sequence[str] = ()  # names of the roll call's host, if not `master_addr`
     listens: bool | None = None  # whether the roll call is held here, if not at rank 0
-    learns_address = False  # node 0 is not told its address, but those who call it are
+    learns_address = False  # only the other nodes are told node 0's address
     channel = ""  # how to ask the launcher for the roll call's address, if one must
     owns_pmi = True  # the PMI and PMIx variables, if any, are this launcher's
-    under_agent = False  # an agent has held a rendezvous of its own: wait for nobody
+    under_agent = False  # its agent has already held a rendezvous, so it waits for nobody
     self_numbered = False  # the nodes take their numbers at the roll call
     task_cpus: int | None = None  # the CPUs that the launcher was told to give each task
     masks_alike: bool | None = None  # whether the node's ranks were all left the same CPU mask

@@ -6,7 +6,7 @@ from ..base import files
 from ..base.errors import RankbindError
 from ..base.hints import Any
 from ..base.hostlist import is_loopback, without_port
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 _SAGEMAKER_CONFIG = "/opt/ml/input/config/resourceconfig.json"
 _VERTEX_POOLS = ("workerpool0", "chief", "master", "workerpool1", "worker")
@@ -22,7 +22,7 @@ def _json(text: str) -> Any:
         return None
 
 
-def aws_batch(claim: Claim) -> bool:
+def aws_batch(claim: Claim) -> None:
     """AWS Batch multi-node parallel jobs. The main node need not have index 0."""
     environ = claim.environ
     claim.require(node_rank="AWS_BATCH_JOB_NODE_INDEX", num_nodes="AWS_BATCH_JOB_NUM_NODES")
@@ -36,10 +36,9 @@ def aws_batch(claim: Claim) -> bool:
         claim.require(master_addr="AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS")
     job = environ.get("AWS_BATCH_JOB_ID", "").partition("#")[0]  # the rest differs by node
     claim.job_id = f"{job}.{environ.get('AWS_BATCH_JOB_ATTEMPT', '')}"
-    return True
 
 
-def sagemaker(claim: Claim) -> bool:
+def sagemaker(claim: Claim) -> None:
     """SageMaker training jobs, with or without its toolkit in the image."""
     environ = claim.environ
     if "SM_HOSTS" in environ:
@@ -49,7 +48,7 @@ def sagemaker(claim: Claim) -> bool:
         source, current = _SAGEMAKER_CONFIG, str(config.get("current_host"))
         hosts = config.get("hosts")
     else:
-        return False
+        raise NotThisLauncher
     if not isinstance(hosts, list) or not all(isinstance(host, str) for host in hosts):
         raise RankbindError(f"{source} is not a JSON list of hosts: {environ.get(source, hosts)!r}")
     if current not in hosts:
@@ -59,14 +58,13 @@ def sagemaker(claim: Claim) -> bool:
     hosts = _training_hosts(claim) or hosts
     if current not in hosts:
         claim.role = "alone"
-        return True
+        return
     # Text order, as given: algo-10 comes before algo-2.
     main = environ.get("SM_MASTER_ADDR", "")
     hosts.sort(key=lambda host: host != main)
     claim.put_hosts(hosts, source)
     claim.put("node_rank", hosts.index(current), source)
     claim.take(job_id="TRAINING_JOB_NAME")
-    return True
 
 
 def _training_hosts(claim: Claim) -> list[str]:
@@ -88,14 +86,14 @@ def _training_hosts(claim: Claim) -> list[str]:
         ) from None
 
 
-def vertex(claim: Claim) -> bool:
+def vertex(claim: Claim) -> None:
     """Vertex AI custom jobs. Pool 0 is the primary, pool 1 the workers; the rest do not train."""
     try:
         spec = _json(claim.environ["CLUSTER_SPEC"])
         cluster, pool, index = spec["cluster"], spec["task"]["type"], spec["task"]["index"]
         if pool not in _VERTEX_POOLS:
             claim.role = "alone"
-            return True
+            return
         members = [(name, i) for name in _VERTEX_POOLS for i in range(len(cluster.get(name, ())))]
         hosts = [without_port(cluster[name][i]) for name, i in members]
         node_rank = members.index((pool, index))
@@ -104,29 +102,26 @@ def vertex(claim: Claim) -> bool:
     claim.put_hosts(hosts, "CLUSTER_SPEC")
     claim.put("node_rank", node_rank, "CLUSTER_SPEC")
     claim.take(job_id="CLOUD_ML_JOB_ID")
-    return True
 
 
-def dstack(claim: Claim) -> bool:
+def dstack(claim: Claim) -> None:
     claim.require(node_rank="DSTACK_NODE_RANK", num_nodes="DSTACK_NODES_NUM")
     if len(claim.environ.get("DSTACK_NODES_IPS", "").split()) == claim.num_nodes:
         claim.take(hosts="DSTACK_NODES_IPS")
     claim.take(master_addr="DSTACK_MASTER_NODE_IP", job_id="DSTACK_RUN_ID DSTACK_RUN_NAME")
-    return True
 
 
-def volcengine(claim: Claim) -> bool:
+def volcengine(claim: Claim) -> None:
     """Each role numbers its nodes from 0, and only the workers train."""
     if claim.environ.get("MLP_ROLE", "worker").lower() != "worker":
         claim.role = "alone"
-        return True
+        return
     claim.require(node_rank="MLP_ROLE_INDEX", num_nodes="MLP_WORKER_NUM")
     claim.take(master_addr="MLP_WORKER_0_HOST", master_port="MLP_WORKER_0_PORT")
     claim.take(job_id="MLP_TASK_ID")
-    return True
 
 
-def metaflow(claim: Claim) -> bool:
+def metaflow(claim: Claim) -> None:
     """Tasks of a Metaflow step with @parallel."""
     claim.require(num_nodes="MF_PARALLEL_NUM_NODES", node_rank="MF_PARALLEL_NODE_INDEX")
     claim.take(master_addr="MF_PARALLEL_MAIN_IP")
@@ -135,4 +130,3 @@ def metaflow(claim: Claim) -> bool:
         claim.require(rank="MF_PARALLEL_NODE_INDEX", world_size="MF_PARALLEL_NUM_NODES")
         claim.forget("node_rank")
         claim.put("num_nodes", 1, "MF_PARALLEL_MAIN_IP")
-    return True

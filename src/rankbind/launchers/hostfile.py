@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 
 from ..base import files, hostlist
 from ..base.errors import RankbindError
-from ..base.hints import Record
+from ..base.hints import Iterator, Record
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
 from ..base.text import clip, whole_number
 
@@ -89,7 +88,7 @@ def _without_comments(text: str) -> str:
 
 
 def _plain_excess(text: str) -> str:
-    """The limit that the text is past at a glance; parsing a million lines takes seconds."""
+    """The limit that a quick count shows to be exceeded. Parsing a million lines takes seconds."""
     most = hostlist.MAX_HOSTS
     items = re.finditer(r"[^\s,][^\n,]*", text)
     mentions = sum(1 for _ in islice(items, most + 1))
@@ -138,8 +137,8 @@ class _Table:
             self._excluded.update(host.lower() for host in hosts)
             return
         hosts = [self._spelling.setdefault(host.lower(), host) for host in hosts]
-        limit = _count(settings["max_slots"]) if "max_slots" in settings else None
-        count = _count(settings["slots"]) if "slots" in settings else limit
+        limit = _number(settings, "max_slots", "slot count", MAX_RANKS_PER_NODE)
+        count = _number(settings, "slots", "slot count", MAX_RANKS_PER_NODE) or limit
         if count and limit and count > limit:
             raise RankbindError(f"{count} slots are more than max_slots={limit}")
         self._add_slots(hosts, count)
@@ -149,8 +148,8 @@ class _Table:
             )
         if "user" in settings:
             self._hosts.users.update(dict.fromkeys(hosts, _user(settings["user"])))
-        if "port" in settings:
-            self._hosts.ports.update(dict.fromkeys(hosts, _port(settings["port"])))
+        if port := _number(settings, "port", "port", 65535):
+            self._hosts.ports.update(dict.fromkeys(hosts, port))
         self._hosts.unused.update(settings.keys() & _UNUSED)
 
     def _add_slots(self, hosts: list[str], count: int | None) -> None:
@@ -169,20 +168,18 @@ class _Table:
                 )
 
     def finish(self) -> Hosts:
+        hosts = self._hosts
         for name in self._excluded & self._spelling.keys():
-            del self._hosts.slots[self._spelling[name]]
-        return self._hosts
+            for table in (hosts.slots, hosts.limits, hosts.users, hosts.ports):
+                table.pop(self._spelling[name], None)
+        return hosts
 
 
 def _entries(line: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Each host pattern of a line, with its settings under our names for them."""
     words = _WORD.findall(re.sub(r" ?([=:]) ?", r"\1", " ".join(line.split())))
-    if (
-        len(words) >= 3
-        and words[1].isdigit()
-        and "@" in words[2]
-        and "," not in line.partition("@")[0]
-    ):
+    has_queue = len(words) >= 3 and words[1].isdigit() and "@" in words[2]
+    if has_queue and "," not in line.partition("@")[0]:
         words = words[:2]  # Grid Engine: host, slots, queue, binding
     may_list_several = "," in line
     pattern = None
@@ -231,21 +228,16 @@ def _expand(pattern: str) -> list[str]:
     return hosts
 
 
-def _count(text: str) -> int:
-    count = whole_number(text)
-    if not count or count > MAX_RANKS_PER_NODE:
-        raise RankbindError(f"{clip(text)!r} is not a slot count from 1 to {MAX_RANKS_PER_NODE}")
-    return count
+def _number(settings: dict[str, str], key: str, noun: str, most: int) -> int | None:
+    if key not in settings:
+        return None
+    number = whole_number(settings[key])
+    if not number or number > most:
+        raise RankbindError(f"{clip(settings[key])!r} is not a {noun} from 1 to {most}")
+    return number
 
 
 def _user(text: str) -> str:
     if not _USER.fullmatch(text):
         raise RankbindError(f"{clip(text)!r} is not a user name")
     return text
-
-
-def _port(text: str) -> int:
-    port = whole_number(text)
-    if not port or port > 65535:
-        raise RankbindError(f"{clip(text)!r} is not a port from 1 to 65535")
-    return port

@@ -7,14 +7,14 @@ from ..base.errors import RankbindError
 from ..base.hostlist import without_port
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
 from ..base.text import shown, whole_number
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 _MACHINE_WORDS = ("node", "host", "gpu", "server", "vm", "compute", "machine")
 _FIRST_TASKS = ("VC_MASTER_HOSTS", "VC_CHIEF_HOSTS")
 _NOT_TRAINING = {"PS", "PSERVER", "SERVER", "SCHEDULER", "EVALUATOR", "TENSORBOARD"}
 
 
-def kubeflow(claim: Claim) -> bool:
+def kubeflow(claim: Claim) -> None:
     """Kubeflow's PyTorchJob (v1) and TrainJob (v2). In v1, RANK counts pods."""
     environ = claim.environ
     claim.take(node_rank="PET_NODE_RANK RANK JOB_COMPLETION_INDEX")
@@ -24,7 +24,7 @@ def kubeflow(claim: Claim) -> bool:
         if claim.is_agent:  # it finds its own peers
             claim.role = "alone"
             claim.forget("node_rank")
-            return True
+            return
         _read_rendezvous(claim)
     count = environ.get("PET_NPROC_PER_NODE", "cpu")
     if count in ("auto", "gpu", "xpu"):
@@ -32,7 +32,6 @@ def kubeflow(claim: Claim) -> bool:
     elif count != "cpu":
         claim.per_node = claim.number("PET_NPROC_PER_NODE", 1, MAX_RANKS_PER_NODE)
     _count_nodes(claim)
-    return True
 
 
 def _read_rendezvous(claim: Claim) -> None:
@@ -69,23 +68,21 @@ def _count_nodes(claim: Claim) -> None:
     claim.put("num_nodes", count, "PET_NNODES")
 
 
-def kubeflow_jax(claim: Claim) -> bool:
+def kubeflow_jax(claim: Claim) -> None:
     """Kubeflow's JAX runtime: a TrainJob (v2), or a JAXJob (v1), whose names lack the prefix."""
     prefix = "JAX_" if "JAX_PROCESS_ID" in claim.environ else ""
     if prefix + "PROCESS_ID" not in claim.environ:
-        return False
+        raise NotThisLauncher
     claim.require(node_rank=prefix + "PROCESS_ID", num_nodes=prefix + "NUM_PROCESSES")
     claim.take(master_addr=prefix + "COORDINATOR_ADDRESS")  # its port is left to JAX
-    return True
 
 
-def indexed_job(claim: Claim) -> bool:
+def indexed_job(claim: Claim) -> None:
     """Kubernetes' Indexed Job, and a JobSet of one. Neither exports a pod count."""
     claim.require(node_rank="JOB_COMPLETION_INDEX")
     claim.take(num_nodes="NNODES")
     if first := first_pod(claim.hostname, claim.node_rank or 0, files.read("/etc/hosts") or ""):
         claim.put("master_addr", first, "the pod's name")
-    return True
 
 
 def first_pod(hostname: str, index: int, hosts_file: str) -> str:
@@ -104,30 +101,29 @@ def first_pod(hostname: str, index: int, hosts_file: str) -> str:
     return f"{job}-0.{domain}" if domain else f"{job}-0"
 
 
-def volcano(claim: Claim) -> bool:
+def volcano(claim: Claim) -> None:
     """The RANK and WORLD_SIZE of Volcano's pytorch plugin count pods."""
     environ = claim.environ
     if "RANK" in environ:
         claim.require(node_rank="RANK", num_nodes="WORLD_SIZE")
-        return True
+        return
     # With the svc plugin alone: VC_TASK_INDEX restarts in each task, so go by the pod's name.
     tasks = [name for name in environ if name.startswith("VC_") and name.endswith("_HOSTS")]
     tasks.sort(key=lambda name: (name not in _FIRST_TASKS, name))
     training = [task for task in tasks if _NOT_TRAINING.isdisjoint(task.split("_"))] or tasks
     hosts = _hosts(claim, training)
     if not hosts:
-        return False
+        raise NotThisLauncher
     pod = environ.get("POD_NAME") or claim.hostname.partition(".")[0]
     if pod not in _pods(hosts) and pod in _pods(_hosts(claim, tasks)):
         claim.role = "alone"
-        return True
+        return
     claim.put_hosts(hosts, training[0])
     if pod in _pods(hosts):
         claim.put("node_rank", _pods(hosts).index(pod), training[0])
     elif len(training) == 1:  # on the host's network, a pod has the host's name
         claim.take(node_rank="VC_TASK_INDEX VK_TASK_INDEX")
     claim.self_numbered = claim.node_rank is None
-    return True
 
 
 def _hosts(claim: Claim, tasks: list[str]) -> list[str]:
@@ -138,23 +134,22 @@ def _pods(hosts: list[str]) -> list[str]:
     return [host.partition(".")[0] for host in hosts]
 
 
-def pai(claim: Claim) -> bool:
+def pai(claim: Claim) -> None:
     """Alibaba PAI's PyTorch jobs. RANK and WORLD_SIZE count pods, beside NPROC_PER_NODE."""
     environ = claim.environ
     # Scripts export NPROC_PER_NODE too. These would show that RANK and WORLD_SIZE count ranks.
     other_rank = environ.get("NODE_RANK", environ["RANK"]) != environ["RANK"]
     other_size = environ.get("NNODES", environ["WORLD_SIZE"]) != environ["WORLD_SIZE"]
     if other_rank or other_size:
-        return False
+        raise NotThisLauncher
     claim.require(node_rank="RANK", num_nodes="WORLD_SIZE")
     if environ["NPROC_PER_NODE"] in ("auto", "gpu"):
         claim.per_node = "auto"
     else:
         claim.take(per_node="NPROC_PER_NODE")
-    return True
 
 
-def tpu(claim: Claim) -> bool:
+def tpu(claim: Claim) -> None:
     """Hosts of TPU slices on GKE. A plain TPU VM says who it is only through cloud metadata."""
     environ = claim.environ
     source = (
@@ -163,7 +158,7 @@ def tpu(claim: Claim) -> bool:
     hosts = [without_port(host) for host in environ.get(source, "").split(",") if host]
     slices = claim.number("MEGASCALE_NUM_SLICES", 1) if environ.get("MEGASCALE_NUM_SLICES") else 1
     if len(hosts) <= 1 and slices == 1 and environ["TPU_WORKER_ID"] in ("", "0"):
-        return False
+        raise NotThisLauncher
     claim.require(node_rank="TPU_WORKER_ID")
     claim.need(source)
     claim.put_hosts(hosts, source)
@@ -175,4 +170,3 @@ def tpu(claim: Claim) -> bool:
         claim.hosts = ()
         claim.forget("master_addr")
         claim.take(master_addr="MEGASCALE_COORDINATOR_ADDRESS")
-    return True

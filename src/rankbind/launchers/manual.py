@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ..base.errors import RankbindError
 from ..base.options import Options
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 from .overrides import replaces_torchrun
 
 
-def read(claim: Claim) -> bool:
+def read(claim: Claim) -> None:
     """Lenient about what is missing: a launcher, a platform or an option may still say it."""
     claim.take(rank="RANK", world_size="WORLD_SIZE")
     if claim.environ.get("LOCAL_RANK") != "-1":  # Hugging Face's way to say "unset"
@@ -22,11 +22,15 @@ def read(claim: Claim) -> bool:
     if "AZUREML_RUN_ID" in claim.environ or "AZUREML_EXPERIMENT_ID" in claim.environ:
         claim.launcher = "azure-ml"
         claim.take(job_id="AZUREML_RUN_ID")
-    return bool(claim.sources)
+    if not claim.sources:
+        raise NotThisLauncher
 
 
 def is_inside(hand: Claim, launcher: Claim, platform: Claim | None) -> bool:
-    """Whether these are the workers of a script under the launcher, and not a copy or stale."""
+    """Whether a script under the launcher set the variables for its own workers.
+
+    If not, they are a copy of the launcher's values, or left over from another job.
+    """
     size = launcher.world_size
     if hand.world_size is None or size is None or hand.world_size == size:
         if hand.rank not in (None, launcher.rank):

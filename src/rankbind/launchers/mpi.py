@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ..base.errors import RankbindError
 from . import allocations
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 _INTEL_PINNING = ("DOMAIN", "PROCESSOR_LIST", "PROCESSOR_EXCLUDE_LIST", "ORDER", "CELL")
 
 
-def openmpi(claim: Claim) -> bool:
+def openmpi(claim: Claim) -> None:
     """Open MPI 4 and 5, also as Azure ML and the Kubeflow MPI Operator start it."""
     # OMPI_COMM_WORLD_NODE_RANK counts ranks within a node; it is not the node's number.
     _read_ranks(claim, "OMPI_COMM_WORLD")
@@ -17,7 +17,6 @@ def openmpi(claim: Claim) -> bool:
         claim.take(num_nodes="OMPI_MCA_orte_num_nodes")
     claim.take(job_id="PMIX_NAMESPACE OMPI_MCA_ess_base_jobid", own_name="PMIX_HOSTNAME")
     claim.take(secret="OMPI_MCA_orte_precondition_transports", master_addr="AZ_BATCH_MASTER_NODE")
-    return True
 
 
 def _read_ranks(claim: Claim, prefix: str) -> None:
@@ -33,7 +32,7 @@ def _maps_by_list(claim: Claim) -> bool:
     return has_file or "seq" in mappers.lower() or "rank_file" in mappers
 
 
-def hydra(claim: Claim) -> bool:
+def hydra(claim: Claim) -> None:
     """Hydra, the mpiexec of MPICH, Intel MPI and their relatives."""
     environ = claim.environ
     claim.require(local_rank="MPI_LOCALRANKID")
@@ -55,7 +54,6 @@ def hydra(claim: Claim) -> bool:
         asked = environ.get("HYDRA_USER_PROVIDED_BINDING") == "1"
     if asked:
         claim.intent = "asked"
-    return True
 
 
 def _read_port_mode(claim: Claim) -> None:
@@ -71,7 +69,7 @@ def _read_port_mode(claim: Claim) -> None:
         )
 
 
-def mvapich(claim: Claim) -> bool:
+def mvapich(claim: Claim) -> None:
     """MVAPICH's mpirun_rsh. Newer releases spell MV2_ as MVP_, and older ones have only PMI_ID.
 
     The server behind its PMI_PORT is left to the program's own MPI_Init.
@@ -83,27 +81,25 @@ def mvapich(claim: Claim) -> bool:
     elif "PMI_ID" in claim.environ:
         claim.require(rank="PMI_ID", world_size="MPIRUN_NPROCS")
     else:
-        return False
+        raise NotThisLauncher
     claim.take(num_nodes="MV2_NUM_NODES_IN_JOB MVP_NUM_NODES_IN_JOB", job_id="MPIRUN_ID")
-    return True
 
 
-def jsrun(claim: Claim) -> bool:
+def jsrun(claim: Claim) -> None:
     """IBM's jsrun under LSF."""
     _read_ranks(claim, "JSM_NAMESPACE")
     claim.take(job_id="PMIX_NAMESPACE")
     if claim.channel:
-        return True  # PMIx is exact, even for a step on part of the allocation
+        return  # PMIx is exact, even for a step on part of the allocation
     allocation = allocations.find(claim.environ)
     hosts = list(allocation.slots()) if allocation else []
     here = allocations.position(hosts, claim.hostname)
     if allocation and here is not None and claim.fits_on(len(hosts)):
         claim.put_hosts(hosts, allocation.source)
         claim.put("node_rank", here, allocation.source)
-    return True
 
 
-def any_pmi(claim: Claim) -> bool:
+def any_pmi(claim: Claim) -> None:
     """Any other launcher that speaks PMI or PMIx."""
     if "PMI_RANK" in claim.environ:
         claim.require(rank="PMI_RANK", world_size="PMI_SIZE")
@@ -113,4 +109,3 @@ def any_pmi(claim: Claim) -> bool:
         claim.require(rank="PMIX_RANK")
         claim.take(job_id="PMIX_NAMESPACE", own_name="PMIX_HOSTNAME")
         claim.channel = "pmix"
-    return True

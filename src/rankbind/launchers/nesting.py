@@ -7,7 +7,7 @@ from ..base.errors import RankbindError
 from ..base.hints import Mapping, Record
 from ..base.options import Options
 from . import allocations, rows
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 
 class Daemon(Record):
@@ -16,7 +16,7 @@ class Daemon(Record):
     pid: int
     name: str
     command: list[str]
-    task: int  # its child on the way to us, which may be ourselves
+    task: int  # the daemon's child from which we descend, or this process itself
     runs_script: bool  # that child is a job's script or shell, and no rank
 
     def belongs_to(self, row: rows.Launcher) -> bool:
@@ -63,8 +63,10 @@ class ClaimReader(Record):
             claim.require(**row.required)
             claim.take(**row.optional)
             module, _, function = row.reader.partition(".")
-            if module and not getattr(__import__(module, globals(), level=1), function)(claim):
-                return None
+            if module:
+                getattr(__import__(module, globals(), level=1), function)(claim)
+        except NotThisLauncher:
+            return None
         except RankbindError as error:
             claim.error = error
         return claim
@@ -111,7 +113,7 @@ def _launchers(reader: ClaimReader) -> list[Claim]:
         claims.insert(0, agent)
     if daemon:
         claims = _drop_stale(claims, daemon)
-    # Only the innermost launcher must be whole. Hand-set variables may be a mere copy of it.
+    # Only the innermost launcher's errors count. Hand-set variables may just copy its values.
     for claim in claims:
         if claim.error:
             raise claim.error
@@ -148,7 +150,7 @@ def _nest(claim: Claim, outer: Claim) -> None:
         claim.fill("num_nodes", outer.world_size, outer.sources.get("world_size", ""))
         _spread_evenly(claim)
     if not claim.under_agent and _repeats(claim, outer):
-        # One rank may match by chance, so nothing is taken that all ranks must agree on.
+        # This rank may match by chance, so copy no value on which all ranks must agree.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
     elif _has_own_world(claim) and (outer.world_size or 0) > 1:
         evidence = (
@@ -173,7 +175,7 @@ def _repeats(claim: Claim, outer: Claim) -> bool:
 
 
 def _compare_with_platform(claim: Claim, reader: ClaimReader, options: Options) -> None:
-    """A launcher that each of a platform's nodes runs by itself makes a world on each."""
+    """Notice a launcher that runs once on each of a platform's nodes, and so splits the job."""
     if claim.row.self_started:
         claim.fill("num_nodes", options.nnodes, options.source("nnodes"))
         if platform := reader.first(rows.PLATFORM):

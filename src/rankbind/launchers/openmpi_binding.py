@@ -66,7 +66,7 @@ def _judge(settings: list[tuple[str, str]]) -> str:
 
 
 def _flags(command: list[str], program: str) -> Iterator[tuple[str, str]]:
-    for word, following in zip(command[1:], [*command[2:], ""], strict=True):
+    for word, following in zip(command[1:], [*command[2:], ""], strict=False):
         if os.path.basename(word) == os.path.basename(program) and ":" not in command:
             return  # the rest belongs to the program
         name, equals, value = word.partition("=")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..base import hostlist
 from ..base.text import whole_number
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 # The file PALS_APINFO describes a launch. Its versions 1 to 5 share the parts that are read here.
 _MAX_BYTES = 1 << 28
@@ -14,11 +14,11 @@ _RANK = "iii"  # local rank, command, node
 _NODE = "i64s"  # id, host name
 
 
-def read(claim: Claim) -> bool:
+def read(claim: Claim) -> None:
     environ = claim.environ
     step = f"{environ.get('SLURM_JOB_ID')}.{environ.get('SLURM_STEP_ID')}"
     if environ.get("PALS_APID") == step or environ.get("FLUX_TASK_RANK") == environ["PALS_RANKID"]:
-        return False  # srun's and Flux's Cray plugins set these variables too
+        raise NotThisLauncher  # srun's and Flux's Cray plugins set these variables too
     claim.require(rank="PALS_RANKID")
     claim.take(world_size="PMI_SIZE", local_rank="PALS_LOCAL_RANKID PMI_LOCAL_RANK")
     claim.take(local_world_size="PALS_LOCAL_SIZE PMI_LOCAL_SIZE", node_rank="PALS_NODEID")
@@ -31,7 +31,6 @@ def read(claim: Claim) -> bool:
     depth = whole_number(environ.get("PALS_DEPTH", "")) or 1
     claim.task_cpus = depth if depth > 1 else None  # 1 is also its default
     claim.take(job_id="PALS_APID", secret="PMI_SHARED_SECRET")
-    return True
 
 
 def _read_layout(claim: Claim) -> None:

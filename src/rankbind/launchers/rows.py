@@ -22,7 +22,7 @@ class Launcher(Record):
     not_with: str = ""  # a variable which shows that the markers are another launcher's
     required: Mapping[str, str] = {}  # noqa: RUF012
     optional: Mapping[str, str] = {}  # noqa: RUF012
-    reader: str = ""  # `file.function(claim)` reads what a table cannot; False disowns the process
+    reader: str = ""  # `file.function(claim)` reads what those tables cannot
     variant_of: str = ""  # the launcher whose reader gives this name to its claim
     channel: str = ""  # the claim's channel, if the process has PMI_FD or PMIX_RANK for it
     holds_rendezvous: bool = False  # its workers have met already, and must wait for nobody
@@ -43,11 +43,11 @@ class Launcher(Record):
     self_started: bool = False  # the script's own rank 0 starts the other ranks
     sets_rank: bool = False  # a platform whose own RANK counts nodes
     binds_by_default: bool = False
-    starts_at_core_zero: bool = False  # whatever other jobs hold
+    starts_at_core_zero: bool = False  # it binds from core 0 on, even if other jobs run there
     holds_port: bool = False  # its agent keeps a store on MASTER_PORT
-    says_localhost: bool = False  # to node 0 alone, while the others call it by name
-    needs_finalize: bool = True  # its PMI server wants one from whoever has spoken to it
-    asks_scheduler: bool = False  # its fixes ask for CPUs, and so never take another job's
+    says_localhost: bool = False  # only node 0 is told "localhost"; the others get its name
+    needs_finalize: bool = True  # a rank that has used its PMI server must send `finalize`
+    asks_scheduler: bool = False  # its fixes ask a scheduler for CPUs, and take no other job's
     pools_nodes: bool = False  # it is started on every node, and then runs jobs of any size
     requeues: bool = False  # Lightning reads its variables, and then requeues a pre-empted job
     # Fixes, in its dialect.

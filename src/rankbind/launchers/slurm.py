@@ -6,23 +6,23 @@ from ..base import files, hostlist, procfs
 from ..base.errors import RankbindError
 from ..base.text import shown, whole_number
 from . import allocations
-from .claim import Claim
+from .claim import Claim, NotThisLauncher
 
 _LAST_NORMAL_STEP = 0xFFFFFFF0  # the batch, extern and interactive steps lie above
 # `mask_cpu` is missing because Slurm reports its own default that way too.
 _REQUESTS = ("map_cpu", "map_ldom", "mask_ldom", "rank")
 
 
-def read(claim: Claim) -> bool:
+def read(claim: Claim) -> None:
     environ = claim.environ
     step = "SLURM_STEP_ID" if "SLURM_STEP_ID" in environ else "SLURM_STEPID"
     if environ[step].startswith("-") or claim.number(step, high=1 << 32) > _LAST_NORMAL_STEP:
-        return False
+        raise NotThisLauncher
     if _is_batch_script(claim):
-        return False
+        raise NotThisLauncher
     claim.require(rank="SLURM_PROCID", world_size="SLURM_STEP_NUM_TASKS SLURM_NTASKS")
     if _is_terminal_shell(claim):
-        return False
+        raise NotThisLauncher
     claim.owns_pmi = _owns_pmi(claim)
     claim.take(local_rank="SLURM_LOCALID", secret="PMI_SHARED_SECRET")
     claim.take(num_nodes="SLURM_STEP_NUM_NODES", node_rank="SLURM_NODEID")
@@ -36,7 +36,6 @@ def read(claim: Claim) -> bool:
     claim.masks_alike = len(set(environ.get("SLURM_CPU_BIND_LIST", "").split(","))) == 1
     if any(request in environ.get("SLURM_CPU_BIND_TYPE", "") for request in _REQUESTS):
         claim.intent = "asked"
-    return True
 
 
 def _is_terminal_shell(claim: Claim) -> bool:
