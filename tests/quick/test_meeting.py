@@ -161,7 +161,7 @@ def test_a_members_connection_notices_a_dead_host():
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 5
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 20_000
-    listener.close()
+    listener.release()
 
 
 def test_local_ranks_group_containers_that_have_their_own_names():

@@ -28,7 +28,7 @@ class Caller:
         self.hello: wire.Hello | None = None
 
     def addresses(self) -> tuple[str, str]:
-        """Its address, and ours as it sees us."""
+        """The caller's address, and the address of ours that it has called."""
         try:
             theirs, ours = self.sock.getpeername()[0], self.sock.getsockname()[0]
         except OSError:

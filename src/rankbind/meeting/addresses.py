@@ -6,6 +6,7 @@ import _socket
 import sys
 
 from ..base.errors import RankbindError
+from ..base.hints import Callable
 from ..base.hostlist import is_loopback
 from .sockets import Socket, family_of
 
@@ -91,19 +92,23 @@ def address_on(interface: str) -> str:
     )
 
 
-def is_own(name: str) -> bool | None:
-    """None if the name does not resolve."""
-    if is_loopback(name):
-        return True
-    found = resolve(name)
-    for address in found:
+def is_own(name: str) -> bool:
+    return is_loopback(name) or bool(_local_end(name, Socket.bind, 0))
+
+
+def _local_end(name: str, attach: Callable[[Socket, tuple[str, int]], None], port: int) -> str:
+    """The address of a UDP socket after `bind` or `connect` to a name; empty if that fails.
+
+    Connecting only asks the routing table. Nothing is sent.
+    """
+    for address in resolve(name):
         try:
             with Socket(family_of(address), _socket.SOCK_DGRAM) as probe:
-                probe.bind((address, 0))
+                attach(probe, (address, port))
+                return str(probe.getsockname()[0])
         except OSError:
             continue
-        return True
-    return False if found else None
+    return ""
 
 
 def gloo_interface(own_address: str, master_addr: str) -> str | None:
@@ -118,15 +123,4 @@ def gloo_interface(own_address: str, master_addr: str) -> str | None:
         return None if usable and chosen == known.get(named[0]) else chosen
     if len(set(known.values())) == 1:
         return None if is_loopback(master_addr) else next(iter(known.values()))
-    return known.get(_source_towards(master_addr))
-
-
-def _source_towards(name: str) -> str:
-    for address in resolve(name):
-        try:
-            with Socket(family_of(address), _socket.SOCK_DGRAM) as probe:
-                probe.connect((address, 9))  # only asks the routing table; nothing is sent
-                return str(probe.getsockname()[0])
-        except OSError:
-            continue
-    return ""
+    return known.get(_local_end(master_addr, Socket.connect, 9))

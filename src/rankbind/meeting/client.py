@@ -22,19 +22,23 @@ from .sockets import Poller, Socket, family_of
 
 _LOOK_ELSEWHERE = 3.0  # seconds to look for another server with our token, once turned away
 _GRACE = 3.0  # seconds past our deadline in which the server may still say who is missing
-_HEAD_START = 0.05  # a silent port delays the next by this much, and is still listened to
+_HEAD_START = 0.05  # seconds that a port has to greet us before we also call the next one
 _RETRY_SILENT = 10.0
 _RETRY_STRANGER = 1.0
 _RETRY_UNKNOWN_NAME = 5.0
 _KEEP_NAME = 60.0  # a pod that is replaced gets a new address
 _SPARE_NAMES_AFTER, _SPARE_PORTS_AFTER = 1.0, 3.0
 _THOROUGH_EVERY = 3  # the other sweeps try only the likeliest port
+_WRONG_ADDRESS = (
+    "see that {} starts through rankbind, that MASTER_ADDR is its host, "
+    "and that all have the same MASTER_PORT; or raise --timeout"
+)
 
 
 def attend(endpoint: Endpoint, me: Member, deadline: Deadline, keep_open: bool = False) -> Meeting:
     reservation = None
     if me.number == 0 and not me.port:  # the framework meets at rank 0, wherever the server is
-        reservation = listen(endpoint.ports, loopback=False).into_reservation()
+        reservation = listen(endpoint.ports, loopback=False).stop_listening()
         me = me._replace(port=reservation.port)
     avoided: dict[int, float] = {}
     while True:
@@ -130,11 +134,12 @@ class _Search:
 
     def run(self) -> _Call:
         """A call that the server has greeted."""
-        deadline = self._deadline
+        endpoint, deadline = self._endpoint, self._deadline
         try:
             while not (found := self._sweep() or self._listen_for(deadline.pause())):
                 if not deadline.left:
-                    raise deadline.missed(self._awaited(), self._fix())
+                    fix = _WRONG_ADDRESS.format(endpoint.server) if endpoint.chosen_address else ""
+                    raise deadline.missed(self._awaited(), fix)
                 deadline.report(self._awaited)
             return found
         finally:
@@ -149,15 +154,6 @@ class _Search:
             return f"{where}: another program or job answers there"
         silence = "no answer, as if a firewall or a partition were between"
         return f"{where}: {self._trouble or silence}"
-
-    def _fix(self) -> str:
-        endpoint = self._endpoint
-        if not endpoint.chosen_address:
-            return ""
-        return (
-            f"see that {endpoint.server} starts through rankbind, that MASTER_ADDR is its host, "
-            "and that all have the same MASTER_PORT; or raise --timeout"
-        )
 
     def _port_is_taken(self) -> bool:
         ours = self._endpoint.ports

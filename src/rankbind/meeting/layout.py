@@ -132,19 +132,18 @@ def lay_out(nodes: list[list[Member]]) -> list[Layout]:
     """For each node, the part of the layout that its members share, without addresses."""
     counts = [sum(member.ranks for member in node) for node in nodes]
     in_order = (member.number for node in nodes for member in node)
-    job = Layout(
-        first_rank=0,
-        world_size=sum(counts),
-        local_rank=0,
-        node_rank=0,
-        num_nodes=len(nodes),
-        even=len(set(counts)) == 1,
-        consecutive=all(number == position for position, number in enumerate(in_order)),
-    )
-    speakers = _speakers(nodes)
+    even = len(set(counts)) == 1
+    consecutive = all(number == position for position, number in enumerate(in_order))
+    world_size, speakers = sum(counts), _speakers(nodes)
     return [
-        job._replace(
+        Layout(
+            first_rank=0,
+            world_size=world_size,
+            local_rank=0,
             node_rank=node_rank,
+            num_nodes=len(nodes),
+            even=even,
+            consecutive=consecutive,
             speaks_for=speakers.get(node_rank, ""),
             payloads=tuple(member.payload for member in node),
         )

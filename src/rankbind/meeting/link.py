@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _socket
+
 from ..base import codec
 from ..base.errors import RankbindError
 from ..base.hints import Record, Sequence, T
@@ -10,6 +12,7 @@ from .sockets import Socket, restore_file_limits
 from .wire import MAX_ANSWER
 
 _SEND_TIMEOUT = 10.0  # only a message larger than the socket's buffer waits
+_LAST_RECEIVED = 52  # where `struct tcp_info` has the milliseconds since the last data and ACK
 
 
 class Connection:
@@ -46,11 +49,16 @@ class Connection:
         return [codec.decode(kind, line) for line in lines]
 
     def outlast_outages(self) -> None:
-        self._sock.outlast_outages()
+        """Give a silent peer ten minutes to come back, instead of the roll call's 20 s."""
+        self._sock.set_timers(TCP_KEEPINTVL=5, TCP_KEEPCNT=120, TCP_USER_TIMEOUT=0)
 
     def silence(self) -> float:
         """Seconds since the peer's kernel was heard, which answers even for a stopped process."""
-        return self._sock.silence()
+        try:
+            facts = self._sock.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, _LAST_RECEIVED + 8)
+        except (OSError, AttributeError):
+            return 0.0  # this system does not say
+        return min(memoryview(facts[_LAST_RECEIVED:]).cast("I"), default=0) / 1000
 
     def close(self) -> None:
         self._sock.close()

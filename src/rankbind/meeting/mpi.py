@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
-from typing import Any
 
-from ..base import procfs
+from ..base.hints import Any
 from .channel import MAX_CONTACT, Channel
 from .deadline import Deadline
 
@@ -15,23 +13,6 @@ from .deadline import Deadline
 def initialised_world() -> Any:
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
-
-
-def is_running() -> bool:
-    """Whether this process is between MPI_Init and MPI_Finalize, whoever called them."""
-    import ctypes
-
-    for path in procfs.libraries("self", "/libmpi.so"):
-        begun, ended = ctypes.c_int(), ctypes.c_int()
-        try:
-            library = ctypes.CDLL(path, os.RTLD_NOLOAD)
-            library.MPI_Initialized(ctypes.byref(begun))
-            library.MPI_Finalized(ctypes.byref(ended))
-        except (OSError, AttributeError):
-            continue
-        if begun.value and not ended.value:
-            return True
-    return False
 
 
 class Mpi(Channel):

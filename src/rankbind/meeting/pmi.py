@@ -37,32 +37,20 @@ def parse_reply(line: bytes, expected: str) -> dict[str, str]:
     return reply
 
 
-def _open(descriptor: str) -> Socket | None:
-    """A copy of the descriptor, if it still is a socket: a wrapper may have closed or reused it."""
+def is_usable(descriptor: str) -> bool:
+    """Whether it still is a socket: a wrapper may have closed or reused it."""
     number = whole_number(descriptor)
     try:
-        if number is not None and stat.S_ISSOCK(os.fstat(number).st_mode):
-            return Socket(fileno=os.dup(number))
+        return number is not None and stat.S_ISSOCK(os.fstat(number).st_mode)
     except (OSError, OverflowError):
-        pass
-    return None
-
-
-def is_usable(descriptor: str) -> bool:
-    sock = _open(descriptor)
-    if sock:
-        sock.close()
-    return sock is not None
+        return False
 
 
 def daemon_of(descriptor: str) -> int:
     """The process that made the socket; 0 if unknown."""
-    sock = _open(descriptor)
-    if sock is None:
+    if not is_usable(descriptor) or not hasattr(_socket, "SO_PEERCRED"):
         return 0
-    with sock:
-        if not hasattr(_socket, "SO_PEERCRED"):
-            return 0
+    with Socket(fileno=os.dup(int(descriptor))) as sock:
         credentials = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     return int.from_bytes(credentials[:4], sys.byteorder)
 
@@ -72,14 +60,13 @@ class Pmi(Channel):
 
     def __init__(self, descriptor: str, by_name: bool, needs_finalize: bool = True) -> None:
         """`by_name` uses Hydra's name service instead of a barrier, which hides who is late."""
-        sock = _open(descriptor)
-        if sock is None:
+        if not is_usable(descriptor):
             raise RankbindError(
                 f"{shown('PMI_FD', descriptor)} is not an open socket; something between the "
                 "launcher and rankbind has closed it",
                 _FIX,
             )
-        self._sock = sock
+        self._sock = Socket(fileno=os.dup(int(descriptor)))
         self._descriptor = descriptor
         self._by_name = by_name
         self._posted = False

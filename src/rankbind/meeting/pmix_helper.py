@@ -8,13 +8,12 @@ import signal
 import subprocess
 import sys
 
-from ..base import codec
+from ..base import codec, procfs
 from ..base.errors import RankbindError
 from ..base.helpers import helper_command
 from ..base.hints import Record
 from .channel import Channel
 from .deadline import Deadline
-from .mpi import is_running
 
 
 class Request(Record):
@@ -72,10 +71,27 @@ class PmixHelper(Channel):
 
         MPI finalizes later than this. The helper then waits for its pipe to close.
         """
-        if is_running() and self._helper.stdin:
+        if _mpi_is_running() and self._helper.stdin:
             os.dup(self._helper.stdin.fileno())  # Python would close its own copy too soon
         else:
             self.close()
+
+
+def _mpi_is_running() -> bool:
+    """Whether this process is between MPI_Init and MPI_Finalize, whoever called them."""
+    import ctypes
+
+    for path in procfs.libraries("self", "/libmpi.so"):
+        begun, ended = ctypes.c_int(), ctypes.c_int()
+        try:
+            library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+            library.MPI_Initialized(ctypes.byref(begun))
+            library.MPI_Finalized(ctypes.byref(ended))
+        except (OSError, AttributeError):
+            continue
+        if begun.value and not ended.value:
+            return True
+    return False
 
 
 def main() -> None:

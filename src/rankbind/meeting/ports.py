@@ -19,37 +19,26 @@ class Reservation(Record):
     """Keeps other jobs off a port, for as long as any process has its sockets open."""
 
     port: int
-    sockets: Sequence[Socket]
+    sock: Socket | None  # bound to the port
+    lock: Socket | None  # tells other rankbinds that the port is taken, even while nobody listens
+
+    def stop_listening(self) -> Reservation:
+        """Keep the port from other jobs while the framework loads."""
+        assert self.sock
+        family, address = self.sock.family, self.sock.getsockname()[0]
+        self.sock.close()
+        try:
+            return self._replace(sock=self.lock and _bind(family, address, self.port, True))
+        except OSError:
+            return self._replace(sock=None)
 
     def pass_through_exec(self) -> None:
-        for sock in self.sockets:
+        for sock in filter(None, (self.sock, self.lock)):
             os.set_inheritable(sock.fileno(), True)
 
     def release(self) -> None:
-        for sock in self.sockets:
+        for sock in filter(None, (self.sock, self.lock)):
             sock.close()
-
-
-class ListeningPort(Record):
-    port: int
-    sock: Socket
-    lock: Socket | None  # tells other rankbinds that the port is taken, even while nobody listens
-
-    def close(self) -> None:
-        self.sock.close()
-        if self.lock:
-            self.lock.close()
-
-    def into_reservation(self) -> Reservation:
-        """Stop listening, but keep the port from other jobs while the framework loads."""
-        family, address = self.sock.family, self.sock.getsockname()[0]
-        self.sock.close()
-        if self.lock is None:
-            return Reservation(self.port, ())
-        try:
-            return Reservation(self.port, (self.lock, _bind(family, address, self.port, True)))
-        except OSError:
-            return Reservation(self.port, (self.lock,))
 
 
 def sequence(token: str, allowed: range) -> list[int]:
@@ -59,7 +48,7 @@ def sequence(token: str, allowed: range) -> list[int]:
     return [allowed[(start + step) % len(allowed)] for step in steps]
 
 
-def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> ListeningPort:
+def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> Reservation:
     """Listen on the first free port; failing that, on one that is only in TIME_WAIT.
 
     A port that the user chose is not `exclusive`: it is the program's to bind as it likes.
@@ -78,10 +67,10 @@ def listen(ports: Sequence[int], loopback: bool, exclusive: bool = True) -> List
 
 
 def reserve_any(allowed: range) -> Reservation:
-    return listen(sequence(wire.random_word(), allowed), loopback=False).into_reservation()
+    return listen(sequence(wire.random_word(), allowed), loopback=False).stop_listening()
 
 
-def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> ListeningPort:
+def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> Reservation:
     # Only Linux has abstract socket names. Elsewhere a reservation would lock out the framework.
     lock = Socket(_socket.AF_UNIX) if exclusive and sys.platform == "linux" else None
     sock = None
@@ -92,10 +81,9 @@ def _listen_on(port: int, loopback: bool, reuse: bool, exclusive: bool) -> Liste
         sock.keep_alive()  # the connections that it accepts inherit this
         sock.listen(65535)
     except OSError:
-        for opened in filter(None, (lock, sock)):
-            opened.close()
+        Reservation(port, sock, lock).release()
         raise
-    return ListeningPort(port, sock, lock)
+    return Reservation(port, sock, lock)
 
 
 def _bound(port: int, loopback: bool, reuse: bool) -> Socket:

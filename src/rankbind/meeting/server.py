@@ -37,8 +37,8 @@ class Server:
         self._me = me
         self._roll = layout.Roll(endpoint, me)
         self._callers: dict[int, Caller] = {}
-        self._turned_away: list[Caller] = []
-        sockets = [listener.sock for listener in self._listeners]
+        self._arrivals: list[Caller] = []  # also those whom the roll has refused
+        sockets = [listener.sock for listener in self._listeners if listener.sock]
         self._acceptor = Acceptor(sockets, endpoint.token, me.size, self._admits)
 
     def _admits(self, member: Member) -> bool:
@@ -46,7 +46,7 @@ class Server:
             return False
         return member.insists or self._belongs is None or self._belongs(member)
 
-    def _listen(self) -> list[ports.ListeningPort]:
+    def _listen(self) -> list[ports.Reservation]:
         endpoint = self._endpoint
         if not endpoint.chosen_port:
             return [ports.listen(endpoint.ports, endpoint.loopback)]
@@ -116,19 +116,16 @@ class Server:
                 f"{self._roll.missing()}",
                 "look at its output and at the network",
             )
-        try:
-            self._callers[self._roll.add(member)] = caller
-        except RankbindError:
-            self._turned_away.append(caller)
-            raise
+        self._arrivals.append(caller)
+        self._callers[self._roll.add(member)] = caller
         deadline.shorten(caller.hello.seconds_left)
 
     def _dismiss(self, error: RankbindError, deadline: Deadline) -> None:
         last_words = wire.refusal(error)
         self._acceptor.admits = lambda _: True
-        for caller in (*self._callers.values(), *self._turned_away):
+        for caller in self._arrivals:
             self._acceptor.hang_up(caller, last_words)
-        told = {*self._roll.members, *(_number_of(caller) for caller in self._turned_away)}
+        told = {self._me.number, *map(_number_of, self._arrivals)}
         deadline.shorten(_LINGER)
         while len(told) < self._me.size and deadline.left:
             try:
@@ -140,14 +137,14 @@ class Server:
         self._acceptor.close()
         restore_file_limits(self._acceptor.file_limits)
         for listener in self._listeners:
-            listener.close()
+            listener.release()
 
     def answer(self, nodes: list[list[Member]], keep_open: bool = False) -> Meeting:
         self._acceptor.close()
         own, *spares = self._listeners
         for listener in spares:
-            listener.close()
-        reservation = own.into_reservation()  # before any rank can start its framework
+            listener.release()
+        reservation = own.stop_listening()  # before any rank can start its framework
         members = self._roll.in_order()
         first_ranks = list(accumulate((member.ranks for member in members), initial=0))
         for node, shared in zip(nodes, self._layouts(members, nodes), strict=True):
@@ -194,14 +191,14 @@ class Server:
     def _is_here(self, node: list[Member]) -> bool:
         return any(member.number not in self._callers for member in node)
 
-    def _ends(self, node: list[Member]) -> tuple[str, str]:
-        return self._callers[node[0].number or 0].addresses()
-
     def _routes(self, nodes: list[list[Member]]) -> list[str]:
         """For each node, the address from which it talks to another."""
-        away = [node for node in nodes if not self._is_here(node)]
-        ours = self._ends(away[0])[1] if away else ""
-        return [ours if self._is_here(node) else self._ends(node)[0] for node in nodes]
+        ends = [
+            None if self._is_here(node) else self._callers[node[0].number or 0].addresses()
+            for node in nodes
+        ]
+        _, ours = next(filter(None, ends), ("", ""))
+        return [end[0] if end else ours for end in ends]
 
     def _master_address(self, nodes: list[list[Member]], routes: list[str]) -> str:
         """The first that is known to reach rank 0: the user's address, a name, or an IP address."""
@@ -222,10 +219,10 @@ class Server:
         return next((way for way in ways if way != name), name)
 
 
-def _number_of(caller: Caller) -> int:
+def _number_of(caller: Caller) -> int | Caller:
     """Each caller without a number counts as one more member."""
     number = caller.hello.member.number if caller.hello else None
-    return id(caller) if number is None else number
+    return caller if number is None else number
 
 
 def new_run_id() -> str:

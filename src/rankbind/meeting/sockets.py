@@ -7,10 +7,6 @@ import select
 
 from ..base.hints import Any
 
-# No keep-alive probe is sent while data is unacknowledged. TCP_USER_TIMEOUT covers that case.
-_TCP_TIMERS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 20_000}
-_LAST_RECEIVED = 52  # where `struct tcp_info` has two counts of milliseconds
-
 
 class Socket(_socket.socket):
     __slots__ = ()
@@ -29,23 +25,14 @@ class Socket(_socket.socket):
         """Notice within 20 s a peer whose host died or was cut off without a word."""
         self.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, True)
         self.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, True)
-        for name, value in _TCP_TIMERS.items():
-            if hasattr(_socket, name):
-                self.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
+        # No keep-alive probe is sent while data is unacknowledged. USER_TIMEOUT covers that case.
+        self.set_timers(TCP_KEEPIDLE=5, TCP_KEEPINTVL=3, TCP_KEEPCNT=5, TCP_USER_TIMEOUT=20_000)
 
-    def outlast_outages(self) -> None:
-        """After `keep_alive`: give a silent peer ten minutes to come back."""
-        for name, value in {"TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 120, "TCP_USER_TIMEOUT": 0}.items():
+    def set_timers(self, **timers: int) -> None:
+        """Those that this system lacks are skipped."""
+        for name, value in timers.items():
             if hasattr(_socket, name) and self.family != _socket.AF_UNIX:
                 self.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
-
-    def silence(self) -> float:
-        """Since the last data or acknowledgement. 0 where the system does not say."""
-        try:
-            facts = self.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, _LAST_RECEIVED + 8)
-        except (OSError, AttributeError):
-            return 0.0
-        return min(memoryview(facts[_LAST_RECEIVED:]).cast("I"), default=0) / 1000
 
 
 def family_of(address: str) -> int:
