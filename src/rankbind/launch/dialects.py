@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ..base.errors import UsageError
-from ..base.hints import Record
+from ..base.hints import Callable, Record
 from . import slurm
 from .request import HOSTFILE, Invocation, Request
 
@@ -23,40 +21,34 @@ _PBS_JOB = ("PBS_JOBID", "PBS_JOBNAME", "PBS_ARRAY", "PBS_O_")
 _WHOLE_JOBS = (*_PBS_JOB, "LSB_JOBID", "LSB_JOBINDEX", "LSB_JOBNAME")  # these hold on every host
 
 
-class Dialect(Record):
+class Engine(Record):
     """One engine's row. Its name is that of its launcher's row, whose aliases hold here too."""
 
     name: str
     programs: tuple[str, ...]
-    invocation: Callable[[str, Request], Invocation]  # from the program's path
+    dialect: Callable[[str, Request], Invocation]  # from the program's path
     # What `--version` prints. Schedulers' programs have none: they are known by name, not run.
     banners: tuple[str, ...] = ()
     uses_ssh: bool = False
     hostfile_variables: tuple[str, ...] = ()  # each may name its default host file
     # For an engine whose own status hides the failed rank's: the tasks' statuses in its stderr.
     reported_statuses: Callable[[str], list[int]] | None = None
-
-
-class Engine(Record):
-    dialect: Dialect
-    program: str
+    program: str = ""  # the one that was found
 
     def invocation(self, request: Request) -> Invocation:
-        invocation = self.dialect.invocation(self.program, request)
+        invocation = self.dialect(self.program, request)
         # A default host file would add to the request's hosts, or filter them.
-        defaults = [name for name in self.dialect.hostfile_variables if name in request.environ]
-        notes = list(invocation.notes)
-        if (request.users or request.ports) and not self.dialect.uses_ssh:
-            notes.append(
-                f"the hosts' users and ports are for ssh, which {self.program} does not use"
-            )
-        variables = {**dict.fromkeys(defaults), **invocation.variables}
-        return invocation._replace(variables=variables, notes=notes)
+        defaults = [name for name in self.hostfile_variables if name in request.environ]
+        return invocation._replace(variables={**dict.fromkeys(defaults), **invocation.variables})
 
 
 def _openmpi(program: str, request: Request) -> Invocation:
     """Also for PRRTE's prterun, which takes the same flags."""
-    hostfile = _hostfile(request) if request.users or request.ports else ""
+    hostfile = ""
+    if request.users or request.ports:  # --host takes no port, and a user crashes version 4
+        for host, count in request.tasks.items():
+            port = f" port={request.ports[host]}" if host in request.ports else ""
+            hostfile += f"{request.login(host)} slots={count}{port}\n"
     listed = ",".join(f"{host}:{count}" for host, count in request.tasks.items())
     words = [program, "-n", str(request.total)]
     words += ["--hostfile", HOSTFILE] if hostfile else ["--host", listed]
@@ -67,15 +59,6 @@ def _openmpi(program: str, request: Request) -> Invocation:
     for name in sorted(filter(_travels, request.environ)):
         words += ["-x", name]
     return Invocation([*words, *request.flags, *request.command], hostfile=hostfile)
-
-
-def _hostfile(request: Request) -> str:
-    """--host takes no port, and a user there crashes Open MPI 4's daemons."""
-    lines = []
-    for host, count in request.tasks.items():
-        port = f" port={request.ports[host]}" if host in request.ports else ""
-        lines.append(f"{request.login(host)} slots={count}{port}\n")
-    return "".join(lines)
 
 
 def _travels(name: str) -> bool:
@@ -132,15 +115,15 @@ def _flux(program: str, request: Request) -> Invocation:
     words = [program, "run", f"--nodes={len(request.tasks)}", "--exclusive"]
     words += [f"--tasks-per-node={request.even_count('Flux')}"]
     words += [f"--requires=host:{','.join(request.tasks)}", f"--cwd={request.directory}"]
-    # By default a job is killed 30 s after its first task ends, even well.
+    # By default a job is killed 30 s after its first task ends, even with status 0.
     words += ["--setopt=exit-on-error", "--setopt=exit-timeout=none"]
     return Invocation([*words, *request.flags, *request.command])
 
 
-SLURM = Dialect("slurm", ("srun",), slurm.invocation, reported_statuses=slurm.reported_statuses)
+SLURM = Engine("slurm", ("srun",), slurm.invocation, reported_statuses=slurm.reported_statuses)
 _ALL = (
     SLURM,
-    Dialect(
+    Engine(
         "openmpi",
         ("mpirun", "mpiexec", "mpirun.openmpi", "prterun"),
         _openmpi,
@@ -148,7 +131,7 @@ _ALL = (
         uses_ssh=True,
         hostfile_variables=("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"),
     ),
-    Dialect(
+    Engine(
         "intel-mpi",
         ("mpiexec", "mpiexec.hydra", "mpirun"),
         _intel,
@@ -156,7 +139,7 @@ _ALL = (
         uses_ssh=True,
         hostfile_variables=("I_MPI_HYDRA_HOST_FILE",),
     ),
-    Dialect(
+    Engine(
         "mpich",
         ("mpiexec", "mpirun", "mpiexec.hydra", "mpiexec.mpich"),
         _mpich,
@@ -164,13 +147,13 @@ _ALL = (
         uses_ssh=True,
         hostfile_variables=("HYDRA_HOST_FILE",),
     ),
-    Dialect(
+    Engine(
         "pals",
         ("mpiexec", "mpirun"),
         _pals,
         banners=("mpiexec version ", "mpirun version "),
         hostfile_variables=("PALS_HOSTFILE",),
     ),
-    Dialect("flux", ("flux",), _flux),
+    Engine("flux", ("flux",), _flux),
 )
-DIALECTS = {dialect.name: dialect for dialect in _ALL}
+DIALECTS = {engine.name: engine for engine in _ALL}

@@ -5,44 +5,43 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from collections.abc import Collection, Mapping
 
 from ..base.errors import RankbindError, UsageError
+from ..base.hints import Collection, Mapping
 from ..base.text import clip, closest
 from ..launchers import rows
-from .dialects import DIALECTS, Dialect, Engine
+from .dialects import DIALECTS, Engine
 
 
 def find(via: str | None, preferred: str, dry_run: bool) -> Engine:
     """`via` is the user's choice, and `preferred` the launcher that the hosts came from."""
     if via:
         return _chosen(via, dry_run)
-    if preferred in DIALECTS and (engine := _speaking(DIALECTS[preferred], dry_run)):
+    if preferred in DIALECTS and (engine := _locate(DIALECTS[preferred], dry_run)):
         return engine
-    mpiruns = [dialect for dialect in DIALECTS.values() if dialect.banners]
-    engine = _first_on_path(mpiruns) or _first_on_path(DIALECTS.values())
-    if engine is None:
-        raise _missing("srun or an mpirun")
-    return engine
+    mpiruns = [engine for engine in DIALECTS.values() if engine.banners]
+    if engine := _first_on_path(mpiruns) or _first_on_path(DIALECTS.values()):
+        return engine
+    raise _missing("srun or an mpirun")
 
 
 def _chosen(via: str, dry_run: bool) -> Engine:
-    if dialect := DIALECTS.get(rows.find(via).name):
-        if engine := _speaking(dialect, dry_run):
+    if named := DIALECTS.get(rows.find(via).name):
+        if engine := _locate(named, dry_run):
             return engine
         raise _missing(via)
-    path = shutil.which(via)
-    if path and (dialect := _dialect_of(path)):
-        return Engine(dialect, path)
+    if (path := shutil.which(via)) and (engine := _identify(path)):
+        return engine._replace(program=path)
     raise UsageError(
         f"--via {clip(via)} is neither an engine's name nor a program that we can speak to",
         f"use {closest(via, DIALECTS) or ', '.join(DIALECTS)}",
     )
 
 
-def _speaking(dialect: Dialect, dry_run: bool) -> Engine | None:
+def _locate(engine: Engine, dry_run: bool) -> Engine | None:
     """A dry run needs only the program's name."""
-    return _first_on_path([dialect]) or (Engine(dialect, dialect.programs[0]) if dry_run else None)
+    by_name = engine._replace(program=engine.programs[0]) if dry_run else None
+    return _first_on_path([engine]) or by_name
 
 
 def _missing(wanted: str) -> RankbindError:
@@ -53,27 +52,26 @@ def _missing(wanted: str) -> RankbindError:
     )
 
 
-def _first_on_path(wanted: Collection[Dialect]) -> Engine | None:
-    names = dict.fromkeys(name for dialect in wanted for name in dialect.programs)
+def _first_on_path(wanted: Collection[Engine]) -> Engine | None:
+    names = dict.fromkeys(name for engine in wanted for name in engine.programs)
     found = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in names)
     for program in dict.fromkeys(filter(None, found)):
-        dialect = _dialect_of(program)
-        if dialect and dialect in wanted:
-            return Engine(dialect, program)
+        if (engine := _identify(program)) and engine in wanted:
+            return engine._replace(program=program)
     return None
 
 
-def _dialect_of(program: str) -> Dialect | None:
-    for dialect in DIALECTS.values():
-        if not dialect.banners and os.path.basename(program) in dialect.programs:
-            return dialect  # not run: away from its cluster, srun would wait for DNS
+def _identify(program: str) -> Engine | None:
+    for engine in DIALECTS.values():
+        if not engine.banners and os.path.basename(program) in engine.programs:
+            return engine  # not run: away from its cluster, srun would wait for DNS
     try:
         done = ask([program, "--version"], timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    for dialect in DIALECTS.values():
-        if any(text in done.stdout + done.stderr for text in dialect.banners):
-            return dialect
+    for engine in DIALECTS.values():
+        if any(text in done.stdout + done.stderr for text in engine.banners):
+            return engine
     return None
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Mapping
 
 from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
-from ..base.hints import Record
+from ..base.hints import Mapping, Record
 from ..base.options import Options
 from ..base.text import clip
 from ..launchers import allocations, hostfile
@@ -28,10 +27,10 @@ def choose(options: Options, environ: Mapping[str, str]) -> Site:
         return Site(given or _plain(dict.fromkeys(names)), "flux")
     if allocation := allocations.find(environ):
         return Site(given or _plain(allocation.slots()), allocation.scheduler)
-    for dialect in DIALECTS.values():
-        for variable in dialect.hostfile_variables:
+    for engine in DIALECTS.values():
+        for variable in engine.hostfile_variables:
             if environ.get(variable, "") not in ("", "none"):
-                return Site(given or _from_variable(variable, environ), dialect.name)
+                return Site(given or _from_variable(variable, environ), engine.name)
     return Site(given or _plain({"localhost": None}))
 
 
@@ -83,7 +82,7 @@ def _from_variable(variable: str, environ: Mapping[str, str]) -> Hosts:
 
 
 def naming_this_host(hosts: Hosts, here: str) -> Hosts:
-    """With `localhost` as the name by which other hosts know this one, and counted with it."""
+    """Replace `localhost` by the name that other hosts know. Slots under both names add up."""
     if not any(map(hostlist.is_loopback, hosts.slots)):
         return hosts
     position = allocations.position(list(hosts.slots), here)

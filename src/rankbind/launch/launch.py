@@ -6,12 +6,11 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
 
 from ..base import hostlist
 from ..base.errors import UsageError
 from ..base.helpers import HOME
-from ..base.hints import Record
+from ..base.hints import Mapping, Record, Sequence
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE, Options
 from ..base.text import shown
 from ..frameworks.agents import recognise
@@ -35,7 +34,7 @@ _MAIN = (
 
 class Launch(Record):
     invocation: Invocation
-    secrets: dict[str, str]  # variables that are never shown
+    variables: dict[str, str]  # to set; never shown, as the token is among them
     engine: Engine | None = None  # None on this host alone
     request: Request | None = None
 
@@ -60,7 +59,7 @@ def prepare(
     passed = [f"--{name}={value}" for name, value in flags.items() if name not in _OWN_FLAGS]
     run = [*rankbind_command(), "run", *passed]
     secrets = {"RANKBIND_TOKEN": options.token or random_word()}
-    # Ranks that the engine starts are MPI ranks too. Only a node can count its own GPUs.
+    # The engine starts every rank, so that they can use MPI, unless each node must count its own.
     by_node = (
         isinstance(options.per_node, str)
         or options.agent
@@ -79,8 +78,10 @@ def prepare(
         return Launch(Invocation([*run, "--", *words], notes=notes), secrets)
 
     engine = find(options.via, site.launcher, options.dry_run)
-    if engine.dialect.uses_ssh and only_here and all(map(hostlist.is_loopback, site.hosts.slots)):
+    if engine.uses_ssh and only_here and all(map(hostlist.is_loopback, site.hosts.slots)):
         counts = {"localhost": sum(counts.values())}  # a laptop's own name need not resolve
+    if (chosen.users or chosen.ports) and not engine.uses_ssh:
+        notes.append(f"the hosts' users and ports are for ssh, which {engine.program} does not use")
     if by_node and options.per_node:
         run.append(f"--per-node={options.per_node}")
     variables = {"RANKBIND_LAUNCHED": "1"}
@@ -96,10 +97,8 @@ def prepare(
         ports=chosen.ports,
     )
     invocation = engine.invocation(request)
-    invocation = invocation._replace(
-        variables={**invocation.variables, **variables}, notes=[*notes, *invocation.notes]
-    )
-    return Launch(invocation, secrets, engine, request)
+    invocation = invocation._replace(notes=[*notes, *invocation.notes])
+    return Launch(invocation, variables | secrets, engine, request)
 
 
 def _needs_step(site: hosts.Site) -> bool:

@@ -50,6 +50,6 @@ class Request(Record):
 
 class Invocation(Record):
     words: list[str]
-    variables: Mapping[str, str | None] = {}  # None unsets
+    variables: Mapping[str, None] = {}  # to unset
     hostfile: str = ""  # the text of a file that the engine must be given
     notes: Sequence[str] = ()

@@ -10,10 +10,10 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
 
 from ..base import procfs
 from ..base.errors import RankbindError, UsageError
+from ..base.hints import Mapping, Sequence
 from ..base.options import Options
 from ..base.text import count, say
 from ..launchers import allocations
@@ -26,7 +26,6 @@ from ..watch.driver import notifier
 from ..watch.driver.slurm_job import SlurmJob
 from ..watch.record import JobRecord
 from . import hosts, reach, start
-from .dialects import SLURM
 from .launch import Launch, prepare
 
 _RESTARTS_PER_SPARE = 2  # a host that is not lost must fail twice to be left out
@@ -92,12 +91,12 @@ class SpareLaunch:
         variables = {step_variable.VARIABLE: step.text(), "SLURM_OVERLAP": "1"}
         site = self._site._replace(hosts=self._site.hosts._replace(slots=dict(self._active)))
         launch = prepare(self._words, options, self._flags, {**os.environ, **variables}, site)
-        if launch.engine and launch.engine.dialect is SLURM and self._site.launcher != SLURM.name:
+        if launch.engine and launch.engine.name == "slurm" and self._site.launcher != "slurm":
             raise UsageError(
                 "--spare-nodes through srun needs an allocation that holds the spares too",
                 "run it in sbatch or salloc, or give --via mpiexec",
             )
-        return launch._replace(secrets={**launch.secrets, **variables})
+        return launch._replace(variables=launch.variables | variables)
 
     def run(self, launch: Launch) -> int:
         adopt_orphans()
@@ -228,7 +227,7 @@ class SpareLaunch:
     def _end(self, status: int, is_told: bool) -> int:
         now = records.clock_time(time.time())
         record = self._record = self._record or JobRecord(self._job, now)
-        if status and not is_told and record.status:  # the engine's may be that of its own end
+        if status and not is_told and record.status:  # the engine's status may be from our kill
             status = record.status
         end = records.CANCELLED if is_told else records.FAILED if status else records.FINISHED
         self._save(ended=now, end=record.end or end, status=status)

@@ -12,9 +12,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, MutableMapping
 
 from ..base.errors import shell_status
+from ..base.hints import Callable, MutableMapping
 from ..process import command
 from .launch import Launch
 from .request import HOSTFILE, Invocation
@@ -33,16 +33,16 @@ _LONGEST_REPORT = 1 << 16
 
 
 def start(launch: Launch) -> int:
-    if launch.engine and launch.engine.dialect.reported_statuses and sys.platform == "linux":
+    if launch.engine and launch.engine.reported_statuses and sys.platform == "linux":
         return run(launch)[0]
-    os.environ.update(launch.secrets)
+    os.environ.update(launch.variables)
     words = command_line(launch.invocation, os.environ)
     return command.become(command.find(words[0]), words)
 
 
 def run(launch: Launch, is_over: Callable[[], bool] | None = None) -> tuple[int, bool]:
-    """The status, and whether we were told to end. Once `is_over`, the engine is ended too."""
-    environ = {**os.environ, **launch.secrets}
+    """The status, and whether a signal told us to end. We end the engine once `is_over()`."""
+    environ = {**os.environ, **launch.variables}
     words = command_line(launch.invocation, environ)
     path = command.find(words[0])
     awaited = {*_PASSED_ON, signal.SIGCHLD}
@@ -86,12 +86,9 @@ def run(launch: Launch, is_over: Callable[[], bool] | None = None) -> tuple[int,
 
 
 def command_line(invocation: Invocation, environ: MutableMapping[str, str]) -> list[str]:
-    """Its variables go into `environ`."""
-    for name, value in invocation.variables.items():
-        if value is None:
-            environ.pop(name, None)
-        else:
-            environ[name] = value
+    """Also remove from `environ` the variables that the engine must not see."""
+    for name in invocation.variables:
+        environ.pop(name, None)
     words = list(invocation.words)
     if invocation.hostfile:
         words[words.index(HOSTFILE)] = _nameless_file(invocation.hostfile)
@@ -130,8 +127,8 @@ def _relay(engine: subprocess.Popen[bytes], launch: Launch, reported: list[int])
         if not data:
             return
         lines, _, unfinished = (unfinished[-_LONGEST_REPORT:] + data).rpartition(b"\n")
-        if launch.engine and launch.engine.dialect.reported_statuses:
-            reported += launch.engine.dialect.reported_statuses(lines.decode(errors="replace"))
+        if launch.engine and launch.engine.reported_statuses:
+            reported += launch.engine.reported_statuses(lines.decode(errors="replace"))
         with contextlib.suppress(OSError):  # a closed stderr must not stop the job
             while data:
                 data = data[os.write(2, data) :]

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
 
 from ..base import hostlist
 from ..base.errors import RankbindError, UsageError
-from ..base.hints import Record
+from ..base.hints import Mapping, Record, Sequence
 from ..base.text import clip
 from ..launchers import allocations
 from .dialects import SLURM, Engine
 from .find import find
 from .request import Request
 
-_SRUN = Engine(SLURM, "srun")
+_SRUN = SLURM._replace(program="srun")
 _CONFIGURATION = ("SLURM_CONF", "SLURM_CONF_SERVER")
 _ESSENTIAL = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "LANG", *_CONFIGURATION)
 _JOB_ROW = re.compile(r"^job (\d+) (\d+) (\S+) (\S+) (\S+) ?(\S*)$", re.MULTILINE)
@@ -89,7 +88,7 @@ def to_hosts(hosts: Sequence[str], via: str | None, environ: Mapping[str, str]) 
     allocation = allocations.find(environ)
     job = allocation.job_id if allocation and allocation.scheduler == SLURM.name else ""
     engine = find(via, SLURM.name if job else "", False)
-    if engine.dialect is not SLURM:
+    if engine.name != SLURM.name:
         return Route(engine, list(hosts), variables=list(essential(environ)))
     if not job:
         raise RankbindError(
