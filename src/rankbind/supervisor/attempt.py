@@ -5,50 +5,42 @@ from __future__ import annotations
 import os
 import time
 
+from ..base import procfs
+from ..base.cpulist import format_list
 from ..base.errors import OWN_FAILURE, CommandError, RankbindError
-from ..base.hints import TYPE_CHECKING, Collection, NoReturn
+from ..base.hints import TYPE_CHECKING, Callable, Collection, NoReturn, Sequence
 from ..base.text import say
 from . import error_files
 from .family import Family
+from .loop import Timer
 from .model import Child, Ending
-from .processes import send, signal
+from .processes import send, signal, signal_trees
 from .shared import Shared
 from .signals import NOTICES
-from .stopping import DYING_TIME, Shutdown, describe_leftovers
 
 if TYPE_CHECKING:
-    from typing import Protocol
-
     from .relay import Relay
 
-    class Hooks(Protocol):
-        """What an attempt calls. `listener.py` has the usual implementation."""
-
-        def variables(self, attempt: Attempt, child: Child) -> dict[str, str]: ...
-        def started(self, attempt: Attempt) -> None: ...
-        def rank_ended(self, attempt: Attempt, ending: Ending) -> None: ...
-
-
+_DYING_TIME = 10.0  # seconds that we wait after SIGKILL, which a process stuck in a driver outlives
 _LEFTOVER_POLL = 0.25
 _QUIET_WAIT = 2.0  # seconds before we mention leftovers; most end right after their rank
 
 
 class Attempt:
-    def __init__(self, parent: Shared, listener: Hooks, number: int) -> None:
+    def __init__(
+        self, parent: Shared, number: int, on_ending: Callable[[Attempt, Ending], None]
+    ) -> None:
         self.parent = parent
-        self.number = number
-        self.endings: list[Ending] = []
         self.status = 0  # of the first failure
         self.is_stopping = False
-        self.family = Family(parent.own_sessions, parent.outsiders)
-        self.shutdown = Shutdown(parent, self.family, self._leftovers, self.say, self._abandon)
-        self._listener = listener
+        self.has_killed = False
+        self.family = Family(parent)
+        self.running = self.family.running  # the ranks that have not ended, by process id
+        self.shutdown = self  # the watcher reads `shutdown.has_killed`
+        self._number = number
+        self._on_ending = on_ending
         self._relay: Relay | None = None
-
-    @property
-    def running(self) -> dict[int, Child]:
-        """The ranks that have not ended, by process id."""
-        return self.family.running
+        self._kill_timer: Timer | None = None
 
     def say(self, message: str) -> None:
         """Print a message after the ranks' output so far, so that it stands below their lines."""
@@ -59,46 +51,15 @@ class Attempt:
         if self._relay:
             self._relay.catch_up(timeout=1.0)
 
-    def stop(self, spare: Collection[int | None] = ()) -> None:
-        """SIGTERM to the ranks except those in `spare`, and SIGKILL to all after the timeout."""
-        if self.is_stopping:
-            return
-        self.is_stopping = True
-        if self.parent.ended_by in (signal.SIGTERM, signal.SIGINT):
-            return  # the ranks have that signal already, and `Parent` decides when to kill them
-        self.shutdown.start_clock()
-        leftovers = self._leftovers()
-        ranks = [pid for pid, child in self.running.items() if child.rank not in spare]
-        self.family.postpone_descendants()
-        self.family.terminate(ranks, only_if_caught=self._may_be_saving())
-        for pid in leftovers:
-            send(pid, signal.SIGTERM)
-
-    def _may_be_saving(self) -> bool:
-        since = time.monotonic() - self.parent.timeout
-        notices = (*NOTICES, self.parent.ended_by)
-        return any(n in notices and when > since for n, when in self.parent.received.items())
-
-    def run(self) -> None:
+    def start(self, variables_for: Callable[[Attempt, Child], dict[str, str]]) -> None:
         parent = self.parent
         if parent.logs:
-            self._relay = parent.logs.open(parent.loop, self.number)
+            self._relay = parent.logs.open(parent.loop, self._number)
             parent.helpers.add(self._relay.pid)
-        self._start_children()
-        parent.witness.start()
-        self._listener.started(self)
-        parent.loop.run_until(lambda: not self.running)
-        self.tidy()
-        if self._relay:
-            self._wait_for_logs(self._relay)
-            self._relay = None
-
-    def _start_children(self) -> None:
-        parent = self.parent
         parent.receiver.block()
         try:
             for child in parent.local_job.children:
-                variables = self._listener.variables(self, child)
+                variables = variables_for(self, child)
                 if path := self._error_file(child):
                     variables = {error_files.VARIABLE: path, **variables}
                 if (pid := os.fork()) == 0:
@@ -112,6 +73,20 @@ class Attempt:
             parent.receiver.unblock()
             if parent.logs:
                 parent.logs.close_writers()
+        parent.witness.start()
+
+    def wait(self) -> None:
+        """Wait for the ranks, for what they leave behind, and until all their output is written."""
+        parent = self.parent
+        parent.loop.run_until(lambda: not self.running)
+        self.tidy()
+        if relay := self._relay:
+            relay.ask_to_catch_up()
+            parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)
+            # After a signal we wait only briefly. The relay goes on without us.
+            parent.loop.run_until(lambda: relay.has_caught_up, min(parent.timeout, _DYING_TIME))
+            relay.close()
+            self._relay = None
 
     def _error_file(self, child: Child) -> str | None:
         parent = self.parent
@@ -119,7 +94,7 @@ class Attempt:
             return os.environ[error_files.VARIABLE]  # an agent above us reads it
         if parent.logs and child.local_rank in parent.logs.error_files:
             return parent.logs.error_files[child.local_rank]
-        return parent.folder and f"{parent.folder}/error-{self.number}-{child.local_rank}.json"
+        return parent.folder and f"{parent.folder}/error-{self._number}-{child.local_rank}.json"
 
     def _be_child(self, child: Child, variables: dict[str, str]) -> NoReturn:
         parent = self.parent
@@ -161,32 +136,66 @@ class Attempt:
         self.status = self.status or status
         if status < 0 and not self.is_stopping:
             self.catch_up()  # after an abort, the watcher reads the cause from the rank's log
-        ending = Ending(
-            child=child,
-            pid=pid,
-            status=status,
-            error_file=self._error_file(child),
-            log_file=parent.logs.hidden_stderr.get(child.local_rank) if parent.logs else None,
-        )
-        self.endings.append(ending)
-        self._listener.rank_ended(self, ending)
+        log_file = parent.logs.hidden_stderr.get(child.local_rank) if parent.logs else None
+        self._on_ending(self, Ending(child, status, self._error_file(child), log_file))
 
-    def _abandon(self, pid: int) -> None:
+    def stop(self, spare: Collection[int | None] = ()) -> None:
+        """SIGTERM to the ranks except those in `spare`, and SIGKILL to all after the timeout."""
+        if self.is_stopping:
+            return
+        self.is_stopping = True
+        if self.parent.ended_by in (signal.SIGTERM, signal.SIGINT):
+            return  # the ranks have that signal already, and `Parent` decides when to kill them
+        self.start_kill_timer()
+        leftovers = self._leftovers()
+        ranks = [pid for pid, child in self.running.items() if child.rank not in spare]
+        self.family.postpone_descendants()
+        self.family.terminate(ranks, only_if_caught=self._may_be_saving())
+        for pid in leftovers:
+            send(pid, signal.SIGTERM)
+
+    def _may_be_saving(self) -> bool:
+        since = time.monotonic() - self.parent.timeout
+        notices = (*NOTICES, self.parent.ended_by)
+        return any(n in notices and when > since for n, when in self.parent.received.items())
+
+    def start_kill_timer(self) -> None:
+        """Kill what still runs after the shutdown timeout. A running timer is left as it is."""
+        if self._kill_timer is None:
+            timeout = self.parent.timeout
+            reason = f"still running after the {timeout:g} s of --shutdown-timeout"
+            self._kill_timer = self.parent.loop.call_later(timeout, lambda: self.kill(reason))
+
+    def kill(self, reason: str) -> None:
+        leftovers = self._leftovers()
+        victims = [_name_ranks(self.running.values())] if self.running else []
+        if leftovers:
+            victims.append(_name_leftovers(leftovers))
+        signal_trees([*self.running, *leftovers], signal.SIGKILL)
+        if victims and not self.has_killed:
+            self.say(f"killed {' and '.join(victims)} on {self.parent.local_job.host}: {reason}")
+            self.parent.loop.call_later(_DYING_TIME, self._give_up)
+        self.has_killed = True
+
+    def _give_up(self) -> None:
         """A rank that outlives SIGKILL counts as killed, so that the job can end."""
-        self.parent.helpers.add(pid)
-        self.parent.watchdog.forget(pid)
-        self.child_ended(pid, -signal.SIGKILL)
+        parent = self.parent
+        for pid, child in list(self.running.items()):
+            state = procfs.state(pid) or "unknown"
+            self.say(
+                f"gave up on {child.name} on {parent.local_job.host} (pid {pid}, state {state}): "
+                f"it is still there {_DYING_TIME:g} s after SIGKILL, as when a driver or a file "
+                "system hangs. Fix: have the host checked."
+            )
+            parent.helpers.add(pid)
+            parent.watchdog.forget(pid)
+            self.child_ended(pid, -signal.SIGKILL)
 
     def _leftovers(self) -> list[int]:
         """The processes to wait for. Daemons, such as ssh's, count only if the job is stopped."""
         if not self.parent.tidies:
             return []
-        return self.family.leftovers(with_daemons=self.is_stopping or self.shutdown.has_killed)
-
-    @property
-    def _has_succeeded(self) -> bool:
-        """Every rank exited with status 0, and nobody has asked the job to stop."""
-        return not (self.status or self.is_stopping or self.parent.ended_by)
+        return self.family.leftovers(with_daemons=self.is_stopping or self.has_killed)
 
     def tidy(self) -> None:
         """Give the processes that the ranks left behind the shutdown time to finish.
@@ -206,35 +215,42 @@ class Attempt:
                     parent.watchdog.guard(pid)
                     guarded.add(pid)
             waited = time.monotonic() - start
-            if self.shutdown.has_killed:
-                self.shutdown.kill("they were started during the shutdown")
-                if waited > parent.timeout + DYING_TIME:
-                    self.say(f"gave up waiting for {describe_leftovers(leftovers)}")
+            has_succeeded = not (self.status or self.is_stopping or parent.ended_by)
+            if self.has_killed:
+                self.kill("they were started during the shutdown")
+                if waited > parent.timeout + _DYING_TIME:
+                    self.say(f"gave up waiting for {_name_leftovers(leftovers)}")
                     break
-            elif self._has_succeeded:
+            elif has_succeeded:
                 if waited > parent.timeout:
                     self.say(
-                        f"no longer waiting for {describe_leftovers(leftovers)}. rankbind kills "
+                        f"no longer waiting for {_name_leftovers(leftovers)}. rankbind kills "
                         "nothing after a success, but a scheduler may; to wait longer, raise "
                         "--shutdown-timeout"
                     )
                     break
             elif not parent.is_in_schedulers_grace:
-                self.shutdown.start_clock()
-            if waited > _QUIET_WAIT and not (has_said or self.shutdown.has_killed):
+                self.start_kill_timer()
+            if waited > _QUIET_WAIT and not (has_said or self.has_killed):
                 has_said = True
                 limit = "" if parent.is_in_schedulers_grace else f" up to {parent.timeout:g} s"
-                self.say(f"waiting{limit} for {describe_leftovers(leftovers)}")
+                self.say(f"waiting{limit} for {_name_leftovers(leftovers)}")
             parent.loop.run_until(lambda: False, pause)
             pause = min(2 * pause, _LEFTOVER_POLL)
         for pid in guarded:
             parent.watchdog.forget(pid)
-        self.shutdown.cancel()
+        if self._kill_timer:
+            self._kill_timer.cancel()
+            self._kill_timer = None
 
-    def _wait_for_logs(self, relay: Relay) -> None:
-        """Wait until all output is written, or briefly after a signal. The relay exits later."""
-        parent = self.parent
-        relay.ask_to_catch_up()
-        parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)
-        parent.loop.run_until(lambda: relay.has_caught_up, min(parent.timeout, DYING_TIME))
-        relay.close()
+
+def _name_ranks(children: Collection[Child]) -> str:
+    ranks = [child.rank for child in children if child.rank is not None]
+    return f"ranks {format_list(ranks)}" if len(ranks) > 1 else next(iter(children)).name
+
+
+def _name_leftovers(pids: Sequence[int]) -> str:
+    """By their programs' names alone, since their arguments may hold passwords."""
+    listed = "; ".join(f"pid {abs(pid)} {procfs.name(pid)}".strip() for pid in pids[:3])
+    processes = "1 process" if len(pids) == 1 else f"{len(pids)} processes"
+    return f"{processes} that the ranks left behind ({listed})"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from ..base import procfs
-from ..base.hints import Callable, Collection
+from ..base.hints import Collection
 from .model import Child
 from .processes import group_of, has_terminal, send, session_of, signal
+from .shared import Shared
 from .signals import suspend_self
 
 # These go to a rank's whole process group, to reach the program behind a wrapper script. Other
@@ -16,20 +17,17 @@ _TO_GROUPS = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 class Family:
-    def __init__(self, own_sessions: bool, outsiders: Callable[[], Collection[int | None]]) -> None:
-        """`outsiders` returns the supervisor's own helper processes, which no rank has started."""
-        self.own_sessions = own_sessions
-        self._outsiders = outsiders
+    def __init__(self, parent: Shared) -> None:
+        self._parent = parent
+        self.own_sessions = parent.own_sessions
         self.running: dict[int, Child] = {}
         self.ended: list[int] = []
         self._postponed: set[tuple[int, str]] = set()  # with start times, as pids are reused
 
-    def forward(self, number: int, reached_ranks: bool, stands_in: bool) -> None:
-        """Pass a signal on to the ranks that have not got it from its sender, so each gets it once.
-
-        With `stands_in` a launcher started us as its task, so the signal goes to our one child
-        only, as it would without us.
-        """
+    def forward(self, number: int, reached_ranks: bool) -> None:
+        """Pass a signal on to the ranks that its sender has missed, so that each gets it once."""
+        # Where a launcher started us as its task, only our child gets it, as it would without us.
+        stands_in = not self._parent.local_job.starts_ranks
         ranks = list(self.running)
         if reached_ranks:  # only ranks that have left our process group still need it
             ranks = [
@@ -127,8 +125,9 @@ class Family:
         children = procfs.children_by_parent()
         if not children:
             return [-rank for rank in self.ended if self.own_sessions and send(-rank, 0)]
-        outsiders = {*self._outsiders(), *self.running}
-        orphans = [pid for pid in children.get(os.getpid(), ()) if pid not in outsiders]
+        parent = self._parent
+        known = {*self.running, *parent.helpers, parent.watchdog.pid, parent.witness.pid}
+        orphans = [pid for pid in children.get(os.getpid(), ()) if pid not in known]
         found = [*orphans, *procfs.descendants(orphans, children)]
         if not with_daemons:
             sessions = {*self.ended, *self.running} if self.own_sessions else {os.getsid(0)}

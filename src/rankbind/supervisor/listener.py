@@ -22,7 +22,7 @@ class Listener:
 
     def rank_ended(self, attempt: Attempt, ending: Ending) -> None:
         """The other ranks run on until `attempt.stop` is called."""
-        if not ending.status or attempt.is_stopping or attempt.shutdown.has_killed:
+        if not ending.status or attempt.is_stopping or attempt.has_killed:
             return
         parent = attempt.parent
         message = describe(ending, parent.local_job.host)

@@ -29,7 +29,6 @@ class LocalJob(Record):
 
 class Ending(Record):
     child: Child
-    pid: int
     status: int  # negative for a signal
     error_file: str | None  # where torch's @record leaves its exception
     log_file: str | None  # the file that holds its stderr, if the console does not show that

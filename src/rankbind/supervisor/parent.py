@@ -42,13 +42,15 @@ class Parent(Shared):
     def run(self, listener: Listener, number: int = 0) -> Attempt:
         """Start the children, and return once they have ended and we have cleaned up."""
         self._listener = listener
-        self._attempt = Attempt(self, listener, number)
-        self._attempt.run()
-        return self._attempt
+        self._attempt = attempt = Attempt(self, number, listener.rank_ended)
+        attempt.start(listener.variables)
+        listener.started(attempt)
+        attempt.wait()
+        return attempt
 
     def exit_status(self, status: int) -> int:
         """After Ctrl-C we must die of SIGINT, or a calling shell would run its next command."""
-        has_killed = self._attempt is not None and self._attempt.shutdown.has_killed
+        has_killed = self._attempt is not None and self._attempt.has_killed
         if self._is_interrupted and (has_killed or (status and self.local_job.starts_ranks)):
             return -signal.SIGINT
         return status
@@ -69,7 +71,7 @@ class Parent(Shared):
 
     def _take_signal(self, attempt: Attempt, number: int, reached_ranks: bool) -> None:
         self.received[number] = time.monotonic()
-        attempt.family.forward(number, reached_ranks, stands_in=not self.local_job.starts_ranks)
+        attempt.family.forward(number, reached_ranks)
         if number in self.receiver.ignored:
             return  # as under nohup: it matters only to a rank that has set a handler
         if number == signal.SIGINT:
@@ -77,18 +79,18 @@ class Parent(Shared):
         elif number == signal.SIGTERM:
             self.ended_by = number
             if self._has_timeout:
-                attempt.shutdown.start_clock()
+                attempt.start_kill_timer()
         elif number in (signal.SIGHUP, signal.SIGQUIT) and not attempt.running:
             self.ended_by = self.ended_by or number
         self._listener.signalled(attempt, number)
 
     def _interrupt(self, attempt: Attempt) -> None:
         if self._is_interrupted:
-            attempt.shutdown.kill("interrupted a second time")
+            attempt.kill("interrupted a second time")
             return
         self._is_interrupted = True
         self.ended_by = signal.SIGINT
-        attempt.shutdown.start_clock()
+        attempt.start_kill_timer()
         # Under a launcher, only rank 0's supervisor prints this.
         if self.local_job.starts_ranks or not self.local_job.children[0].rank:
             attempt.say(

@@ -10,6 +10,7 @@ import os
 import socket
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from ..base.hints import Record
 from ..base.text import say
@@ -96,7 +97,7 @@ class _Copier:
         self._loop = Loop()
         self._control = control
         self._consoles = {1: Console(is_shared), 2: Console(is_shared)}
-        if _is_same_place(1, 2):
+        if os.path.sameopenfile(1, 2):
             self._consoles[2] = self._consoles[1]
         self._open = {r: Lines(self._consoles[r.stream], r.stream, r.label) for r in routes}
         self._timers: dict[Route, Timer] = {}
@@ -105,7 +106,8 @@ class _Copier:
 
     def run(self) -> None:
         for route in self._open:
-            self._follow(route)
+            os.set_blocking(route.pipe, False)
+            self._loop.add_reader(route.pipe, partial(self._copy, route))
         self._loop.add_reader(self._control.fileno(), self._answer)
         while self._open:
             self._largest_read = 0
@@ -115,11 +117,7 @@ class _Copier:
                 time.sleep(_NAP)
         self._close_lines()
 
-    def _follow(self, route: Route) -> None:
-        os.set_blocking(route.pipe, False)
-        self._loop.add_reader(route.pipe, lambda: self._copy(route, _CHUNK))
-
-    def _copy(self, route: Route, size: int) -> None:
+    def _copy(self, route: Route, size: int = _CHUNK) -> None:
         try:
             data = os.read(route.pipe, size)
         except BlockingIOError:
@@ -176,7 +174,7 @@ class _Copier:
             if size := unread(route.pipe):
                 self._copy(route, size)
             if route in self._open:
-                self._copy(route, _CHUNK)  # notices if the pipe has been closed
+                self._copy(route)  # notices if the pipe has been closed
         self._close_lines()
 
     def _close_lines(self) -> None:
@@ -189,10 +187,3 @@ def warn_unsaved(path: str, error: OSError) -> None:
         f"warning: cannot write {path} on {os.uname().nodename}: {error.strerror}. The job goes "
         "on. Output that cannot be saved goes to the console, except that of hidden ranks."
     )
-
-
-def _is_same_place(first: int, second: int) -> bool:
-    try:
-        return os.path.sameopenfile(first, second)
-    except OSError:
-        return False

@@ -63,9 +63,6 @@ class Shared:
         """After a SIGTERM from outside, its sender decides when to kill, unless the user has."""
         return self.ended_by == signal.SIGTERM and not self._has_timeout
 
-    def outsiders(self) -> set[int | None]:
-        return {*self.helpers, self.watchdog.pid, self.witness.pid}
-
 
 def _children() -> set[int]:
     """The children that we start with, as after a script's `helper & exec rankbind`."""

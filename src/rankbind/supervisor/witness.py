@@ -12,11 +12,7 @@ import os
 import time
 
 from ..base import procfs
-from ..base.hints import TYPE_CHECKING
 from .processes import fork_helper, is_launcher_busy, send, signal
-
-if TYPE_CHECKING:
-    from collections.abc import Set
 
 _SHORTEST_WAIT = 0.02
 _LONGEST_WAIT = 0.2
@@ -52,7 +48,7 @@ class Witness:
             os.dup2(self._reader, number)
         os.execvpe("cat", ["cat"], {})
 
-    def also_got(self, numbers: Set[int]) -> set[int]:
+    def also_got(self, numbers: set[int]) -> set[int]:
         """Which of these signals, which we have just received, the witness has received too."""
         if self.pid is None or not numbers:
             return set()
