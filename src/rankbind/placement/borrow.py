@@ -11,7 +11,7 @@ class _Ledger:
     """How many cores of each NUMA node each rank has taken."""
 
     def __init__(self, domains: Domains, due: Mapping[int, int]) -> None:
-        self.free = {numa: len(cores) for numa, cores in domains.items()}  # none is 0
+        self.free = {numa: len(cores) for numa, cores in domains.items()}  # only nodes with some
         self.missing = dict(due)
         self.taken: dict[int, dict[int | None, int]] = {rank: {} for rank in due}
 
@@ -23,7 +23,7 @@ class _Ledger:
             del self.free[numa]
 
     def take_one(self, rank: int, home: Iterable[int | None]) -> bool:
-        """From where it has the fewest, so that each of its devices has cores nearby."""
+        """Take a core where the rank has the fewest, so that each of its devices has some near."""
         places = [numa for numa in home if numa in self.free]
         if places:
             self.take(rank, min(places, key=lambda numa: self.taken[rank].get(numa, 0)), 1)
@@ -66,9 +66,12 @@ def deal(
 
 
 def _share_near_cores(ledger: _Ledger, homes: Mapping[int, tuple[int, ...]]) -> None:
-    """A core each in turn, so that nobody is left with far ones only. The choosiest go first."""
+    """Ranks take near cores in turn, so that none is left with far cores only.
+
+    Ranks whose devices are next to the fewest NUMA nodes go first.
+    """
     waiting = sorted(homes, key=lambda rank: len(homes[rank]))
-    for rank in sorted(waiting, key=lambda rank: rank < 0):  # ours before hidden neighbours
+    for rank in sorted(waiting, key=lambda rank: rank < 0):  # users of hidden devices go last
         ledger.take_one(rank, homes[rank])
     while waiting:
         waiting = [

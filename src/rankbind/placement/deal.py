@@ -10,7 +10,7 @@ from .topology import Domains, Topology
 class Want(Record):
     """A share of cores, for one device of one rank, or for a rank without a device."""
 
-    order: int  # of the device, physically
+    order: int  # the device's place in the runtime's order, whatever the masks are
     rank: int  # negative for the user of a device that no rank sees
     home: tuple[int, ...]  # the device's NUMA nodes; empty: anywhere
 
@@ -50,7 +50,7 @@ class _Sharers:
     def _apportion(
         self, places: list[int | None], wants: int
     ) -> tuple[dict[int | None, int], float]:
-        """How many go to each place, so that the smallest share is largest; and that share."""
+        """The wants for each place that make the smallest share largest, and that share."""
         offers = []
         for position, numa in enumerate(places):
             taken, capacity = len(self.of[numa]), self.capacity[numa]
@@ -63,7 +63,7 @@ class _Sharers:
         return counts, -best[-1][0] if best else 0.0
 
     def add_nearby(self, wants: Sequence[Want], home: frozenset[int]) -> None:
-        """Each goes to the nearest NUMA node with room, and among those to the roomiest."""
+        """Give each want to the nearest NUMA node with room; among equals, to the least crowded."""
         rings: dict[tuple[bool, int], list[int | None]] = {}
         for numa in self.domains:
             rings.setdefault(self.topology.remoteness(home or [numa], numa), []).append(numa)
@@ -100,7 +100,7 @@ class _Sharers:
 def deal(
     topology: Topology, domains: Domains, wants: Sequence[Want], spread: bool
 ) -> dict[int, frozenset[int]]:
-    """Everyone's CPUs. A rank's first want is always met; the rest only from spare cores."""
+    """Each rank's CPUs. Its first want is always met, and the others only from spare cores."""
     firsts: dict[int, Want] = {}
     homes: dict[int, set[int]] = {}
     extras = []
@@ -115,7 +115,7 @@ def deal(
     for want in sorted(firsts.values()):
         by_home.setdefault(want.home, []).append(want)
     displaced: dict[frozenset[int], list[Want]] = {}
-    for home in sorted(by_home, key=lambda home: (not home, len(home))):  # the choosiest first
+    for home in sorted(by_home, key=lambda home: (not home, len(home))):  # the narrowest first
         for want in sharers.add_at_home(by_home[home], home):
             displaced.setdefault(frozenset(homes[want.rank]), []).append(want)
     for whole_home, waiting in displaced.items():
@@ -149,15 +149,10 @@ def _split(cores: Sequence[Core], count: int) -> list[list[int]]:
         kinds.setdefault((core.efficient, len(core.cpus)), []).append(core)
     # The slowest rank sets the pace, so on a hybrid processor each gets cores of both kinds.
     if len(kinds) == 2 and min(map(len, kinds.values())) >= count > 1:
-        first, second = (_blocks(kind, count) for kind in kinds.values())
-        spare = sum(len(block) > len(first[-1]) for block in first)
-        sizes = [len(block) for block in second]
-        sizes = sizes[-spare:] + sizes[:-spare] if spare else sizes  # extras go to other ranks
-        rest = iter(core for block in second for core in block)
-        shares: Sequence[Sequence[Core]] = [
-            [*block, *(next(rest) for _ in range(size))]
-            for block, size in zip(first, sizes, strict=True)
-        ]
+        first, second = kinds.values()
+        # The first ranks get the odd cores of one kind, and the last ranks those of the other.
+        pairs = zip(_blocks(first, count), reversed(_blocks(second[::-1], count)), strict=True)
+        shares: Sequence[Sequence[Core]] = [[*one, *other] for one, other in pairs]
     else:
         shares = _along_caches(cores, count) or _blocks(cores, count)
     return [[cpu for core in share for cpu in core.cpus] for share in shares]
@@ -183,15 +178,7 @@ def _split_threads(cores: Sequence[Core], count: int) -> list[list[int]]:
     cpus = [cpu for core in cores for cpu in core.cpus]
     if count > len(cpus):
         return [[cpus[share * len(cpus) // count]] for share in range(count)]
-    sharers = [1] * len(cores)
-    left = count - len(cores)
-    while left:
-        for position, core in enumerate(cores):
-            if left and sharers[position] < len(core.cpus):
-                sharers[position] += 1
-                left -= 1
-    return [
-        list(share)
-        for core, n in zip(cores, sharers, strict=True)
-        for share in _blocks(core.cpus, n)
-    ]
+    # Every core takes one rank before any takes a second.
+    turns = sorted((turn, n) for n, core in enumerate(cores) for turn in range(len(core.cpus)))
+    sharers = {n: turn + 1 for turn, n in turns[:count]}
+    return [list(share) for n, core in enumerate(cores) for share in _blocks(core.cpus, sharers[n])]

@@ -72,7 +72,7 @@ class Adapters:
     def _nearest_to(
         self, home: tuple[int, ...], bridges: tuple[str, ...]
     ) -> tuple[tuple[int, int], list[Nic]]:
-        """By NUMA distance, then by the deepest shared bridge; and how remote they are."""
+        """A sort key, and the nearest NICs: by NUMA distance, then by the deepest shared bridge."""
         distance, places = self._nearest_numa(home)
         if places not in self._below:
             self._below[places] = self._by_bridge(places)
@@ -81,7 +81,7 @@ class Adapters:
         return (distance, -len(shared)), below.get(shared[-1] if shared else "", [])
 
     def _nearest_numa(self, home: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
-        """Those with an adapter; none if all are alike, as far as we know."""
+        """The distance to the nearest NUMA nodes that have a NIC, and those nodes, if known."""
         if own := tuple(numa for numa in home if numa in self._on_numa):
             return LOCAL_DISTANCE, own
         rows = [row for numa in home if (row := self._distances.get(numa))]

@@ -13,7 +13,7 @@ class Seat(Record):
     cpuset: frozenset[int]
     devices: tuple[Seen, ...] = ()
     intent: str = "unknown"  # or "asked" by the user, or provably the launcher's "default"
-    launcher_mask: frozenset[int] = frozenset()  # what a default was cut from
+    launcher_mask: frozenset[int] = frozenset()  # the CPUs within which the launcher bound it
     granted_cpus: int | None = None  # what the scheduler gave the job on this node, if it says
     task_cpus: int | None = None  # what was asked for this rank, as by `srun -c`
 

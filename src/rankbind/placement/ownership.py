@@ -102,7 +102,7 @@ def _some_rank_is_far(
     devices: Sequence[tuple[Seen, ...]],
     union: frozenset[int],
 ) -> bool:
-    """Far means that dealing again would help: a site may well add idle NUMA nodes."""
+    """Whether dealing again would help. A mask that also has an idle NUMA node is not far."""
     held = topology.numa_of(union)
     wanted = {numa for own in devices for numa in homes(own)}
     for seat, own in zip(seats, devices, strict=True):
@@ -113,7 +113,7 @@ def _some_rank_is_far(
 
 
 def whole_numa(topology: Topology, cpus: frozenset[int]) -> set[int | None]:
-    """The NUMA nodes that the job has to itself. None, unless it has most of the host."""
+    """The NUMA nodes that the job has to itself. Empty unless the job has most of the host."""
     held = {numa: len(cores) for numa, cores in topology.domains(cpus).items()}
     if sum(held.values()) < _WHOLE_NODE * len(topology.machine.cores):
         return set()

@@ -15,7 +15,7 @@ from .topology import Topology
 
 
 class _Node:
-    """One node's ranks, with what is decided before the CPUs are divided, and noted meanwhile."""
+    """The planning of one node: its ranks, their devices and which CPUs they own."""
 
     def __init__(
         self, machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks: int
@@ -66,7 +66,7 @@ class _Node:
         if choice not in ("asked", "far"):
             hidden = ownership.hidden_devices(topology, self.seats)
         if not self.unseen_ranks:
-            # Where a scheduler has cut our CPUs out of the node, their users have their own.
+            # If we hold only part of a NUMA node, its hidden devices' users have other CPUs.
             hidden = [device for device in hidden if whole_numa.intersection(device.numa)]
         elif not whole_numa and len(hidden) > self.unseen_ranks:
             self.remark = ", shared with ranks whose devices are unknown"
@@ -204,7 +204,7 @@ def _where(devices: tuple[Seen, ...], numa: tuple[int, ...], moved: bool) -> str
 
 
 def memory_numa(machine: Machine, row: Row) -> list[int]:
-    """Where the rank's memory should lie: its own NUMA nodes, or the nearest with any for us."""
+    """The rank's own NUMA nodes or, if they have no memory that it may use, the nearest one."""
     usable = [
         numa.id for numa in machine.numa if numa.has_memory and numa.id in machine.allowed_memory
     ]

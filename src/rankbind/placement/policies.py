@@ -10,12 +10,12 @@ from .topology import Domains, Topology
 
 
 class Pool(Record):
-    """CPUs, and those who divide them."""
+    """A set of CPUs, and the ranks that divide it."""
 
     cpus: frozenset[int]
     devices: Mapping[int, tuple[Seen, ...]]  # of each rank
     floors: Mapping[int, int]  # the fewest cores that each rank may be left with
-    hidden: Sequence[Device]  # each keeps a share for its user
+    hidden: Sequence[Device]  # devices that no rank sees; a share is left for each one's user
     extent: str  # "whole" node, "part" of one, or a host "shared" with no cpuset between its users
 
 
@@ -82,28 +82,20 @@ def _due(extent: str, cores: int, near: dict[int, int], wants: Sequence[Want]) -
 
 
 def _fitted(due: Mapping[int, int], cores: int, floors: Mapping[int, int]) -> dict[int, int]:
-    """Raise each to its floor; then cut the largest until there are cores for all."""
+    """Raise each rank's count to its floor. If cores are then short, cut the largest counts."""
     counts = {rank: max(due[rank], floors[rank]) for rank in floors}
     if sum(counts.values()) <= cores:
         return counts
-    if sum(floors.values()) > cores:  # as after --reserve: the loss is shared
-        floors = dict.fromkeys(floors, 1)
-
-    def capped(cap: int) -> dict[int, int]:
-        return {rank: max(floors[rank], min(count, cap)) for rank, count in counts.items()}
-
-    fits, too_high = 1, max(counts.values())
-    while too_high - fits > 1:
-        cap = (fits + too_high) // 2
-        if sum(capped(cap).values()) <= cores:
-            fits = cap
-        else:
-            too_high = cap
-    result, one_more = capped(fits), capped(too_high)
-    cut = [rank for rank in result if one_more[rank] > result[rank]]
-    for rank in cut[: cores - sum(result.values())]:
-        result[rank] += 1
-    return result
+    # If not even the floors fit, as after --reserve, all ranks share the loss.
+    fitted = dict(floors) if sum(floors.values()) <= cores else dict.fromkeys(floors, 1)
+    spare, short = cores - sum(fitted.values()), list(fitted)
+    while spare:
+        short = [rank for rank in short if fitted[rank] < counts[rank]]
+        fewest = min(fitted[rank] for rank in short)
+        for rank in [rank for rank in short if fitted[rank] == fewest][:spare]:
+            fitted[rank] += 1
+            spare -= 1
+    return fitted
 
 
 def _whole_numa(topology: Topology, domains: Domains, cpus: frozenset[int]) -> frozenset[int]:
@@ -129,7 +121,7 @@ def _regions(
         cores = topology.cores(shares[rank])
         if policy == "core-complex":
             cores = _largest_caches(cores, max(1, len(devices)))
-        elif home := domains.keys() & homes(devices):  # it has room for all
+        elif home := domains.keys() & homes(devices):  # ranks share it, so none is displaced
             cores = [core for numa in home for core in domains[numa]]
         names = frozenset(_region(core, policy) for core in cores)
         if names not in unions:
@@ -145,7 +137,10 @@ def _region(core: Core, policy: str) -> object:
 
 
 def _largest_caches(cores: list[Core], count: int) -> list[Core]:
-    """A core of each L3 group that holds most of a share, on as many NUMA nodes as may be."""
+    """One core from each of the `count` L3 groups that hold the most of these cores.
+
+    The largest group of each NUMA node comes before the second largest of any.
+    """
     groups: dict[tuple[int | None, int], list[Core]] = {}
     for core in cores:
         groups.setdefault((core.numa, core.l3), []).append(core)

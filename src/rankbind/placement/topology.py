@@ -59,7 +59,7 @@ class Topology:
         return min((self.socket(own) != socket, self.distance(own, numa)) for own in home)
 
     def nearest_first(self, home: Collection[int], places: list[int | None]) -> list[int | None]:
-        """Among equals the closer number, which tends to be the neighbouring die."""
+        """Sort NUMA nodes by distance. A tie goes to the closer number, often the next die."""
         if not any(self._distances.get(own) for own in home):
             return places
 
