@@ -1,5 +1,6 @@
 """Snapshots, hwloc XML and copied trees, whole and damaged; and what `plan` prints."""
 
+import gzip
 import json
 import os
 from xml.etree import ElementTree
@@ -17,9 +18,8 @@ _XML = '<topology version="2.0"><object cpuset="0x1"><object {}/></object></topo
 
 def test_a_version_1_snapshot_opens_whole(plan):
     """Users keep these. The file must never be regenerated: add one for each new version."""
-    assert json.loads(snapshot.dump(snapshot.parse(STORED.read_text(), "-"))) == json.loads(
-        STORED.read_text()
-    )
+    text = STORED.read_text()
+    assert json.loads(snapshot.dump(snapshot.parse(text))) == json.loads(text)
     assert [rank["cpus"][0] for rank in plan(STORED)] == [49, 57, 17, 25, 1, 9, 33, 41]
 
 
@@ -84,6 +84,11 @@ def test_a_bad_file_names_the_cause(tmp_path, damage, cause):
     refused(rankbind("plan", "--machine", tmp_path / "node"), 2, str(tmp_path / "node"), cause)
 
 
+def test_a_compressed_file_is_not_taken_for_badly_encoded_text(tmp_path):
+    (tmp_path / "node.json.gz").write_bytes(gzip.compress(STORED.read_bytes()))
+    refused(rankbind("plan", "--machine", tmp_path / "node.json.gz"), 2, "unpack it first")
+
+
 def test_other_bad_paths(tmp_path):
     refused(rankbind("plan", "--machine", "/dev/zero"), 2, "limit of 64 MB")
     refused(rankbind("plan", "--machine", tmp_path / "absent"), 2, "cannot read")
@@ -100,7 +105,7 @@ def test_xml_that_hwloc_writes(flags):
     need_programs("lstopo-no-graphics")
     shape = "package:2 numa:2 l3:2 core:3 pu:2"
     text = succeeded(run("lstopo-no-graphics", "--input", shape, "--of", "xml", *flags)).stdout
-    cores = hwloc.parse(text, "-").cores
+    cores = hwloc.parse(text).cores
     expected = [((2 * n, 2 * n + 1), n // 6, n // 12, n // 3 * 6) for n in range(24)]
     assert [core[:4] for core in cores] == expected
 

@@ -72,9 +72,7 @@ def test_every_rank_gets_cpus_of_the_jobs_own_and_all_agree(seed):
         assert list(map(without_selectors, planner.plan(machine, heard, options).rows)) == list(
             map(without_selectors, rows)
         )
-        assert (
-            planner.plan(snapshot.parse(snapshot.dump(machine), "-"), seats, options).rows == rows
-        )
+        assert planner.plan(snapshot.parse(snapshot.dump(machine)), seats, options).rows == rows
 
 
 @pytest.mark.parametrize("policy", ["exclusive", "spread"])

@@ -13,11 +13,10 @@ import time
 from ..base import codec
 from ..base.helpers import helper_command
 from ..base.hints import TYPE_CHECKING, Iterable, Record
+from .model import Device
 
 if TYPE_CHECKING:
     import signal
-
-    from .model import Device
 else:
     import _signal as signal  # the wrapper module would load enum
 

@@ -23,36 +23,29 @@ class _Accelerator(NamedTuple):
     names: list[str]  # of its OS devices
 
     def numbers(self, pattern: str) -> list[int]:
+        """The numbers in those names that match, such as 3 for `nvml3`."""
         matches = (re.fullmatch(pattern, name) for name in self.names if pattern)
         return [int(match[1]) for match in matches if match]
 
 
-def parse(text: str, origin: str) -> Machine:
+def parse(text: str) -> Machine:
     if "<!ENTITY" in text:
-        raise RankbindError(f"{origin} defines XML entities, which no hwloc file does")
+        raise RankbindError("it defines XML entities, which no hwloc file does")
     try:
         root = ElementTree.fromstring(text.partition("?>")[2] if text.startswith("<?xml") else text)
     except ElementTree.ParseError as error:
-        raise RankbindError(
-            f"{origin} is truncated or damaged XML: {error}",
-            "export it again with `lstopo FILE.xml`",
-        ) from None
+        raise RankbindError(f"it is truncated or damaged XML: {error}") from None
     top = root.find("object")
     if root.tag != "topology" or top is None:
-        raise RankbindError(
-            f"{origin} is XML, but not an hwloc topology: its root is <{root.tag}>",
-            "use `lstopo FILE.xml` or `rankbind snapshot`",
-        )
+        raise RankbindError(f"it is XML, but not an hwloc topology: its root is <{root.tag}>")
     try:
         if int(root.get("version", "1").partition(".")[0]) > _NEWEST_FORMAT:
             raise RankbindError(
                 f"it has the newer hwloc format version {root.get('version')}", "upgrade rankbind"
             )
         return _machine(root, top)
-    except RankbindError as error:
-        raise RankbindError(f"{origin}: {error.message}", error.fix) from None
     except (ValueError, LookupError) as error:
-        raise RankbindError(f"{origin} has a missing or malformed attribute: {error}") from None
+        raise RankbindError(f"it has a missing or malformed attribute: {error}") from None
 
 
 def _set(element: Element, name: str = "cpuset") -> frozenset[int]:
@@ -85,8 +78,8 @@ def _number(element: Element) -> int:
     return number
 
 
-def _objects(top: Element, *types: str) -> list[Element]:
-    return [element for element in top.iter("object") if element.get("type") in types]
+def _objects(top: Element, kind: str) -> list[Element]:
+    return [element for element in top.iter("object") if element.get("type") == kind]
 
 
 def _machine(root: Element, top: Element) -> Machine:
@@ -201,7 +194,7 @@ def _with_peripherals(machine: Machine, top: Element, version: tuple[int, ...]) 
         names = {entry.get("name", ""): entry for entry in _objects(function, "OSDev")}
         vendor = vendors.with_pci_id(vendor_id)
         if vendor and pci_class in pci.ACCELERATOR_CLASSES:
-            integrated = vendors.is_integrated(vendor.name, address)
+            integrated = address == vendor.integrated_address
             device = Device(vendor.name, address, numa, bridges=bridges, integrated=integrated)
             found[vendor].append(_Accelerator(_described(device, names), list(names)))
         elif pci_class[:2] == "02" or pci_class == "0c06":
@@ -249,7 +242,9 @@ def _in_runtime_order(
             ordered = sorted(accelerators, key=lambda entry: min(entry.numbers(pattern)))
             if pattern in vendor.hwloc_names or ordered != accelerators or len(ordered) == 1:
                 return ordered, "known"
-            # The tool may have sorted them. Drivers do find PCI domains in rising order.
+            # The names are in PCI order, perhaps only because the vendor's tool sorted them. That
+            # is likely the runtime's order too if each device has a PCI domain of its own, since
+            # drivers find domains in rising order, or if the file is older than such tools.
             domains = {pci.sort_key(entry.device.pci)[:1] for entry in ordered}
             likely = len(domains) == len(ordered) or () < version < _FIRST_AFTER_SORTING
             return ordered, "assumed" if likely else "unknown"

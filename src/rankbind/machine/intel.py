@@ -29,7 +29,7 @@ def read(bus: pci.Bus) -> list[Device]:
             tiles = len(files.numbered(f"{folder}/card{cards.get(address)}/gt", "gt"))
         reachable = bus.is_reachable(f"/dev/dri/renderD{minor}")
         card = bus.device("intel", address)._replace(number=minor, reachable=reachable)
-        card = card._replace(integrated=vendors.is_integrated("intel", address))
+        card = card._replace(integrated=address == vendors.INTEL_GRAPHICS)
         devices += [card._replace(part=tile) for tile in range(tiles or 1)]
     return in_order(sorted(devices, key=lambda device: (pci.sort_key(device.pci), device.part)))
 

@@ -51,9 +51,9 @@ class Nic(Record):
 
 
 class Machine(Record):
-    cores: tuple[Core, ...]  # by lowest CPU
+    cores: tuple[Core, ...]  # sorted by their lowest CPU
     numa: tuple[Numa, ...]
-    allowed_cpus: frozenset[int]  # by the cpuset
+    allowed_cpus: frozenset[int]  # those that the cpuset allows
     allowed_memory: frozenset[int]
     devices: tuple[Device, ...] = ()  # in each vendor's runtime's order, before any mask
     nics: tuple[Nic, ...] = ()
@@ -97,7 +97,10 @@ class Locality:
         self.with_cpus = frozenset(self._numa_of.values())
 
     def of(self, near_cpus: Iterable[int], stated: int | None = None) -> tuple[int, ...]:
-        """Empty if unknown. Firmware that does not know lists every CPU as near."""
+        """From the firmware's list of near CPUs and its `stated` NUMA node. Empty if unknown.
+
+        Firmware that does not know where the device sits lists every CPU as near.
+        """
         if stated is not None and stated in self.with_cpus:
             return (stated,)
         near = {self._numa_of[cpu] for cpu in near_cpus if cpu in self._numa_of}
@@ -112,7 +115,7 @@ class Locality:
 def check_size(numa_nodes: int, devices: int) -> None:
     if numa_nodes > MAX_NUMA_NODES or devices > MAX_DEVICES:
         raise RankbindError(
-            f"it exceeds the limits of {MAX_NUMA_NODES} NUMA nodes and {MAX_DEVICES} devices"
+            f"the machine is past the limit of {MAX_NUMA_NODES} NUMA nodes or {MAX_DEVICES} devices"
         )
 
 

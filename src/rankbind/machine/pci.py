@@ -12,12 +12,12 @@ from .model import Core, Device, Locality
 ACCELERATOR_CLASSES = ("0300", "0302", "0380", "1200")
 
 
-def parse(text: str) -> tuple[int, int, int, int] | None:
-    """Domain, bus, device and function. Domains vary in width, so compare these, not text."""
+def sort_key(address: str) -> tuple[int, ...]:
+    """Domain, bus, device and function, or nothing. Domains vary in width, so text sorts badly."""
     try:
-        domain, bus, device, function = (int(n, 16) for n in text.replace(".", ":").split(":"))
+        domain, bus, device, function = (int(n, 16) for n in address.replace(".", ":").split(":"))
     except ValueError:
-        return None
+        return ()
     return domain, bus, device, function
 
 
@@ -27,12 +27,8 @@ def format_address(domain: int, bus: int, device: int, function: int) -> str:
 
 def canonical(text: str) -> str:
     """Empty if the text is no address."""
-    numbers = parse(text)
+    numbers = sort_key(text)
     return format_address(*numbers) if numbers else ""
-
-
-def sort_key(address: str) -> tuple[int, ...]:
-    return parse(address) or ()
 
 
 class Bus:

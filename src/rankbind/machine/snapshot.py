@@ -18,7 +18,6 @@ from .model import Core, Device, Machine, Nic, Numa, check_size
 
 FORMAT = "rankbind-machine"
 VERSION = 1
-_AGAIN = "make it again with `rankbind snapshot`"
 _MAX_INSTANCES = 64  # CUDA numbers no more
 _ENTRIES = list[dict]  # type: ignore[type-arg]
 _field_types = cache(get_type_hints)
@@ -64,23 +63,20 @@ def _anonymous(nic: Nic) -> str:
     return f"nic-{nic.pci}" if nic.name.startswith(prefixes) else nic.name
 
 
-def parse(text: str, origin: str) -> Machine:
+def parse(text: str) -> Machine:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise RankbindError(f"{origin} is truncated or damaged JSON: {error}", _AGAIN) from None
+        raise RankbindError(f"it is truncated or damaged JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise RankbindError(f'{origin} is JSON, but lacks "format": "{FORMAT}"', _AGAIN)
-    try:
-        if _get(document, "version", int) > VERSION:
-            raise RankbindError(
-                f"it has the newer snapshot version {document['version']}, "
-                f"and this rankbind reads up to {VERSION}",
-                "upgrade rankbind",
-            )
-        return _machine(document)
-    except RankbindError as error:
-        raise RankbindError(f"{origin}: {error.message}", error.fix or _AGAIN) from None
+        raise RankbindError(f'it is JSON, but lacks "format": "{FORMAT}"')
+    if _get(document, "version", int) > VERSION:
+        raise RankbindError(
+            f"it has the newer snapshot version {document['version']}, "
+            f"and this rankbind reads up to {VERSION}",
+            "upgrade rankbind",
+        )
+    return _machine(document)
 
 
 def _get(entry: dict[str, Any], key: str, kind: Any) -> Any:

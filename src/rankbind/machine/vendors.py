@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.hints import TYPE_CHECKING, Any, Mapping, Record, Sequence
-
-if TYPE_CHECKING:
-    from .model import Seen
+from ..base.hints import Any, Mapping, Record, Sequence
+from .model import Seen
 
 ANY = "gpu"  # as --device: whichever vendor has a device
+INTEL_GRAPHICS = "0000:00:02.0"  # the PCI address of the graphics in every Intel processor
 
 
 class DeviceNode(Record):
@@ -134,7 +133,7 @@ VENDORS = (
         driver_paths=("/sys/class/drm",),
         device_nodes=(DeviceNode("/dev/dri/renderD"),),
         hwloc_names=(r"ze(\d+)",),
-        integrated_address="0000:00:02.0",
+        integrated_address=INTEL_GRAPHICS,
         uses_one_ccl=True,
     ),
     OTHER,
@@ -149,7 +148,3 @@ def find(name: str) -> Vendor | None:
 
 def with_pci_id(pci_id: str) -> Vendor | None:
     return next((row for row in VENDORS if pci_id and pci_id == row.pci_id), None)
-
-
-def is_integrated(name: str, address: str) -> bool:
-    return any(row.name == name and row.integrated_address == address for row in VENDORS)
