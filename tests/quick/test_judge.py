@@ -289,14 +289,14 @@ NCCL = "NCCL error in: ProcessGroupNCCL.cpp:1, {}\nLast error:\n{}"
     ],
 )
 def test_whose_error_it_is(kind, message, from_peer):
-    raw = RawError(kind, message, "")
+    raw = RawError(kind, message)
     assert errors.interpret([raw]).from_peer == from_peer
-    wrapped = errors.interpret([RawError("RuntimeError", "step failed", ""), raw])
+    wrapped = errors.interpret([RawError("RuntimeError", "step failed"), raw])
     assert wrapped.from_peer == from_peer
 
 
 def test_nccls_cause_is_shown():
-    raw = RawError("DistBackendError", NCCL.format("invalid usage", "Duplicate GPU detected"), "")
+    raw = RawError("DistBackendError", NCCL.format("invalid usage", "Duplicate GPU detected"))
     assert errors.interpret([raw]).message == "NCCL error: Duplicate GPU detected"
 
 

@@ -36,7 +36,6 @@ class Attempt:
         self.has_killed = False
         self.family = Family(parent)
         self.running = self.family.running  # the ranks that have not ended, by process id
-        self.shutdown = self  # the watcher reads `shutdown.has_killed`
         self._number = number
         self._on_ending = on_ending
         self._relay: Relay | None = None

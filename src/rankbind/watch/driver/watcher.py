@@ -164,7 +164,7 @@ class Watcher(Listener):
             status=self._attempt.status,
             signal=number,
             is_notice=bool(number) and not parent.ended_by,
-            has_killed=self._attempt.shutdown.has_killed,
+            has_killed=self._attempt.has_killed,
         )._replace(**news)  # type: ignore[arg-type]
         if self._saver:
             status = self._saver.with_news(status)
