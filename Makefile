@@ -31,8 +31,9 @@ dist: $(VENV)/ready ## The wheel, the sdist and the single-file rankbind.pyz
 	$(BIN)/python tools/build_pyz.py dist/rankbind.pyz
 
 # By its real name, since in the tests' containers /usr/bin/python3 is another Python.
+# An existing environment is kept, as making it again with another PYTHON would mix the two.
 $(VENV)/quick: pyproject.toml
-	"$$($(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')" -m venv $(VENV)
+	test -x $(BIN)/python || "$$($(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')" -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[quick-test,stacks]'
 	touch $@
 

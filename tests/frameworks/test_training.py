@@ -13,6 +13,7 @@ from support.platforms import PLATFORMS
 A, B, _ = NODES
 OFFLINE = {"HF_HUB_OFFLINE": 1, "JAX_PLATFORMS": "cpu"}
 TRAINER, FABRIC = "lightning_trainer", "lightning_fabric_loop"
+AS_TASKS, AS_WORKERS = ("-N2 -n2", []), ("-N1 -n1 -c2", ["--nproc-per-node", 2])
 
 
 def example(name, folder, *edits):
@@ -84,9 +85,7 @@ class TestLightning:
         )
         assert all(rank["requeues"] for rank in check_training(tmp_path, 2))
 
-    @pytest.mark.parametrize(
-        ("tasks", "flags"), [("-N2 -n2", []), ("-N1 -n1 -c2", ["--nproc-per-node", 2])]
-    )
+    @pytest.mark.parametrize(("tasks", "flags"), combinations([AS_TASKS, AS_WORKERS], [AS_WORKERS]))
     def test_a_preempted_job_requeues_itself_and_resumes(self, cluster, tmp_path, tasks, flags):
         (tmp_path / "again").mkdir()
         script = shell(

@@ -1,7 +1,7 @@
 """Hangs, crashes and their healthy look-alikes under NCCL: rows of tests/cases_gpu/cases.txt.
 
-On the emulator the rows take turns with two releases of torch, and ALL_CASES=1 runs each with both.
-The right answers are model-labelled.
+On the emulator the rows take turns with two releases of torch. ALL_CASES=1 runs each with both, and
+adds the rows that differ little from others. The right answers are model-labelled.
 """
 
 import json
@@ -102,6 +102,8 @@ ROWS = {
 }
 # In these the watchdog ends a rank, which the two releases do differently.
 ON_BOTH = ("c_illegal", "e_slow_abort")
+# Each of these differs little from a row beside it.
+NEAR_TWINS = ("b_item", "d_extra", "f_queue", "l_sync", "m_send")
 
 
 class Hangs(unittest.TestCase):
@@ -142,6 +144,6 @@ def _add_test(name, row, version):
 
 
 for _number, (_name, _row) in enumerate(ROWS.items()):
-    _in_turn = _row.versions[_number % len(_row.versions)]
-    for _version in combinations(_row.versions, _row.versions if _name in ON_BOTH else [_in_turn]):
+    _usual = _row.versions if _name in ON_BOTH else [_row.versions[_number % len(_row.versions)]]
+    for _version in combinations(_row.versions, [] if _name in NEAR_TWINS else _usual):
         _add_test(_name, _row, _version)
