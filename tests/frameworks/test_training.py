@@ -72,6 +72,19 @@ def test_jax_beside_torchruns_own_store(cluster, tmp_path):
     check_training(tmp_path, 2)
 
 
+# For each of Lightning's families: a launcher, a script, and the edits that give it our strategy.
+OLD_PACKAGE = ["import lightning", "import pytorch_lightning"]
+UNEVEN = {
+    "Trainer": ("srun", TRAINER, our_strategy("rankbind.lightning")),
+    "Fabric": ("mpich5", FABRIC, our_strategy("rankbind.lightning.fabric", "Fabric")),
+    "pytorch_lightning": (
+        "openmpi4",
+        TRAINER,
+        [*our_strategy("rankbind.lightning.pytorch_lightning"), *OLD_PACKAGE],
+    ),
+}
+
+
 @pytest.fixture
 def _lightning():
     need_modules("lightning", "pytorch_lightning")
@@ -103,15 +116,11 @@ class TestLightning:
         cluster.batch(tmp_path, ["-N2", "--ntasks-per-node=2"], shell(*command))
         check_training(tmp_path, 4)
 
-    @pytest.mark.parametrize(
-        ("prefix", "edits", "size"),
-        [
-            ([RANKBIND, "run"], [], 2),
-            ([], our_strategy("rankbind.lightning", arguments=", devices=2"), 4),
-        ],
-        ids=["unchanged", "lightning starts the ranks"],
-    )
-    def test_aws_batch(self, cluster, tmp_path, prefix, edits, size):
+    @pytest.mark.parametrize("starter", combinations(["rankbind", "lightning"], ["rankbind"]))
+    def test_aws_batch(self, cluster, tmp_path, starter):
+        prefix, edits, size = [RANKBIND, "run"], [], 2
+        if starter == "lightning":
+            prefix, edits, size = [], our_strategy("rankbind.lightning", arguments=", devices=2"), 4
         command = [*prefix, *example(TRAINER, tmp_path, *edits)]
         variables = [
             PLATFORMS["aws-batch"](n, ["10.77.0.11", "10.77.0.12"], tmp_path) for n in (0, 1)
@@ -123,26 +132,9 @@ class TestLightning:
             succeeded(local.finish(node))
         check_disjoint(check_training(tmp_path, size))
 
-    @pytest.mark.parametrize(
-        ("name", "script", "edits"),
-        [
-            ("srun", TRAINER, our_strategy("rankbind.lightning")),
-            ("mpich5", FABRIC, our_strategy("rankbind.lightning.fabric", "Fabric")),
-            (
-                "openmpi4",
-                TRAINER,
-                [
-                    *our_strategy("rankbind.lightning.pytorch_lightning"),
-                    "import lightning",
-                    "import pytorch_lightning",
-                ],
-            ),
-        ],
-        ids=["Trainer", "Fabric", "pytorch_lightning"],
-    )
-    def test_our_strategy_on_uneven_nodes_without_the_prefix(
-        self, cluster, tmp_path, name, script, edits
-    ):
+    @pytest.mark.parametrize("family", combinations(UNEVEN, ["Trainer", "Fabric"]))
+    def test_our_strategy_on_uneven_nodes_without_the_prefix(self, cluster, tmp_path, family):
+        name, script, edits = UNEVEN[family]
         succeeded(
             cluster.run("login", *launcher_on(name, [A, A, B]), *example(script, tmp_path, *edits))
         )

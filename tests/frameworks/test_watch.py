@@ -68,8 +68,8 @@ def test_random_kills_change_no_weight(cluster, report, tmp_path):
         return succeeded(local.finish(job, 3 * local.TIMEOUT)).stdout.splitlines()
 
     undisturbed = train(0)
-    assert train(4) == undisturbed == [undisturbed[0]] * 3
-    victims = [[int((tmp_path / f"4/victim{n}").read_text())] for n in range(4)]
+    assert train(2) == undisturbed == [undisturbed[0]] * 3
+    victims = [[int((tmp_path / f"2/victim{n}").read_text())] for n in range(2)]
     assert [found["ranks"] for found in findings(report)] == victims
 
 

@@ -3,6 +3,7 @@
 The rest of that time goes into Python's garbage collector, which searches the million objects of
 torch's modules again and again. So whatever exists is frozen, which hides it from the collector,
 each time that a part of a large library is imported. Later objects are collected as usual.
+What is frozen is not freed at exit, so Triton may print that it has leaked objects.
 
 `with_quick_imports` makes the tests' Pythons import this file when they start.
 """
@@ -10,7 +11,10 @@ each time that a part of a large library is imported. Later objects are collecte
 import gc
 import sys
 
-_LARGE = {"torch", "sympy", "transformers", "lightning", "pytorch_lightning", "deepspeed", "jax"}
+_LARGE = {
+    "torch", "sympy", "scipy", "torchmetrics", "transformers", "accelerate", "lightning",
+    "pytorch_lightning", "deepspeed", "jax",
+}  # fmt: skip
 
 
 class Freezer:

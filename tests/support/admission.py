@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 _SAMPLE, _POLL = 0.3, 0.02  # seconds
-_SPARE_CPUS = 0.4  # how much must have been idle during a sample
+_SPARE_CPUS = 0.3  # how much must have been idle during a sample
 
 
 def _idle_seconds(cpus):
