@@ -1,9 +1,20 @@
 """A light stand-in for `typing`: the names that annotations need, and `Record` for `NamedTuple`.
 
 Thousands of ranks import us at once. `typing` or `dataclasses` alone would double an interpreter's
-start-up time, `collections.abc` would load all of `collections`, and `namedtuple` compiles code for
-every class. The hook of --watch uses a copy of this file, so it must run on Python 3.8.
+start-up time, and `namedtuple` compiles code for every class. `collections.abc` would load all of
+`collections`, whereas Python has already loaded the module behind it. The hook of --watch uses a
+copy of this file, so it must run on Python 3.8.
 """
+
+from _collections_abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 
 __all__ = [
     "TYPE_CHECKING", "Any", "Callable", "Collection", "Iterable", "Iterator", "Mapping",
@@ -13,30 +24,12 @@ __all__ = [
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from collections.abc import (
-        Callable,
-        Collection,
-        Iterable,
-        Iterator,
-        Mapping,
-        MutableMapping,
-        Sequence,
-    )
     from typing import Any, NoReturn, TypeVar
     from typing import NamedTuple as Record
 
     T = TypeVar("T")
 else:
     from _collections import _tuplegetter  # as namedtuple's fields, which need no Python call
-    from _collections_abc import (
-        Callable,
-        Collection,
-        Iterable,
-        Iterator,
-        Mapping,
-        MutableMapping,
-        Sequence,
-    )
 
     Any = NoReturn = T = object  # these stand only in annotations, which are not evaluated
 
