@@ -28,7 +28,7 @@ def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) ->
     if not options.dry_run:
         return with_spares.run(launch) if options.spare_nodes else start(launch)
     invocation = launch.invocation
-    unset = [f"--unset={name}" for name, value in invocation.variables.items() if value is None]
+    unset = [f"--unset={name}" for name in invocation.unset]
     print(shlex.join(["env", *unset, *invocation.words] if unset else invocation.words))
     for line in invocation.hostfile.splitlines():
         print(f"# {HOSTFILE}: {line}")

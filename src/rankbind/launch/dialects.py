@@ -39,7 +39,7 @@ class Engine(Record):
         invocation = self.dialect(self.program, request)
         # A default host file would add to the request's hosts, or filter them.
         defaults = [name for name in self.hostfile_variables if name in request.environ]
-        return invocation._replace(variables={**dict.fromkeys(defaults), **invocation.variables})
+        return invocation._replace(unset=[*defaults, *invocation.unset])
 
 
 def _openmpi(program: str, request: Request) -> Invocation:

@@ -50,6 +50,6 @@ class Request(Record):
 
 class Invocation(Record):
     words: list[str]
-    variables: Mapping[str, None] = {}  # to unset
+    unset: Sequence[str] = ()  # variables that the engine must not see
     hostfile: str = ""  # the text of a file that the engine must be given
     notes: Sequence[str] = ()

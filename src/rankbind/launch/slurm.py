@@ -45,7 +45,9 @@ def invocation(program: str, request: Request) -> Invocation:
     if "SLURM_HINT" in environ and "SLURM_THREADS_PER_CORE" not in environ:
         hint = shown("SLURM_HINT", environ["SLURM_HINT"])
         notes.append(f"srun does not get {hint}: ranks get whole cores, and one thread for each")
-    return Invocation(words, {name: None for name in dropped if name in environ}, notes=notes)
+    return Invocation(
+        words, [name for name in dict.fromkeys(dropped) if name in environ], notes=notes
+    )
 
 
 def _check_is_first_task(environ: Mapping[str, str]) -> None:

@@ -87,7 +87,7 @@ def run(launch: Launch, is_over: Callable[[], bool] | None = None) -> tuple[int,
 
 def command_line(invocation: Invocation, environ: MutableMapping[str, str]) -> list[str]:
     """Also remove from `environ` the variables that the engine must not see."""
-    for name in invocation.variables:
+    for name in invocation.unset:
         environ.pop(name, None)
     words = list(invocation.words)
     if invocation.hostfile:
