@@ -17,9 +17,8 @@ from rankbind.base import codec, files
 from rankbind.meeting.link import Connection
 from rankbind.meeting.sockets import Socket
 from rankbind.supervisor.loop import Loop
-from rankbind.watch.driver.guard import GuardedLoop
 from rankbind.watch.driver.leader import Leader
-from rankbind.watch.driver.services import Services
+from rankbind.watch.driver.loop import GuardedLoop
 from rankbind.watch.protocol.messages import ASK, THOROUGH, Status
 from rankbind.watch.protocol.state import OWN, Peer, Settings
 from rankbind.watch.protocol.step import begin
@@ -81,9 +80,9 @@ def lead(fault: str, size: int) -> list[object]:
         sock.connect(listener.getsockname())
         connections[rank] = Connection(sock)
     said = []
-    output = types.SimpleNamespace(announce=said.append, save=lambda *_, **__: None)
+    output = types.SimpleNamespace(announce=said.append, notifier=None, save=lambda *_, **__: None)
     loop = Loop()
-    guarded = GuardedLoop(loop, lambda error: sys.exit(repr(error)))
+    guarded = GuardedLoop(loop, set(), lambda error: sys.exit(repr(error)))
     peers = {number: Peer(Status()) for number in (OWN, *connections)}
     start, cpu = time.monotonic(), time.process_time()
     leader = Leader(
@@ -91,7 +90,6 @@ def lead(fault: str, size: int) -> list[object]:
         begin(Settings(size, stall=3), peers, JobRecord(None, ""), start),
         connections,
         output,
-        Services(guarded, set(), "", None),
         lambda order: leader.hear(Status("login", answers=order.depth, evidence=())),
     )
     loop.run_until(lambda: said)

@@ -13,7 +13,7 @@ from rankbind.machine.health import Health, Monitor, Xid
 from rankbind.machine.model import Device
 from rankbind.supervisor.loop import Loop
 from rankbind.watch.driver import own_devices
-from rankbind.watch.driver.guard import GuardedLoop
+from rankbind.watch.driver.loop import GuardedLoop
 from rankbind.watch.evidence import Evidence
 from support import local, machines
 from support.sick_gpus import SickGpus
@@ -168,7 +168,7 @@ def parent(gpus, monkeypatch):
     monkeypatch.setattr(own_devices, "_ANSWER_TIMEOUT", TIMEOUT)
     loop = Loop()
     attempt = SimpleNamespace(running={}, parent=SimpleNamespace(helpers=set()))
-    devices = own_devices.OwnDevices(GuardedLoop(loop, pytest.fail), attempt)
+    devices = own_devices.OwnDevices(GuardedLoop(loop, set(), pytest.fail), attempt)
     devices.monitor({0: [Device("nvidia", gpus.addresses[1], ())]}, [])
 
     def health(status=None):

@@ -10,8 +10,7 @@ import pytest
 
 from rankbind.supervisor.loop import Loop
 from rankbind.watch.driver import leader as leaders
-from rankbind.watch.driver.guard import GuardedLoop
-from rankbind.watch.driver.services import Services
+from rankbind.watch.driver.loop import GuardedLoop
 from rankbind.watch.protocol.messages import ASK, Status
 from rankbind.watch.protocol.state import OWN, Peer, Settings
 from rankbind.watch.protocol.step import begin
@@ -39,11 +38,11 @@ def test_the_loop_runs_while_slurm_explains_a_signal(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(leaders, "_LAST_QUESTION", 30.0)
     loop, helpers, said, orders = Loop(), set(), [], []
-    guarded = GuardedLoop(loop, lambda error: pytest.fail(repr(error)))
+    guarded = GuardedLoop(loop, helpers, lambda error: pytest.fail(repr(error)))
     output = types.SimpleNamespace(speaks_for_job=True, say=said.append, save=lambda *_, **__: None)
+    output.notifier = None
     state = begin(Settings(1), {OWN: Peer(Status())}, JobRecord("7", ""), time.monotonic())
-    services = Services(guarded, helpers, "", None)
-    leader = leaders.Leader(guarded, state, {}, output, services, orders.append)
+    leader = leaders.Leader(guarded, state, {}, output, orders.append)
     leader.hear(Status(signal=15))
     try:
         local.wait_until(lambda: loop.run_until((tmp_path / "asked").exists, 0.05), "the question")

@@ -106,7 +106,7 @@ def test_ranks_of_different_versions_all_say_so():
         assert "9.9.9" in result.stderr
 
 
-def test_a_rank_of_the_first_release_is_refused_in_words_that_it_can_read():
+def test_a_rank_that_gives_no_version_is_refused():
     port = free_port()
     server = local.start(RANKBIND, "run", "true", env=hand_set(0, 2, port))
     local.wait_for_listener(port)
@@ -114,5 +114,5 @@ def test_a_rank_of_the_first_release_is_refused_in_words_that_it_can_read():
         nonce = stream.readline().split()[1]
         proof = wire.digest(wire.digest("", "", "", str(port)), "guest", nonce)
         print(f"proof={proof} patience=600000 number=1 size=2", file=stream, flush=True)
-        assert stream.read().startswith("ok\nerror=the%20job%20mixes%20versions")
-    assert "0.1.0 on 127.0.0.1" in finish(server).stderr
+        assert stream.read() == ""
+    assert "an unknown one on 127.0.0.1" in finish(server).stderr

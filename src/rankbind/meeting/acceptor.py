@@ -120,8 +120,8 @@ class Acceptor:
             caller.sock.send(wire.ACCEPTED)
         except BlockingIOError:
             return False
-        except wire.OtherVersion as error:
-            self._drop(caller, wire.refusal_for_any_version(error))
+        except wire.OtherVersion:
+            self._drop(caller)  # it has read our version in the greeting, and reports that itself
             raise
         except (OSError, RankbindError):
             self._drop(caller)
@@ -135,9 +135,9 @@ class Acceptor:
         self._unproven_bytes -= len(caller.heard)
         caller.heard = b""
 
-    def _drop(self, caller: Caller, last_words: bytes = b"") -> None:
+    def _drop(self, caller: Caller) -> None:
         self._forget(caller)
-        self.hang_up(caller, last_words)
+        self.hang_up(caller, b"")
 
     def hang_up(self, caller: Caller, last_words: bytes) -> None:
         self._poller.discard(caller.sock)

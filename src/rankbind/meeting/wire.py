@@ -30,7 +30,7 @@ ACCEPTED = b"ok\n"
 MAX_GREETING = 128
 MAX_HELLO = 1 << 16
 MAX_ANSWER = 1 << 26
-_UNVERSIONED = "0.1.0"  # the one release that does not give its version
+_UNKNOWN = "an unknown one"
 
 
 class Hello(Record):
@@ -73,9 +73,9 @@ def new_nonce() -> str:
 
 def version_in(nonce: str) -> str:
     try:
-        return bytes.fromhex(nonce.partition("v")[2]).decode() or _UNVERSIONED
+        return bytes.fromhex(nonce.partition("v")[2]).decode() or _UNKNOWN
     except ValueError:
-        return "an unknown one"
+        return _UNKNOWN
 
 
 def greeting(token: str, nonce: str) -> bytes:
@@ -103,7 +103,7 @@ def read_hello(
     word, _, body = rest.partition(" ")
     if word != f"version={__version__}":
         stated = word.startswith("version=")
-        raise OtherVersion(word.removeprefix("version=") if stated else _UNVERSIONED, sender())
+        raise OtherVersion(word.removeprefix("version=") if stated else _UNKNOWN, sender())
     heard = codec.decode(Hello, body)
     member = heard.member
     possible = 0 <= (member.number or 0) < member.size and member.ranks > 0
@@ -125,11 +125,6 @@ def answers(node: Layout, first_ranks: Sequence[int]) -> Iterator[bytes]:
 
 def refusal(error: RankbindError) -> bytes:
     return f"{codec.encode(Answer(error=error.message, fix=error.fix))}\n".encode()
-
-
-def refusal_for_any_version(error: OtherVersion) -> bytes:
-    message, fix = (text.replace(" ", "%20") for text in (error.message, error.fix))
-    return ACCEPTED + f"error={message} fix={fix}\n".encode(errors="replace")
 
 
 def read_answer(line: bytes) -> Layout:

@@ -54,7 +54,7 @@ class Hooked:
         longest = max((rank.waited for rank in self.look().values()), default=0.0)
         if 0 < longest < seconds:  # a stall may just have begun
             self.watch(seconds - longest + 1)  # the heartbeat comes once a second
-        elif any(one.survey.wants_samples for one in self._observers.values()):
+        elif any(one.wants_samples for one in self._observers.values()):
             self.watch(seconds)
         found = self.look(thorough=True)
         while any(rank.is_incomplete for rank in found.values()):  # py-spy has a time limit

@@ -80,7 +80,7 @@ class Collector:
     @property
     def wants_samples(self) -> bool:
         """Whether to look again soon, for the lines of loader workers."""
-        return any(p.observer and p.observer.survey.wants_samples for p in self._hooked.values())
+        return any(p.observer and p.observer.wants_samples for p in self._hooked.values())
 
     def beats(self) -> dict[int, Beat]:
         """The heartbeat that stands for each rank."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ...base import procfs
 from .. import folder, interpret, stacks
-from ..evidence import ENDED, RUNNING, STALE, STOPPED, Evidence, Thread
+from ..evidence import ENDED, RUNNING, STALE, STOPPED, Evidence, Resources, Thread, WorkerUse
 from ..hook import store
 from ..hook.facts import Beat
 from ..hook.facts_pace import LOADER
@@ -16,11 +16,14 @@ from ..interpret.observation import Observation, Source
 from . import beat as beats
 from . import spy, tasks
 from .activity import Activity
-from .survey import Survey
+from .usage import Usage
+from .workers import Workers
 
 _LARGE_JOB = 1000  # ranks, from which each sends a shorter history
 _NOTABLE_PAUSE = 0.5  # seconds without progress, from which the source is worth reading
 _SHOWN_CHILDREN = 2
+_WORTH_SAMPLING = 0.08  # the share of the time that the rank waits, for data or other ranks
+_ENOUGH_SAMPLES = 40
 
 
 def of_process(pid: int, environ: Mapping[str, str]) -> Observer | None:
@@ -35,9 +38,10 @@ def of_process(pid: int, environ: Mapping[str, str]) -> Observer | None:
 class Observer:
     def __init__(self, pid: int, path: str) -> None:
         self.pid, self.path = pid, path
-        directory, _, file = path.rpartition("/")
-        self.survey = Survey(directory, file.removesuffix(".rank"), pid)
-        self._activity = Activity(pid)
+        self.wants_samples = False  # whether to look again soon, at its loader workers
+        self._workers = Workers(path.removesuffix(".rank") + ".workers", pid)
+        self._worker_uses: tuple[WorkerUse, ...] = ()
+        self._usage, self._activity = Usage(pid), Activity(pid)
         self._threads: dict[int, int | None] = {}  # from the process's own ids to ours
         self._fetches: dict[int, tuple[object, spy.Fetch]] = {}  # by pid, each with its occasion
         self._unheard = 0.0  # seconds without a heartbeat, but for those of our own suspension
@@ -61,7 +65,7 @@ class Observer:
             time.monotonic(),
             beat.stack,
             unheard=self._unheard,
-            resources=self.survey.look(beat, is_running and self._unheard <= STALE),
+            resources=self._resources(beat, is_running and self._unheard <= STALE),
         )
         if seen.state == ENDED:
             if seen.status == 0:
@@ -80,6 +84,23 @@ class Observer:
             threads = [self._thread(thread.native_id) for thread in beat.threads]
             found = found._replace(quiet=self._activity.look(self._thread(beat.thread), threads))
         return self._with_source(found)._replace(is_traced=procfs.state(self.pid) == "t")
+
+    def _resources(self, beat: Beat, is_running: bool) -> Resources:
+        if is_running:
+            pace = beat.pace
+            is_stepping = bool(pace and pace.since_last_step < 1 + 2 * pace.median_step)
+            self._usage.look(pace is not None, is_stepping)
+        self.wants_samples = False
+        uses = beat.loader.uses if beat.loader else ()
+        if uses and _is_held_up(beat):
+            if is_running and beat.idle < STALE and uses[0].workers:
+                self.wants_samples = self._workers.sample(uses[0]) < _ENOUGH_SAMPLES
+            self._worker_uses = self._workers.describe(uses)
+        own_peak = beat.torch_state.peak_memory if beat.torch_state else 0
+        return self._usage.describe(own_peak)._replace(
+            workers=max(uses, key=lambda use: use.batches).workers if uses else 0,
+            worker_uses=self._worker_uses,
+        )
 
     def _listen(self, beat: Beat) -> None:
         now = time.monotonic()
@@ -119,7 +140,7 @@ class Observer:
         )
 
     def _with_helpers(self, found: Observation, seen: Evidence) -> Observation:
-        beat, workers = found.beat, self.survey.workers
+        beat, workers = found.beat, self._workers
         if seen.state != RUNNING or beat.idle < 1 or found.unheard > STALE:
             return found
         if beat.inside == LOADER:
@@ -157,3 +178,8 @@ class Observer:
         length = store.RING_CALLS // 4 if is_large else store.RING_CALLS
         groups, progress = calls.from_log(self.path, procfs.root(self.pid), length)
         return found._replace(groups=groups, progress=progress)
+
+
+def _is_held_up(beat: Beat) -> bool:
+    windows = beat.pace.windows[1:] or beat.pace.windows if beat.pace else ()
+    return any(one.loader + one.waited > _WORTH_SAMPLING * one.seconds for one in windows)

@@ -65,8 +65,8 @@ class _Samples:
 
 
 class Workers:
-    def __init__(self, folder: str, owner: str, pid: int) -> None:
-        self._path, self._pid = f"{folder}/{owner}.workers", pid
+    def __init__(self, path: str, pid: int) -> None:
+        self._path, self._pid = path, pid
         self._slots: dict[int, tuple[bytes, WorkerReport]] = {}
         self._samples: dict[int, _Samples] = defaultdict(_Samples)  # by loader
         self._fetches: dict[tuple[int, float], spy.Fetch] = {}

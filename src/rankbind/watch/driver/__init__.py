@@ -1,1 +1,1 @@
-"""Sockets, timers and files around the protocol, behind the guard that keeps our faults out."""
+"""Sockets, timers and files around the protocol. A bug in here must not end the job."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from ...base.errors import RankbindError
 from ...base.hints import TYPE_CHECKING, Any, Callable
+from ...base.text import count, say
 from ...supervisor.loop import Timer
 from ..evidence import Evidence
 from ..protocol.messages import Order, Status
@@ -31,9 +33,8 @@ from ..protocol.state import (
     State,
 )
 from ..protocol.step import step
-from .guard import GuardedLoop
+from .loop import GuardedLoop
 from .output import Output
-from .services import Services
 
 if TYPE_CHECKING:
     from ...meeting.link import Connection
@@ -43,6 +44,9 @@ _STEP_COST = 2e-5  # events are collected for this many seconds a peer before ea
 _CHECK_COST = 5e-4
 _FIRST_SAVE = 0.5
 _LAST_QUESTION = 1.5  # for Slurm to explain a signal, after which it may soon kill us
+_SHORTEST_POLL, _LONGEST_POLL = 2.0, 60.0  # of the time limit
+_STEPS_POLL = 0.5
+_SECOND_STEP_WAITS = 3.0  # for the step that was first to requeue the job
 
 
 class Leader:
@@ -52,12 +56,12 @@ class Leader:
         state: State,
         connections: dict[int, Connection],
         output: Output,
-        services: Services,
         obey: Callable[[Order], None],
+        job: SlurmJob | None = None,
     ) -> None:
-        """`obey` is called with the orders that concern the leader's own ranks."""
+        """`obey` gets the orders for the leader's own ranks. `job` is given under --requeue."""
         self._loop, self._output, self._obey = loop, output, obey
-        self.state, self._services = state, services
+        self.state, self._job = state, job
         self._limit: Limit | None = None
         self._has_explained_signal = False
         self._questions = 0  # to Slurm, for whose answers the protocol waits
@@ -72,19 +76,13 @@ class Leader:
             self._listen(number, connection)
         self._step_at(0.0)
         loop.call_later(_FIRST_SAVE, self._save_early)
-        if job := services.admitted:
-            services.follow(job, job.first_limit, self._hear_limit)
+        if job:
+            self._follow_limit(job, job.first_limit)
 
     def _save_early(self) -> None:
         """Write a first record, in case the job is killed before any evidence is collected."""
         if self.state.phase != OVER:
             self._output.save(self.state.record, is_last=False)
-
-    def _hear_limit(self, limit: Limit | None) -> None:
-        """Once the job's fate is known, a late answer that says it still runs is ignored."""
-        if limit and (limit.fate or limit.refusal or not (self._limit or self.state.limit).fate):
-            self._limit = limit
-            self._step_soon()
 
     def _listen(self, number: int, connection: Connection) -> None:
         def read() -> None:
@@ -161,7 +159,7 @@ class Leader:
         # Save before sending orders: once one parent has exited, a launcher may kill the rest.
         if any(isinstance(action, Save) for action in actions):
             self._output.save(self.state.record, is_last=self.state.phase in (REQUEUING, OVER))
-        notifier = self._services.notifier
+        notifier = self._output.notifier
         if actions and notifier and self._output.speaks_for_job:
             notifier.tell(self.state, actions, self._output.whole, lambda: self._carry_out(actions))
         else:
@@ -169,48 +167,18 @@ class Leader:
         if not self._questions:
             self._step_at(self.state.wake_at)
 
-    def _ask_slurm(self, question: Callable[[], str], then: Callable[[str], None]) -> None:
-        """The protocol decides nothing until the answer has come, but the loop goes on."""
-
-        def answered(answer: str) -> None:
-            self._questions -= 1
-            then(answer)
-            self._step_soon()
-
-        self._questions += 1
-        self._services.background.start(question, answered)
-
-    def _explain_signal(self) -> None:
-        is_told = any(status.signal and not status.is_notice for _, status in self._statuses)
-        if is_told and not self._has_explained_signal and self._output.speaks_for_job:
-            self._has_explained_signal = True
-            if job := self._services.slurm_job():
-                self._ask_slurm(
-                    lambda: job.describe(_LAST_QUESTION),
-                    lambda description: self._hear_limit(job.after_signal(description)),
-                )
-
     def _carry_out(self, actions: list[Action]) -> None:
-        job = self._services.admitted
+        job = self._job
         for position, action in enumerate(actions):
             if isinstance(action, Send):
                 self._send(action.peer, action.order)
             elif job and isinstance(action, NoteTraining):
-                self._services.note_training(job, action.since)
+                self._note_training(job, action.since)
             elif job and isinstance(action, Requeue):
-                self._services.requeue(job, action, self._hear_limit)
+                self._requeue(job, action)
             elif job and isinstance(action, ExpectRequeue):
                 self._expect_requeue(job, action, actions[position + 1 :])
                 return
-
-    def _expect_requeue(self, job: SlurmJob, action: ExpectRequeue, rest: list[Action]) -> None:
-        """`rest` has the orders to save, which must wait until Slurm would refuse a requeue."""
-
-        def done(answer: str) -> None:
-            job.has_forbidden |= answer == "forbidden"
-            self._carry_out(rest)
-
-        self._ask_slurm(lambda: job.expect_requeue(action.forbids_others), done)
 
     def _send(self, number: int, order: Order) -> None:
         if number == OWN:
@@ -225,3 +193,83 @@ class Leader:
         self.state.enter(OVER)
         for number in list(self._connections):
             self._lose(number)
+
+    # Questions and requests to Slurm.
+
+    def _hear_limit(self, limit: Limit | None) -> None:
+        """Once the job's fate is known, a late answer that says it still runs is ignored."""
+        if limit and (limit.fate or limit.refusal or not (self._limit or self.state.limit).fate):
+            self._limit = limit
+            self._step_soon()
+
+    def _follow_limit(self, job: SlurmJob, limit: Limit) -> None:
+        """The limit may be changed at any time. The nearer it is, the more often we ask."""
+
+        def answered(description: str) -> None:
+            self._follow_limit(job, job.limit(description) or limit)
+
+        self._hear_limit(limit)
+        pause = min(max((limit.ends_at - time.monotonic()) / 20, _SHORTEST_POLL), _LONGEST_POLL)
+        self._loop.call_later(pause, lambda: self._loop.in_background(job.describe, answered))
+
+    def _ask_slurm(self, question: Callable[[], str], then: Callable[[str], None]) -> None:
+        """The protocol decides nothing until the answer has come, but the loop goes on."""
+
+        def answered(answer: str) -> None:
+            self._questions -= 1
+            then(answer)
+            self._step_soon()
+
+        self._questions += 1
+        self._loop.in_background(question, answered)
+
+    def _explain_signal(self) -> None:
+        is_told = any(status.signal and not status.is_notice for _, status in self._statuses)
+        if not is_told or self._has_explained_signal or not self._output.speaks_for_job:
+            return
+        self._has_explained_signal = True
+        # Without a slurm.conf, as in a container, scontrol would search DNS for a controller.
+        is_in_reach = "SLURM_JOB_ID" in os.environ and os.path.isfile(os.getenv("SLURM_CONF", ""))
+        if self._job or is_in_reach:
+            from .slurm_job import SlurmJob  # only now, to keep the start quick
+
+            job = self._job or SlurmJob(os.environ)
+            self._ask_slurm(
+                lambda: job.describe(_LAST_QUESTION),
+                lambda description: self._hear_limit(job.after_signal(description)),
+            )
+
+    def _note_training(self, job: SlurmJob, since: float) -> None:
+        self._loop.in_background(lambda: job.note_training(since), lambda _: None)
+
+    def _expect_requeue(self, job: SlurmJob, action: ExpectRequeue, rest: list[Action]) -> None:
+        """`rest` has the orders to save, which must wait until Slurm would refuse a requeue."""
+
+        def done(answer: str) -> None:
+            job.has_forbidden |= answer == "forbidden"
+            self._carry_out(rest)
+
+        self._ask_slurm(lambda: job.expect_requeue(action.forbids_others), done)
+
+    def _requeue(self, job: SlurmJob, action: Requeue) -> None:
+        def await_other_steps() -> None:
+            """A requeue would end them too, perhaps in the middle of a checkpoint."""
+            if job.other_steps() and time.monotonic() < action.deadline:
+                self._loop.call_later(_STEPS_POLL, await_other_steps)
+            else:
+                self._loop.call_later(0 if job.is_first_to_requeue() else _SECOND_STEP_WAITS, ask)
+
+        def ask() -> None:
+            # This blocks the loop on purpose. The ranks have ended or are out of time. And the
+            # SIGTERM that the requeue brings must not let us exit before bad hosts are excluded.
+            try:
+                self._hear_limit(Limit(fate=job.requeue()))
+            except RankbindError as error:
+                self._hear_limit(Limit(refusal=error.message))
+
+        if action.is_counted:
+            job.count_requeue()
+        job.end_step()
+        if others := job.other_steps():
+            say(f"the requeue waits for {count(others, 'other step')} with --requeue")
+        await_other_steps()

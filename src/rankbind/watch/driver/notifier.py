@@ -11,8 +11,7 @@ from .. import record_file
 from ..protocol.state import OVER, REQUEUING, Action, Announce, State
 from ..record import JobRecord
 from ..step_variable import LAST_ENDS
-from .background import Background, run_shell
-from .guard import GuardedLoop
+from .loop import GuardedLoop, run_shell
 
 TIMEOUT = 10.0
 _HEAD_START = 2.0  # for one call over the next, so that their messages arrive in order
@@ -32,8 +31,8 @@ def warn(problem: str) -> None:
 
 
 class Notifier:
-    def __init__(self, loop: GuardedLoop, background: Background, command: str) -> None:
-        self._loop, self._background, self._command = loop, background, command
+    def __init__(self, loop: GuardedLoop, command: str) -> None:
+        self._loop, self._command = loop, command
         self._running = 0
         self._last_start = 0.0
         self._queue: list[JobRecord] = []
@@ -79,7 +78,7 @@ class Notifier:
         self._running += 1
         self._last_start = time.monotonic()
         self._loop.call_later(_HEAD_START, self._start_next)
-        self._background.start(lambda: run_command(self._command, record), self._done)
+        self._loop.in_background(lambda: run_command(self._command, record), self._done)
 
     def _done(self, problem: str) -> None:
         self._running -= 1

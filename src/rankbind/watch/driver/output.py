@@ -7,12 +7,15 @@ import time
 from _thread import allocate_lock, start_new_thread
 
 from ...base.errors import RankbindError
-from ...base.hints import Callable, Sequence
+from ...base.hints import TYPE_CHECKING, Callable, Sequence
 from ...base.options import Options
 from ...base.text import printable, say
 from ...findings.catalogue import Finding
 from .. import record as records
 from ..record import JobRecord
+
+if TYPE_CHECKING:
+    from .notifier import Notifier
 
 _WRITE_WAIT, _LAST_WRITE_WAIT = 1.0, 20.0
 
@@ -31,6 +34,7 @@ class Output:
     ) -> None:
         """`catch_up` prints what the ranks have written so far, so that our lines follow it."""
         self._paths, self._catch_up, self._is_muted = list(paths), catch_up, is_muted
+        self.notifier: Notifier | None = None  # under --notify
         self._is_silent = False  # the leader is lost, and another supervisor is the backup leader
         self._leader_lost_at: float | None = None
         self._written: dict[str, int] = {}  # each file's inode when we last replaced it

@@ -7,7 +7,7 @@ from ...machine.health import Health, Monitor
 from ...machine.model import Device
 from ...supervisor.attempt import Attempt
 from ..evidence import Evidence
-from .guard import GuardedLoop
+from .loop import GuardedLoop
 
 _ANSWER_TIMEOUT = 2.0  # seconds; the devices are asked about once a second
 _MONITOR_DELAY = 0.25  # seconds, so that the monitor's start-up does not delay the ranks'

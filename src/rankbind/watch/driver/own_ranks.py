@@ -10,7 +10,7 @@ from ...supervisor.model import Ending
 from ..collect.collector import Collector, Process
 from ..evidence import Evidence
 from ..folder import Folder
-from .guard import GuardedLoop
+from .loop import GuardedLoop
 from .own_devices import OwnDevices
 
 

@@ -17,8 +17,7 @@ from ..folder import Folder
 from ..hook.facts import UNFINISHED_SUFFIX
 from ..protocol.messages import AFTER_SAVE, FINISH, SAVE, WATCH_FILES, Order, Status
 from . import save_signal
-from .background import Background, run_shell
-from .guard import GuardedLoop
+from .loop import GuardedLoop, run_shell
 from .open_files import Writes
 
 _FILE_POLL = 0.03  # short enough to find the gap between two checkpoints
@@ -69,8 +68,8 @@ class Saver:
             self._must_finish = True
             self._finish_if_idle()
         elif order.kind == AFTER_SAVE:
-            background = Background(self._loop, self._attempt.parent.helpers)
-            background.start(lambda: run_shell(self._options.after_save), self._after_save_ended)
+            command = self._options.after_save
+            self._loop.in_background(lambda: run_shell(command), self._after_save_ended)
 
     def _after_save_ended(self, problem: str) -> None:
         self._after_save = problem

@@ -10,10 +10,9 @@ from ..protocol.messages import END, HELLO, Order, Status
 from ..protocol.state import ASKING, CLOSED, DOWN, OUTAGE, OWN, RUNNING, Peer, Settings
 from ..protocol.step import begin
 from ..record import JobRecord
-from .guard import GuardedLoop
 from .leader import Leader
+from .loop import GuardedLoop
 from .output import Output
-from .services import Services
 from .setup import ParentInfo
 
 if TYPE_CHECKING:
@@ -30,12 +29,11 @@ class Uplink:
         settings: Settings,
         record: JobRecord,
         output: Output,
-        services: Services,
         obey: Callable[[Order], None],
     ) -> None:
         link, attempt = info.link, info.step.attempt
         self._loop, self._settings, self._record = loop, settings, record
-        self._output, self._services, self._obey = output, services, obey
+        self._output, self._obey = output, obey
         self._leader: Leader | None = None
         self._connection: Connection | None = None
         self._hello = Order(HELLO)
@@ -52,7 +50,7 @@ class Uplink:
             number: Peer(Status(hosts.get(number, ""))) for number in (OWN, *sorted(connections))
         }
         state = begin(settings, peers, record, time.monotonic(), attempt)
-        self._leader = Leader(loop, state, connections, output, services, obey)
+        self._leader = Leader(loop, state, connections, output, obey, info.admitted)
 
     @property
     def end(self) -> str | None:
@@ -120,7 +118,7 @@ class Uplink:
         }
         settings = self._settings._replace(max_restarts=0, requeues=0)
         state = begin(settings, peers, record, time.monotonic(), self._status.attempt)
-        self._leader = Leader(self._loop, state, {}, self._output, self._services, self._obey)
+        self._leader = Leader(self._loop, state, {}, self._output, self._obey)
         self._leader.hear(self._status)
 
     def _hang_up(self) -> None:

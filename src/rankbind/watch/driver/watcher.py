@@ -25,10 +25,9 @@ from ..hook.facts import REQUEUE_VARIABLE
 from ..protocol.messages import ASK, END, START, STOP, THOROUGH, WATCH_FILES, Order, Status
 from ..record import REQUEUED
 from . import setup
-from .guard import GuardedLoop
+from .loop import GuardedLoop
 from .output import Output, record_paths
 from .own_ranks import OwnRanks
-from .services import Services
 from .setup import ParentInfo as ParentInfo
 from .uplink import Uplink
 
@@ -97,14 +96,17 @@ class Watcher(Listener):
         self._is_saving = False
         self._was_thorough = self._has_said_debugger = False
         self._reservation: Reservation | None = None
-        self._loop = loop = GuardedLoop(parent.loop, self._give_up)
+        self._loop = loop = GuardedLoop(parent.loop, parent.helpers, self._give_up)
         output = Output(
             record_paths(record, options),
             catch_up=lambda: self._attempt.catch_up(),
             is_muted=lambda: folder is not None and folder.has_inner_watcher,
         )
-        services = Services(loop, parent.helpers, options.notify, info.admitted)
-        self.uplink = Uplink(loop, info, settings, record, output, services, self._obey)
+        if options.notify:
+            from .notifier import Notifier
+
+            output.notifier = Notifier(loop, options.notify)
+        self.uplink = Uplink(loop, info, settings, record, output, self._obey)
         loop.call_later(_SHORTEST_POLL, self._poll)
         if folder:
             loop.add_reader(folder.wake_up, lambda: self._wake_up(folder.wake_up))

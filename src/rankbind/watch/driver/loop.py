@@ -1,28 +1,59 @@
-"""Runs work that may hang, such as another program, in a process beside the event loop."""
+"""The watcher's view of the parent's event loop: no bug ends it, and no slow work blocks it."""
 
 from __future__ import annotations
 
 import os
 
 from ...base.hints import Callable
+from ...supervisor.loop import Loop, Timer
 from ...supervisor.processes import fork_helper, send, signal, signal_trees
-from .guard import GuardedLoop
 
 
-class Background:
-    def __init__(self, loop: GuardedLoop, helpers: set[int]) -> None:
+class GuardedLoop:
+    """After the first exception in a callback, `on_error` is called, and no other callback is."""
+
+    def __init__(
+        self, loop: Loop, helpers: set[int], on_error: Callable[[Exception], None]
+    ) -> None:
         """Our processes join `helpers`, so that the parent does not kill them as leftovers."""
-        self._loop, self._helpers = loop, helpers
+        self._loop, self._helpers, self._on_error = loop, helpers, on_error
+        self._readers: set[int] = set()
+        self.has_failed = False
 
-    def start(self, work: Callable[[], str], then: Callable[[str], None]) -> None:
-        """`then` gets what `work` has returned, or "cannot start: ...". It gets "" if it raised."""
+    def call(self, callback: Callable[[], object]) -> None:
+        if self.has_failed:
+            return
+        try:
+            callback()
+        except Exception as error:
+            self.has_failed = True
+            for descriptor in list(self._readers):
+                self.remove_reader(descriptor)
+            self._on_error(error)
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        return self._loop.call_later(seconds, lambda: self.call(callback))
+
+    def add_reader(self, descriptor: int, callback: Callable[[], object]) -> None:
+        self._readers.add(descriptor)
+        self._loop.add_reader(descriptor, lambda: self.call(callback))
+
+    def remove_reader(self, descriptor: int) -> None:
+        self._readers.discard(descriptor)
+        self._loop.remove_reader(descriptor)
+
+    def in_background(self, work: Callable[[], str], then: Callable[[str], None]) -> None:
+        """Run work that may hang, such as another program, in a process of its own.
+
+        `then` gets what `work` has returned, or "cannot start: ...". It gets "" if it raised.
+        """
         result = bytearray()
 
         def read() -> None:
             if data := os.read(reader, 1 << 16):
                 result.extend(data)
                 return
-            self._loop.remove_reader(reader)
+            self.remove_reader(reader)
             os.close(reader)
             then(os.fsdecode(bytes(result)))
 
@@ -31,7 +62,7 @@ class Background:
         except OSError as error:
             then(f"cannot start: {error.strerror}")
             return
-        self._loop.add_reader(reader, read)
+        self.add_reader(reader, read)
         try:
             pid = fork_helper(lambda: os.write(writer, os.fsencode(work())), [0, 1, 2, writer])
             self._helpers.add(pid)
