@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 _SAMPLE, _POLL = 0.3, 0.02  # seconds
+_SAMPLE_FOR_LIGHT_JOB = 0.1  # Those in cluster/ hardly import torch, so a short lull is enough.
 _SPARE_CPUS = 0.3  # how much must have been idle during a sample
 
 
@@ -24,12 +25,12 @@ def _idle_seconds(cpus):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def _wait_for_room(folder):
+def _wait_for_room(folder, sample):
     cpus = os.sched_getaffinity(0)
     since, idle = time.monotonic(), _idle_seconds(cpus)
     while len(list(folder.glob("running-*"))) >= max(2, len(cpus)):
         time.sleep(_POLL)
-        if (seconds := time.monotonic() - since) >= _SAMPLE:
+        if (seconds := time.monotonic() - since) >= sample:
             if _idle_seconds(cpus) - idle >= _SPARE_CPUS * seconds:
                 return
             since, idle = time.monotonic(), _idle_seconds(cpus)
@@ -38,14 +39,15 @@ def _wait_for_room(folder):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
     worker = os.environ.get("PYTEST_XDIST_WORKER")
-    if not worker or item.path.parent.name == "quick" or not hasattr(os, "sched_getaffinity"):
+    kind = item.path.parent.name
+    if not worker or kind == "quick" or not hasattr(os, "sched_getaffinity"):
         return (yield)
     folder = Path(item.config.option.basetemp).parent  # which all workers share
     mark = folder / f"running-{worker}"
     # One worker waits at a time, so that a single idle moment admits only one test.
     with (folder / "admission").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _wait_for_room(folder)
+        _wait_for_room(folder, _SAMPLE_FOR_LIGHT_JOB if kind == "cluster" else _SAMPLE)
         mark.touch()
     try:
         return (yield)
