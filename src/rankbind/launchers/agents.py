@@ -1,4 +1,4 @@
-"""Readers for the workers of torchrun, Horovod and Lightning."""
+"""Readers for the workers of torchrun, Horovod and Lightning, and for ranks numbered by hand."""
 
 from __future__ import annotations
 
@@ -54,3 +54,24 @@ def lightning(claim: Claim) -> None:
         claim.require(rank="LOCAL_RANK")
         if is_loopback(claim.environ.get("MASTER_ADDR", "")):
             claim.put("num_nodes", 1, "MASTER_ADDR")
+
+
+def manual(claim: Claim) -> None:
+    """Variables set by hand, by a script, or by Azure ML's PyTorch distribution.
+
+    None is required, since a launcher, a platform or an option may still give what is missing.
+    """
+    claim.take(rank="RANK", world_size="WORLD_SIZE")
+    if claim.environ.get("LOCAL_RANK") != "-1":  # Hugging Face's way to say "unset"
+        claim.take(local_rank="LOCAL_RANK")
+    claim.take(local_world_size="LOCAL_WORLD_SIZE")
+    claim.take(node_rank="GROUP_RANK NODE_RANK", num_nodes="GROUP_WORLD_SIZE NNODES")
+    if claim.node_rank is not None:
+        claim.node_key = f"node {claim.node_rank}"
+        if claim.rank is None and claim.num_nodes is None:
+            claim.take(num_nodes="NUM_NODES")
+    if "AZUREML_RUN_ID" in claim.environ or "AZUREML_EXPERIMENT_ID" in claim.environ:
+        claim.launcher = "azure-ml"
+        claim.take(job_id="AZUREML_RUN_ID")
+    if not claim.sources:
+        raise NotThisLauncher

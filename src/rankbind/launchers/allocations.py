@@ -9,7 +9,7 @@ from ..base.text import shown, whole_number
 
 
 class Allocation:
-    """Each scheduler has a subclass."""
+    """The hosts and CPUs that a scheduler has given to the job. Each scheduler has a subclass."""
 
     scheduler: str
     id_variable: str
@@ -23,7 +23,10 @@ class Allocation:
         """The hosts in order, each with its task slots if stated. Read late: it may be a file."""
         from . import hostfile
 
-        return hostfile.read(self.environ[self.source])
+        value = self.environ[self.source]
+        if self.source.endswith("_HOSTS"):  # LSF's `a 2 b 1` or `a a b`; the others name files
+            return hostfile.parse(",".join(value.split()), self.source)
+        return hostfile.read(value)
 
     def granted_cpus(self, host: str) -> int | None:
         """At most how many CPUs the job was given on a host. None if the scheduler does not say."""
@@ -57,9 +60,8 @@ class _Slurm(Allocation):
 
     def _cpus(self, host: str) -> int | None:
         # A heterogeneous step replaces the list of hosts, so that the counts no longer line up.
-        counts = (
-            [] if "SLURM_HET_SIZE" in self.environ else self._by_host("SLURM_JOB_CPUS_PER_NODE")
-        )
+        is_heterogeneous = "SLURM_HET_SIZE" in self.environ
+        counts = [] if is_heterogeneous else self._by_host("SLURM_JOB_CPUS_PER_NODE")
         # SLURM_CPUS_ON_NODE comes second: under mpirun it is another node's, or a daemon's step's.
         return _count_on(host, counts) or self._number("SLURM_CPUS_ON_NODE")
 
@@ -90,12 +92,7 @@ class _Lsf(Allocation):
     sources = "LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_DJOB_RANKFILE LSB_HOSTS"
 
     def slots(self) -> dict[str, int | None]:
-        from . import hostfile
-
-        if self.source.endswith("_HOSTS"):  # `a 2 b 1` or `a a b`, where the others name files
-            hosts = hostfile.parse(",".join(self.environ[self.source].split()), self.source)
-        else:
-            hosts = super().slots()
+        hosts = super().slots()
         first, *rest = (count or 1 for count in hosts.values())
         if self._has_launch_node() and first == 1 and rest and min(rest) > 1:
             del hosts[next(iter(hosts))]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from ..base import hostlist
 from ..base.errors import RankbindError
-from ..base.hints import TYPE_CHECKING, Mapping, Sequence
+from ..base.hints import Mapping, Sequence
 from ..base.options import MAX_RANKS, MAX_RANKS_PER_NODE
 from ..base.text import shown, whole_number
 from . import rows
+from .allocations import Allocation
 from .job import VALUES, Job
-
-if TYPE_CHECKING:
-    from .allocations import Allocation
 
 _COUNTS = ("world_size", "local_world_size", "num_nodes")
 _TEXTS = ("job_id", "secret", "own_name", "master_addr")  # for these, empty means unset
@@ -100,14 +98,8 @@ class Claim:
         return "node" if self.role == "node" else "rank"
 
     @property
-    def spans_nodes(self) -> bool:
-        """True only if that is certain."""
-        partly_local = 0 < (self.local_world_size or 0) < (self.world_size or 0)
-        return partly_local or (self.num_nodes or 0) > 1
-
-    @property
     def all_ranks_local(self) -> bool:
-        """True only if that is certain."""
+        """Whether it is certain that every rank runs on this node."""
         return self.world_size is not None and self.world_size in (1, self.local_world_size)
 
     def put(self, field: str, value: int | str, source: str) -> None:

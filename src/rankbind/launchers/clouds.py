@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..base import files
-from ..base.errors import RankbindError
 from ..base.hints import Any
 from ..base.hostlist import is_loopback, without_port
 from .claim import Claim, NotThisLauncher
@@ -50,11 +49,9 @@ def sagemaker(claim: Claim) -> None:
     else:
         raise NotThisLauncher
     if not isinstance(hosts, list) or not all(isinstance(host, str) for host in hosts):
-        raise RankbindError(f"{source} is not a JSON list of hosts: {environ.get(source, hosts)!r}")
+        raise claim.malformed(source, "is not a JSON list of hosts")
     if current not in hosts:
-        raise RankbindError(
-            f"SM_CURRENT_HOST={current} is not among the hosts of {source}: {hosts}"
-        )
+        raise claim.malformed(source, f"does not list SM_CURRENT_HOST={current}")
     hosts = _training_hosts(claim) or hosts
     if current not in hosts:
         claim.role = "alone"

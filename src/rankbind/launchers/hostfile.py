@@ -126,46 +126,41 @@ class _Table:
         self._total = 0
 
     def add(self, pattern: str, settings: dict[str, str]) -> None:
-        user, at, names = pattern.removeprefix("^").rpartition("@")
+        user, at, hosts = pattern.removeprefix("^").rpartition("@")
         if at:
-            settings = {"user": user, **settings}
-        hosts = _expand(names)
-        self._mentions += len(hosts)
+            settings.setdefault("user", user)
+        names = _expand(hosts)
+        self._mentions += len(names)
         if self._mentions > hostlist.MAX_HOSTS:
             raise RankbindError(_TOO_MANY_HOSTS)
         if pattern.startswith("^"):
-            self._excluded.update(host.lower() for host in hosts)
+            self._excluded.update(name.lower() for name in names)
             return
-        hosts = [self._spelling.setdefault(host.lower(), host) for host in hosts]
         limit = _number(settings, "max_slots", "slot count", MAX_RANKS_PER_NODE)
         count = _number(settings, "slots", "slot count", MAX_RANKS_PER_NODE) or limit
+        port = _number(settings, "port", "port", 65535)
         if count and limit and count > limit:
             raise RankbindError(f"{count} slots are more than max_slots={limit}")
-        self._add_slots(hosts, count)
-        if limit:
-            self._hosts.limits.update(
-                {host: self._hosts.limits.get(host, 0) + limit for host in hosts}
-            )
-        if "user" in settings:
-            self._hosts.users.update(dict.fromkeys(hosts, _user(settings["user"])))
-        if port := _number(settings, "port", "port", 65535):
-            self._hosts.ports.update(dict.fromkeys(hosts, port))
-        self._hosts.unused.update(settings.keys() & _UNUSED)
-
-    def _add_slots(self, hosts: list[str], count: int | None) -> None:
-        self._total += len(hosts) * (count or 1)
+        if "user" in settings and not _USER.fullmatch(settings["user"]):
+            raise RankbindError(f"{clip(settings['user'])!r} is not a user name")
+        self._total += len(names) * (count or 1)
         if self._total > MAX_RANKS:
             raise RankbindError(_TOO_MANY_SLOTS)
-        slots = self._hosts.slots
-        for host in hosts:
-            if host not in slots:
-                slots[host] = count
-                continue
-            slots[host] = together = (slots[host] or 1) + (count or 1)
-            if together > MAX_RANKS_PER_NODE:
+        slots, limits, users, ports, unused = self._hosts
+        unused.update(settings.keys() & _UNUSED)
+        for name in names:
+            host = self._spelling.setdefault(name.lower(), name)
+            slots[host] = (slots[host] or 1) + (count or 1) if host in slots else count
+            if (slots[host] or 1) > MAX_RANKS_PER_NODE:
                 raise RankbindError(
                     f"{host} gets more slots than the limit of {MAX_RANKS_PER_NODE}"
                 )
+            if limit:
+                limits[host] = limits.get(host, 0) + limit
+            if "user" in settings:
+                users[host] = settings["user"]
+            if port:
+                ports[host] = port
 
     def finish(self) -> Hosts:
         hosts = self._hosts
@@ -235,9 +230,3 @@ def _number(settings: dict[str, str], key: str, noun: str, most: int) -> int | N
     if not number or number > most:
         raise RankbindError(f"{clip(settings[key])!r} is not a {noun} from 1 to {most}")
     return number
-
-
-def _user(text: str) -> str:
-    if not _USER.fullmatch(text):
-        raise RankbindError(f"{clip(text)!r} is not a user name")
-    return text

@@ -111,27 +111,21 @@ def volcano(claim: Claim) -> None:
     tasks = [name for name in environ if name.startswith("VC_") and name.endswith("_HOSTS")]
     tasks.sort(key=lambda name: (name not in _FIRST_TASKS, name))
     training = [task for task in tasks if _NOT_TRAINING.isdisjoint(task.split("_"))] or tasks
-    hosts = _hosts(claim, training)
+    hosts = [host for task in training for host in environ[task].split(",") if host]
     if not hosts:
         raise NotThisLauncher
     pod = environ.get("POD_NAME") or claim.hostname.partition(".")[0]
-    if pod not in _pods(hosts) and pod in _pods(_hosts(claim, tasks)):
+    pods = [host.partition(".")[0] for host in hosts]
+    all_pods = [host.partition(".")[0] for task in tasks for host in environ[task].split(",")]
+    if pod and pod in all_pods and pod not in pods:
         claim.role = "alone"
         return
     claim.put_hosts(hosts, training[0])
-    if pod in _pods(hosts):
-        claim.put("node_rank", _pods(hosts).index(pod), training[0])
+    if pod in pods:
+        claim.put("node_rank", pods.index(pod), training[0])
     elif len(training) == 1:  # on the host's network, a pod has the host's name
         claim.take(node_rank="VC_TASK_INDEX VK_TASK_INDEX")
     claim.self_numbered = claim.node_rank is None
-
-
-def _hosts(claim: Claim, tasks: list[str]) -> list[str]:
-    return [host for task in tasks for host in claim.environ[task].split(",") if host]
-
-
-def _pods(hosts: list[str]) -> list[str]:
-    return [host.partition(".")[0] for host in hosts]
 
 
 def pai(claim: Claim) -> None:
@@ -152,9 +146,8 @@ def pai(claim: Claim) -> None:
 def tpu(claim: Claim) -> None:
     """Hosts of TPU slices on GKE. A plain TPU VM says who it is only through cloud metadata."""
     environ = claim.environ
-    source = (
-        "TPU_PROCESS_ADDRESSES" if "TPU_PROCESS_ADDRESSES" in environ else "TPU_WORKER_HOSTNAMES"
-    )
+    has_addresses = "TPU_PROCESS_ADDRESSES" in environ
+    source = "TPU_PROCESS_ADDRESSES" if has_addresses else "TPU_WORKER_HOSTNAMES"
     hosts = [without_port(host) for host in environ.get(source, "").split(",") if host]
     slices = claim.number("MEGASCALE_NUM_SLICES", 1) if environ.get("MEGASCALE_NUM_SLICES") else 1
     if len(hosts) <= 1 and slices == 1 and environ["TPU_WORKER_ID"] in ("", "0"):

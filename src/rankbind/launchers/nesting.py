@@ -76,19 +76,17 @@ class ClaimReader(Record):
 
 
 def innermost(reader: ClaimReader, options: Options) -> Claim:
-    """Only a platform's claim may still hold an error: the options may make up for it."""
+    """The claim that counts. A platform's may hold an error, which the options can make up for."""
     claims = _launchers(reader)
     if not claims:
         alone = Claim("none", "alone", reader.environ, reader.hostname)
         return reader.first(rows.PLATFORM) or alone
     claim = claims[0]
     if claim.row.by_hand:
-        from . import manual
-
         platform = reader.first(rows.PLATFORM)
         if len(claims) == 1:
-            return platform if platform and manual.yields_to(claim, platform) else claim
-        if not manual.is_inside(claim, claims[1], platform):
+            return platform if platform and _yields_to(claim, platform) else claim
+        if not _is_inside(claim, claims[1], platform):
             del claims[0]
             claim = claims[0]
     if len(claims) > 1:
@@ -144,34 +142,74 @@ def _drop_stale(claims: list[Claim], daemon: Daemon) -> list[Claim]:
     return [claim for claim in claims if not claim.passed_through or claim.row.by_hand]
 
 
+def _is_inside(hand: Claim, launcher: Claim, platform: Claim | None) -> bool:
+    """Whether a script under the launcher set the variables for its own workers.
+
+    If not, they are a copy of the launcher's values, or left over from another job.
+    """
+    size = launcher.world_size
+    if hand.world_size is None or size is None or hand.world_size == size:
+        if hand.rank not in (None, launcher.rank):
+            evidence = f"{hand.cite('rank')} is ignored, because {launcher.cite('rank')}"
+            launcher.doubts.append(("stale-variable", evidence))
+        return False
+    if hand.rank is not None and not hand.passed_through and hand.world_size > size:
+        on_first_node = hand.rank == hand.local_rank
+        if size == 1 or (hand.local_rank is not None and on_first_node == (launcher.rank == 0)):
+            return True
+    if hand.rank is None and (hand.as_node or platform):
+        return False  # WORLD_SIZE is meant for the ranks that are still to start
+    if platform and platform.row.sets_rank and hand.local_rank is None:
+        return False
+    stated = [hand.cite(field) for field in ("rank", "world_size") if field in hand.sources]
+    raise RankbindError(
+        f"the environment has {' and '.join(stated)}, but {launcher.launcher} says "
+        f"{launcher.cite('rank')} and {launcher.cite('world_size')}",
+        "unset RANK and WORLD_SIZE if they are left over, or choose with "
+        f"--launcher {launcher.launcher} or --launcher manual",
+    )
+
+
+def _yields_to(hand: Claim, platform: Claim) -> bool:
+    """Whether the platform's variables win. They lose to a script that numbers its ranks itself."""
+    if hand.rank is not None and hand.local_rank is not None:
+        return False
+    if platform.row.sets_rank and platform.role != "alone":
+        return True
+    if hand.rank is not None:
+        members = hand.world_size
+    else:
+        members = hand.num_nodes if hand.node_rank is not None else None
+    if members is None or members == 1:
+        return True
+    if platform.error or platform.role == "alone":
+        return False
+    counted = getattr(platform, platform.size_field)
+    if counted is None:
+        return hand.rank is None  # the platform may know the address, and NNODES the count
+    return hand.rank is None or hand.as_node or members <= counted
+
+
 def _nest(claim: Claim, outer: Claim) -> None:
     claim.outer = outer
     if claim.row.self_started and outer.local_world_size == 1:
         claim.fill("num_nodes", outer.world_size, outer.sources.get("world_size", ""))
         _spread_evenly(claim)
-    if not claim.under_agent and _repeats(claim, outer):
+    repeats_outer = (
+        (claim.rank, claim.world_size) == (outer.rank, outer.world_size)
+        and claim.local_rank in (None, outer.local_rank)
+        and claim.local_world_size in (None, outer.local_world_size)
+    )
+    has_one_node = 1 in (claim.num_nodes, claim.world_size) and not claim.row.pools_nodes
+    if not claim.under_agent and repeats_outer:
         # This rank may match by chance, so copy no value on which all ranks must agree.
         claim.fill_from(outer, "local_rank", "local_world_size", "num_nodes")
-    elif _has_own_world(claim) and (outer.world_size or 0) > 1:
+    elif claim.under_agent and has_one_node and (outer.world_size or 0) > 1:
         evidence = (
             f"{claim.launcher} knows of one node only, but {outer.launcher} started "
             f"{outer.world_size} copies of it ({outer.cite('world_size')})"
         )
         claim.doubts.append(("split-job", evidence))
-
-
-def _has_own_world(claim: Claim) -> bool:
-    """Whether an agent's job has only this node."""
-    is_agent = claim.under_agent and not claim.row.pools_nodes
-    return is_agent and 1 in (claim.num_nodes, claim.world_size)
-
-
-def _repeats(claim: Claim, outer: Claim) -> bool:
-    return (
-        (claim.rank, claim.world_size) == (outer.rank, outer.world_size)
-        and claim.local_rank in (None, outer.local_rank)
-        and claim.local_world_size in (None, outer.local_world_size)
-    )
 
 
 def _compare_with_platform(claim: Claim, reader: ClaimReader, options: Options) -> None:

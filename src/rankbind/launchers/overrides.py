@@ -19,6 +19,35 @@ def describe_node(options: Options) -> bool:
     return options.nnodes is not None and numbered
 
 
+def choose_role(claim: Claim, options: Options, starts_ranks: bool) -> None:
+    """With no launcher around them, variables set by hand must be a whole identity, or none."""
+    if claim.outer:
+        return
+    if options.nnodes is not None and options.node_rank is not None:
+        counts_nodes = claim.local_rank is None and claim.world_size in (None, options.nnodes)
+        if starts_ranks or counts_nodes:
+            claim.forget("rank")
+    if (claim.is_agent or replaces_torchrun(options)) and claim.rank is None:
+        claim.forget("world_size")  # it is meant for the workers, which get the true one
+    if claim.rank is not None:
+        claim.need("WORLD_SIZE")
+        return
+    claim.fill("num_nodes", options.nnodes, options.source("nnodes"))
+    claim.fill("node_rank", options.node_rank, options.source("node_rank"))
+    numbered = claim.node_rank is not None or options.rdzv_endpoint is not None
+    if numbered and claim.num_nodes is not None:
+        claim.role = "node"
+        claim.forget("world_size", "local_rank", "local_world_size")
+    elif (claim.world_size or 1) > 1 or claim.local_rank:
+        claim.need("RANK")
+    elif claim.node_rank:
+        claim.need("NNODES")
+    elif (claim.num_nodes or 1) > 1:
+        claim.need("NODE_RANK")
+    else:
+        claim.role = "alone"
+
+
 def apply_nodes(claim: Claim, options: Options) -> Claim:
     """--nnodes and --node-rank win over any platform. A launcher's ranks need neither."""
     counted = options.nnodes == 1 or (options.nnodes is not None and claim.self_numbered)
@@ -27,7 +56,8 @@ def apply_nodes(claim: Claim, options: Options) -> Claim:
     if claim.role == "rank" and (
         _is_one_of_several_launches(claim, options) or _meets_at_endpoint(claim, options)
     ):
-        claim = _node_inside(claim)
+        task, claim = claim, Claim("manual", "node", claim.environ, claim.hostname)
+        claim.outer, claim.intent, claim.task_cpus = task, task.intent, task.task_cpus
     if claim.role != "rank":
         _number_node(claim, options)
     elif options.nnodes and claim.num_nodes not in (None, options.nnodes):
@@ -52,12 +82,6 @@ def _meets_at_endpoint(claim: Claim, options: Options) -> bool:
     is_one_per_node = claim.local_world_size == 1 and claim.world_size == options.nnodes != 1
     is_rank_0_unknown = bool(claim.channel) and not (claim.master_addr or claim.under_agent)
     return is_c10d and options.per_node is not None and is_one_per_node and is_rank_0_unknown
-
-
-def _node_inside(task: Claim) -> Claim:
-    node = Claim("manual", "node", task.environ, task.hostname)
-    node.outer, node.intent, node.task_cpus = task, task.intent, task.task_cpus
-    return node
 
 
 def _number_node(claim: Claim, options: Options) -> None:
@@ -94,8 +118,8 @@ def _number_node(claim: Claim, options: Options) -> None:
 def apply_address(claim: Claim, options: Options) -> None:
     """A flag wins, then MASTER_ADDR, then loopback on one node, then the launcher's address."""
     launchers_own = claim.master_addr
-    _apply_port(claim, options)
-    if _apply_host(claim, options):
+    # An agent's workers meet where the agent says, whatever the options are.
+    if _take_users_address(claim, Options() if claim.under_agent else options):
         claim.meeting_hosts, claim.listens, claim.address_is_users = (), None, True
         _refuse_loopback(claim, launchers_own)
     elif claim.num_nodes == 1:
@@ -104,21 +128,18 @@ def apply_address(claim: Claim, options: Options) -> None:
         claim.master_addr = hostlist.with_suffix(launchers_own, options.host_suffix)
 
 
-def _apply_port(claim: Claim, options: Options) -> None:
-    endpoint_port = options.rdzv_endpoint[1] if options.rdzv_endpoint else None
-    if endpoint_port and not claim.under_agent:
-        claim.put("master_port", endpoint_port, options.source("rdzv_endpoint"))
-    elif options.master_port and not claim.under_agent:
+def _take_users_address(claim: Claim, options: Options) -> bool:
+    """Take the port and the host that the user has named, and return whether there is a host."""
+    host, port = options.rdzv_endpoint or (None, None)
+    if port:
+        claim.put("master_port", port, options.source("rdzv_endpoint"))
+    elif options.master_port:
         claim.put("master_port", options.master_port, options.source("master_port"))
     elif claim.environ.get("MASTER_PORT"):
         claim.require(master_port="MASTER_PORT")
-
-
-def _apply_host(claim: Claim, options: Options) -> bool:
-    """Whether the user has named one."""
-    if options.rdzv_endpoint and not claim.under_agent:
-        claim.put("master_addr", options.rdzv_endpoint[0], options.source("rdzv_endpoint"))
-    elif options.master_addr and not claim.under_agent:
+    if host:
+        claim.put("master_addr", host, options.source("rdzv_endpoint"))
+    elif options.master_addr:
         claim.put("master_addr", options.master_addr, options.source("master_addr"))
     elif claim.environ.get("MASTER_ADDR"):
         try:
@@ -131,14 +152,14 @@ def _apply_host(claim: Claim, options: Options) -> bool:
 
 
 def _refuse_loopback(claim: Claim, launchers_own: str | None) -> None:
-    if not hostlist.is_loopback(claim.master_addr or "") or not claim.spans_nodes:
+    partly_local = 0 < (claim.local_world_size or 0) < (claim.world_size or 0)
+    spans_nodes = partly_local or (claim.num_nodes or 0) > 1
+    if not spans_nodes or not hostlist.is_loopback(claim.master_addr or ""):
         return
     # Agents, pods and hand-set "nodes" may share a machine; a launcher's hosts cannot.
     real_hosts = claim.role == "rank" and not claim.under_agent and not claim.row.by_hand
-    first_is_elsewhere = (
-        claim.node_rank and launchers_own and not hostlist.is_loopback(launchers_own)
-    )
-    if real_hosts or first_is_elsewhere:
+    first_is_remote = claim.node_rank and launchers_own and not hostlist.is_loopback(launchers_own)
+    if real_hosts or first_is_remote:
         raise RankbindError(
             f"{claim.cite('master_addr')} is a loopback address, but this job spans several "
             "nodes, which could never reach each other there",

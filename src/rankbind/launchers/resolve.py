@@ -18,7 +18,8 @@ def resolve(
 
     `agent` says that the command starts ranks itself, so WORLD_SIZE may be meant for those.
     """
-    as_node = agent or options.per_node is not None or overrides.describe_node(options)
+    starts_ranks = agent or options.per_node is not None
+    as_node = starts_ranks or overrides.describe_node(options)
     reader = ClaimReader(environ, hostname, pid, as_node, agent)
     if options.standalone or options.launcher == "none":
         claim = Claim("none", "alone", environ, hostname)
@@ -27,9 +28,7 @@ def resolve(
     else:
         claim = nesting.innermost(reader, options)
     if claim.row.by_hand:
-        from .manual import choose_role
-
-        choose_role(claim, options, starts_ranks=agent or options.per_node is not None)
+        overrides.choose_role(claim, options, starts_ranks)
     claim = overrides.apply_nodes(claim, options)
     if claim.role == "alone":
         claim = _alone(claim, options, pid)

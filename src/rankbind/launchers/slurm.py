@@ -27,8 +27,6 @@ def read(claim: Claim) -> None:
     claim.take(local_rank="SLURM_LOCALID", secret="PMI_SHARED_SECRET")
     claim.take(num_nodes="SLURM_STEP_NUM_NODES", node_rank="SLURM_NODEID")
     claim.check()
-    if claim.node_rank is not None:
-        claim.node_key = f"node {claim.node_rank}"
     _read_hosts(claim)
     attempt = environ.get("SLURM_RESTART_COUNT", "0")
     claim.job_id = f"{environ.get('SLURM_JOB_ID', '')}.{environ[step]}.{attempt}"
@@ -96,12 +94,16 @@ def _read_hosts(claim: Claim) -> None:
     node_id = claim.node_rank
     if node_id is None:
         return
+    claim.node_key = f"node {node_id}"
     # A heterogeneous step numbers its nodes by component, but sorts this list.
     here = allocations.position(hosts, environ.get("SLURMD_NODENAME", ""))
     here = node_id if here is None else here
+    # Inside an ordinary allocation only slurmstepd's title shows such a step: `[7.0+1]`.
+    title = claim.daemon_command[0] if claim.daemon_command else ""
+    is_heterogeneous = "SLURM_HET_SIZE" in environ or here != node_id or "+" in title
     local_ranks = _local_ranks(claim)
     counts = _task_counts(claim, node_id)
-    if local_ranks and (not counts or _is_heterogeneous(claim, here)):
+    if local_ranks and (not counts or is_heterogeneous):
         claim.put("local_world_size", len(local_ranks), "SLURM_GTIDS")
     elif counts:
         claim.put("local_world_size", counts[node_id], "SLURM_STEP_TASKS_PER_NODE")
@@ -112,7 +114,7 @@ def _read_hosts(claim: Claim) -> None:
     # Where Slurm's names do not resolve, srun's own address often is the first host's.
     claim.meeting_hosts = [hosts[0], *filter(None, [environ.get("SLURM_LAUNCH_NODE_IPADDR")])]
     claim.listens = here == 0 and claim.local_rank == 0
-    if not _is_heterogeneous(claim, here):
+    if not is_heterogeneous:
         if _follows_list(claim, here, local_ranks, counts):
             claim.put_address(hosts[0], source)
             return
@@ -141,12 +143,6 @@ def _task_counts(claim: Claim, node_id: int) -> list[int]:
     if node_id >= len(counts) or sum(counts) != claim.world_size:
         raise claim.malformed(source, f"contradicts {claim.cite('world_size')}")
     return counts
-
-
-def _is_heterogeneous(claim: Claim, here: int) -> bool:
-    """Inside an ordinary allocation no variable says so, but slurmstepd's title does: `[7.0+1]`."""
-    title = claim.daemon_command[0] if claim.daemon_command else ""
-    return "SLURM_HET_SIZE" in claim.environ or here != claim.node_rank or "+" in title
 
 
 def _follows_list(claim: Claim, here: int, local_ranks: list[int], counts: list[int]) -> bool:

@@ -33,7 +33,7 @@ def check_alone(alone: Claim, pid: int) -> None:
     agents = [row._replace(daemons=row.agents) for row in rows.LAUNCHERS if row.agents]
     candidates = [*rows.LAUNCHERS, *agents]
     daemon = nesting.nearest_daemon(pid, candidates)
-    if daemon and daemon.runs_script:  # what a job's script starts with is its submitter's
+    if daemon and daemon.runs_script:  # a job's script inherits the variables of its submitter
         _refuse_lookalikes(alone.environ, inherited=procfs.environ(daemon.task) or {})
         return
     _refuse_lookalikes(alone.environ, inherited={})
@@ -61,18 +61,14 @@ def _as_rank(name: str, environ: Mapping[str, str]) -> str:
     if rank is None or name.startswith(_NOT_LAUNCHERS):
         return ""
     evidence = shown(name, environ[name])
-    if size := _size_beside(name, environ):
+    stems = [name.removesuffix(ending) for ending in _RANK_ENDINGS if name.endswith(ending)]
+    sizes = (stem + ending for stem in stems for ending in _SIZE_ENDINGS)
+    if size := next((size for size in sizes if size in environ), ""):
         several = (whole_number(environ[size]) or 0) > max(rank, 1)
         return f"{evidence} with {shown(size, environ[size])}" if several else ""
     if name in _SCRIPTS_OWN:
         return evidence if rank > _SCRIPTS_OWN[name] else ""
     return evidence if name in _SURE_NAMES or name.endswith(_SURE_ENDINGS) else ""
-
-
-def _size_beside(name: str, environ: Mapping[str, str]) -> str:
-    stems = [name.removesuffix(ending) for ending in _RANK_ENDINGS if name.endswith(ending)]
-    sizes = (stem + ending for stem in stems for ending in _SIZE_ENDINGS)
-    return next((size for size in sizes if size in environ), "")
 
 
 def _count_tasks(alone: Claim, daemon: nesting.Daemon) -> None:
