@@ -8,14 +8,14 @@ from .importing import put_users_path_last, take_short_cuts
 
 
 def command() -> int:
-    gc.set_threshold(100_000)  # a start makes no garbage, and looking for it takes time
+    gc.set_threshold(100_000)  # a start makes no cyclic garbage, and collecting takes time
     put_users_path_last()
     take_short_cuts()
     from .cli.main import main
 
     status = main()
     if sys.argv[1:2] == ["run"]:
-        os._exit(status)  # a parent has tidied up, and finalizing after its forks is slow
+        os._exit(status)  # all is cleaned up, and Python's own exit is slow after forks
     return status
 
 

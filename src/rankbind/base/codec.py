@@ -65,11 +65,10 @@ def decode(kind: type[T], text: str | bytes) -> T:
         value, end = _scan(text, 0)
         if text[end:].strip():
             raise ValueError("text after the value")
-        built: T = _build(kind, value)
+        return from_plain(kind, value)
     # Without the `json` package, some Pythons report bad syntax as a SystemError.
     except (ValueError, TypeError, ArithmeticError, StopIteration, RecursionError, SystemError):
         raise RankbindError(f"{clip(repr(text), 80)} is not a {kind.__name__}") from None
-    return built
 
 
 def from_plain(kind: type[T], value: object) -> T:

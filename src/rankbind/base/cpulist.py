@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .errors import RankbindError
 from .hints import Iterable
-from .text import clip, whole_number
+from .text import clip, whole_range
 
 MAX_CPUS = 65536  # Linux stops at 8,192
 _HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
@@ -26,19 +26,14 @@ def parse_list(text: str) -> frozenset[int]:
             return pair
     spans = []
     for part in filter(None, text.split(",")):
-        first, dash, last = part.partition("-")
-        low = whole_number(first)
-        high = whole_number(last) if dash else low
-        if low is None or high is None:
-            raise _refuse(text, f"{clip(part)!r} is neither a number nor a range")
-        if low > high:
-            raise _refuse(text, f"{part} runs backwards")
-        if high >= MAX_CPUS:
+        if not (span := whole_range(part)):
+            raise _refuse(text, f"{clip(part)!r} is neither a number nor a rising range")
+        if span.stop > MAX_CPUS:
             raise _refuse(text, f"the limit is {MAX_CPUS} CPUs")
-        spans.append((low, high))
+        spans.append((span.start, span.stop))
     cpus: list[int] = []
-    for low, high in sorted(spans):  # sorted, so that repeated ranges cost nothing
-        cpus += range(max(low, cpus[-1] + 1) if cpus else low, high + 1)
+    for start, stop in sorted(spans):  # sorted, so that repeated ranges cost nothing
+        cpus += range(max(start, cpus[-1] + 1) if cpus else start, stop)
     return frozenset(cpus)
 
 

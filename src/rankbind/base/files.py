@@ -47,12 +47,9 @@ def link(path: str) -> str:
 def remove_tree(path: str) -> None:
     """As `shutil.rmtree`, which is slow to import. Links are not followed."""
     try:
-        os.unlink(path)
-        return
-    except OSError:
-        if os.path.islink(path):
+        if os.path.islink(path) or not os.path.isdir(path):
+            os.unlink(path)
             return
-    try:
         for name in names(path):
             remove_tree(f"{path}/{name}")
         os.rmdir(path)

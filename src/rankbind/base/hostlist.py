@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from .cpulist import format_list
 from .errors import RankbindError
 from .hints import Iterable
-from .text import clip, whole_number
+from .text import clip, whole_range
 
 MAX_HOSTS = 1_000_000
 MAX_NAME = 255
 _DIGITS = "0123456789"
-_NAME_CHARACTERS = frozenset(
-    _DIGITS + "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" + "._-:%"
-)
+_LOWER = "abcdefghijklmnopqrstuvwxyz"
+_NAME_CHARACTERS = frozenset(_DIGITS + _LOWER + _LOWER.upper() + "._-:%")
+_LOOPBACK = ("localhost", "localhost.localdomain", "localhost6", "ip6-localhost", "::1")
 
 
 def is_host_name(name: str) -> bool:
@@ -22,10 +23,7 @@ def is_host_name(name: str) -> bool:
 def is_loopback(name: str) -> bool:
     name = name.lower().removeprefix("::ffff:")
     numeric = name.replace(".", "").isdigit()
-    return (numeric and name.startswith("127.")) or name in (
-        *("localhost", "localhost.localdomain", "localhost6", "ip6-localhost"),
-        *("::1", "::", "0.0.0.0"),
-    )
+    return name in (*_LOOPBACK, "::", "0.0.0.0") or (numeric and name.startswith("127."))
 
 
 def short_name(host: str) -> str:
@@ -62,14 +60,12 @@ def split(text: str) -> list[str]:
 def _numbers(text: str, ranges: str, room: int) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
-        first, dash, last = part.strip().partition("-")
-        low, high = whole_number(first), whole_number(last if dash else first)
-        if low is None or high is None or low > high:
+        if not (span := whole_range(part)):
             raise _refuse(text, f"{clip(part)!r} is not a rising range of numbers")
-        if len(numbers) + high - low >= room:
+        if len(numbers) + len(span) > room:
             raise _refuse(text, f"the limit is {MAX_HOSTS:,} hosts")
-        width = len(first.strip())
-        numbers += [str(number).zfill(width) for number in range(low, high + 1)]
+        width = len(part.partition("-")[0].strip())
+        numbers += [str(number).zfill(width) for number in span]
     return numbers
 
 
@@ -93,7 +89,7 @@ def expand(text: str) -> list[str]:
 def fold(hosts: Iterable[str]) -> str:
     """The hosts as a short sorted list, for messages."""
     families: dict[tuple[str, str, int], list[int]] = {}
-    for host in sorted(set(hosts), key=lambda name: (len(name), name)):
+    for host in set(hosts):
         end = max(map(host.rfind, _DIGITS)) + 1
         prefix = host[:end].rstrip(_DIGITS)
         width = end - len(prefix) if end - len(prefix) <= 18 else 0
@@ -103,8 +99,6 @@ def fold(hosts: Iterable[str]) -> str:
 
 
 def _fold_family(prefix: str, suffix: str, width: int, numbers: list[int]) -> str:
-    from .cpulist import format_list
-
     if not width:
         return prefix
     spans = ",".join(

@@ -87,7 +87,7 @@ class Options(Record):
 
     @property
     def has_rendezvous(self) -> bool:
-        """As only a line that was written for torchrun has."""
+        """Whether one of torchrun's rendezvous flags is given, as only lines written for it do."""
         return self.standalone or self.rdzv_endpoint is not None
 
     @property

@@ -184,7 +184,7 @@ def threads(pid: int | str) -> list[int]:
 
 
 def ancestors(pid: int) -> Iterator[int]:
-    """Nearest first."""
+    """Its parent, then that process's parent, and so on."""
     while pid := parent(pid):
         yield pid
 

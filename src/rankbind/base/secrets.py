@@ -309,10 +309,7 @@ def _is_credential(name: str, sign: str, value: str) -> bool:
 
 
 def _end(text: str, start: int, stops: str) -> int:
-    end = start
-    while end < len(text) and text[end] not in stops:
-        end += 1
-    return end
+    return next((at for at in range(start, len(text)) if text[at] in stops), len(text))
 
 
 def _random_tokens(text: str) -> Iterator[Hit]:

@@ -52,6 +52,14 @@ def whole_number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None
 
 
+def whole_range(text: str) -> range:
+    """`4` or `4-7`. The range is empty for any other text, such as `7-4`."""
+    first, dash, last = text.partition("-")
+    low = whole_number(first)
+    high = whole_number(last) if dash else low
+    return range(0) if low is None or high is None else range(low, high + 1)
+
+
 def closest(word: str, choices: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 

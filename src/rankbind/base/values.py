@@ -6,7 +6,7 @@ from . import cpulist, hostlist
 from .errors import RankbindError
 from .hints import Callable, Mapping, Sequence
 from .options import MAX_RANKS, MAX_RANKS_PER_NODE
-from .text import closest, whole_number
+from .text import closest, whole_number, whole_range
 
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS_IN |= {"h": 3600, "hr": 3600, "hour": 3600}
@@ -85,11 +85,9 @@ def signal(text: str) -> int:
 
 
 def _span(text: str, low: int, high: int, example: str) -> range:
-    first, dash, last = text.partition("-")
-    start, end = whole_number(first), whole_number(last if dash else first)
-    if start is None or end is None or not low <= start <= end <= high:
-        raise _expected(example)
-    return range(start, end + 1)
+    if (span := whole_range(text)) and low <= span[0] and span[-1] <= high:
+        return span
+    raise _expected(example)
 
 
 def ports(text: str) -> range:

@@ -68,16 +68,14 @@ def become(path: str, arguments: Sequence[str]) -> NoReturn:
                 raise
             os.execv("/bin/sh", ["sh", path, *arguments[1:]])  # a script without #!, as shells do
     except OSError as error:
-        if error.errno == errno.ENOENT and "\r\n" in (files.read(path, 256) or ""):
-            raise CommandNotFound(
-                f"{clip(path)} has Windows line ends, so its #! line names no interpreter",
-                "convert it with dos2unix",
-            ) from None
-        if error.errno == errno.ENOENT:
-            raise CommandNotFound(
-                f"{clip(path)}: its interpreter (the #! line) was not found"
-            ) from None
-        raise CommandError(f"{clip(path)}: {error.strerror}") from None
+        if error.errno != errno.ENOENT:
+            raise CommandError(f"{clip(path)}: {error.strerror}") from None
+    if "\r\n" in (files.read(path, 256) or ""):
+        raise CommandNotFound(
+            f"{clip(path)} has Windows line ends, so its #! line names no interpreter",
+            "convert it with dos2unix",
+        )
+    raise CommandNotFound(f"{clip(path)}: its interpreter (the #! line) was not found")
 
 
 # A lone colon starts another program, and Open MPI 5 rewrites its own flags wherever they stand.

@@ -48,10 +48,8 @@ def _inner(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read(environ: Mapping[str, str]) -> Stamp | None:
-    if VARIABLE not in environ:
-        return None
     try:
-        return codec.decode(Stamp, environ[VARIABLE])
+        return codec.decode(Stamp, environ[VARIABLE]) if VARIABLE in environ else None
     except RankbindError:
         return None  # another release wrote it, so its exports are treated as an agent's
 
