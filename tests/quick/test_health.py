@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from rankbind.machine import xids
-from rankbind.machine.health import Health, Monitor, Xid
+from rankbind.machine.health import Health, Xid
 from rankbind.machine.model import Device
 from rankbind.supervisor.loop import Loop
 from rankbind.watch.driver import own_devices
@@ -34,6 +34,15 @@ def check(monitor, timeout=TIMEOUT):
     return local.wait_until(answer, "the check")
 
 
+def own(devices, nics=(), root="", loop=None):
+    """The devices of a parent's only rank, after a first look has started the child."""
+    attempt = SimpleNamespace(running={}, parent=SimpleNamespace(helpers=set()))
+    monitor = own_devices.OwnDevices(GuardedLoop(loop or Loop(), set(), pytest.fail), attempt)
+    monitor.monitor({0: devices}, nics, root)
+    monitor.with_health([], thorough=False)
+    return monitor
+
+
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
     gpus = SickGpus(tmp_path, count=3)
@@ -49,8 +58,7 @@ def start(gpus):
 
     def started(nics=()):
         devices = [Device("nvidia", pci, (), n) for n, pci in enumerate(gpus.addresses[:2])]
-        monitors.append(Monitor(devices * 2, nics, str(gpus.root)))
-        monitors[-1].start()
+        monitors.append(own(devices * 2, nics, str(gpus.root)))
         check(monitors[-1])
         return monitors[-1]
 
@@ -167,9 +175,7 @@ def parent(gpus, monkeypatch):
     """A parent's loop, and the devices of its only rank, whose first check is done."""
     monkeypatch.setattr(own_devices, "_ANSWER_TIMEOUT", TIMEOUT)
     loop = Loop()
-    attempt = SimpleNamespace(running={}, parent=SimpleNamespace(helpers=set()))
-    devices = own_devices.OwnDevices(GuardedLoop(loop, set(), pytest.fail), attempt)
-    devices.monitor({0: [Device("nvidia", gpus.addresses[1], ())]}, [])
+    devices = own([Device("nvidia", gpus.addresses[1], ())], loop=loop)
 
     def health(status=None):
         return devices.with_health([Evidence(0, "node", status=status)], thorough=True)[0].health
@@ -220,8 +226,7 @@ def test_what_cannot_be_checked_is_said(gpus, start, monkeypatch):
     ],
 )
 def test_with_nothing_to_ask_there_is_no_child(devices, unchecked):
-    monitor = Monitor(devices, ["eth0"])
-    monitor.start()
+    monitor = own(devices, ["eth0"])
     assert (monitor.pid, check(monitor, 0)) == (None, Health(unchecked=unchecked))
 
 
@@ -250,16 +255,31 @@ def test_the_child_ignores_the_jobs_signals_and_ends_at_close(gpus, start):
     monitor.close()
     local.wait_until(lambda: not local.is_alive(pid), "the child to end")
     assert set(os.listdir("/proc/self/fd")) <= before
-    assert check(monitor, 0).unchecked == "the devices are not being monitored"
+    assert monitor.with_health([Evidence(0, "node")], thorough=True)[0].health == Health()
+
+
+def test_a_child_that_cannot_start_is_said_and_leaks_nothing(gpus, monkeypatch):
+    def fork():
+        raise BlockingIOError("no more processes")
+
+    before = set(os.listdir("/proc/self/fd"))
+    monkeypatch.setattr(os, "fork", fork)
+    monitor = own([Device("nvidia", gpus.addresses[0], ())])
+    assert check(monitor).unchecked == "the process that asks could not start (no more processes)"
+    monitor.close()
+    assert set(os.listdir("/proc/self/fd")) <= before
 
 
 def test_a_blocked_child_ends_with_a_parent_that_is_killed(gpus):
     code = """
 import time
-from rankbind.machine.health import Monitor
+from types import SimpleNamespace
 from rankbind.machine.load import load
-monitor = Monitor(load(None).devices)
-monitor.start()
+from rankbind.supervisor.loop import Loop
+from rankbind.watch.driver.own_devices import OwnDevices
+monitor = OwnDevices(Loop(), SimpleNamespace(running={}, parent=SimpleNamespace(helpers=set())))
+monitor.monitor({0: load(None).devices}, [])
+monitor.with_health([], thorough=False)
 input()
 while "GPU" not in (unchecked := monitor.health(0.2).unchecked):
     time.sleep(0.01)

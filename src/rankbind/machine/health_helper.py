@@ -1,4 +1,4 @@
-"""The child of `health.Monitor`. It reads the devices' state, and then reports the changes."""
+"""The child process that asks the devices. It reads their state, and then reports the changes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterator
 
-from ..base import files, procfs
+from ..base import files
+from ..base.hints import Callable, Iterator
+from ..base.text import whole_number
 from .health import ASKING, DONE, FAULT
 
 _INTERVAL = 1.0  # seconds between two checks
@@ -27,8 +28,7 @@ class _Port:
         return (files.read(f"{self._folder}/state") or "").endswith("ACTIVE")
 
     def _times_down(self) -> int | None:
-        text = files.read(f"{self._folder}/counters/link_downed") or ""
-        return int(text) if text.isdigit() else None
+        return whole_number(files.read(f"{self._folder}/counters/link_downed") or "")
 
     def check(self) -> Iterator[tuple[str, str]]:
         if not self._was_active:
@@ -39,13 +39,6 @@ class _Port:
             yield FAULT, f"{self._name} went down"
         elif downs is not None and self._downs is not None and downs > self._downs:
             yield FAULT, f"{self._name} went down, and is up again"
-
-
-def _ports(root: str, adapters: list[str]) -> Iterator[_Port]:
-    for adapter in adapters:
-        folder = f"{root}/sys/class/infiniband/{adapter}/ports"
-        for port in files.names(folder):
-            yield _Port(f"{folder}/{port}", f"{adapter}/{port}")
 
 
 def _exit_with_the_parent() -> None:
@@ -69,12 +62,12 @@ def _pause(wait_for_xid: Callable[[float], bool] | None) -> int:
 
 def main() -> None:
     root, listed, *adapters = sys.argv[1:]
-    for descriptor in procfs.descriptors():
-        if descriptor > 2:  # launchers wait for their pipes and sockets to close
-            os.closerange(descriptor, descriptor + 1)
     _thread.start_new_thread(_exit_with_the_parent, ())
     # Ports come first, so that a GPU that blocks does not hide them.
-    checks = [port.check for port in _ports(root, adapters)]
+    checks = []
+    for adapter in adapters:
+        folder = f"{root}/sys/class/infiniband/{adapter}/ports"
+        checks += [_Port(f"{folder}/{n}", f"{adapter}/{n}").check for n in files.names(folder)]
     wait_for_xid = None
     if listed:
         from .nvidia_health import Gpus

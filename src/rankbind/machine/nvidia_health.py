@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-from collections.abc import Iterator, Mapping
 
 from ..base import codec
+from ..base.hints import Iterator, Mapping
 from ..base.text import count
 from . import xids
 from .health import ASKING, FAULT, THROTTLED, UNCHECKED, XID, Throttle, Xid
@@ -131,9 +131,8 @@ class _Gpu:
         return _RECOVERIES.get(action, "")
 
     def _ecc_errors(self) -> int | None:
-        errors = ctypes.c_ulonglong()
-        arguments = (self.handle, _UNCORRECTED, _SINCE_DRIVER_LOAD, ctypes.byref(errors))
-        return errors.value if self._nvml.call("DeviceGetTotalEccErrors", *arguments) else None
+        arguments = (self.handle, _UNCORRECTED, _SINCE_DRIVER_LOAD)
+        return self._nvml.number("DeviceGetTotalEccErrors", *arguments, wide=True)
 
     def _remapping_failed(self) -> bool:
         counts = [ctypes.c_uint() for _ in ("corrected", "uncorrected", "pending", "failed")]

@@ -71,8 +71,8 @@ class Session:
         handle = ctypes.c_void_p()
         return handle if self.call(name, *keys, ctypes.byref(handle)) else None
 
-    def number(self, name: str, *arguments: object) -> int | None:
-        number = ctypes.c_uint()
+    def number(self, name: str, *arguments: object, wide: bool = False) -> int | None:
+        number = ctypes.c_ulonglong() if wide else ctypes.c_uint()
         return number.value if self.call(name, *arguments, ctypes.byref(number)) else None
 
     def text(self, name: str, handle: ctypes.c_void_p) -> str:
