@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from .. import flags
 from ..base.cpulist import format_list
-from ..base.hints import TYPE_CHECKING, Iterable, Iterator, Mapping
+from ..base.hints import Iterable, Iterator, Mapping
 from ..base.text import count, shown, whole_number
 from ..launchers import rows
-from ..placement.topology import Topology
+from ..placement.topology import Topology, share_out
 from .catalogue import Finding
-
-if TYPE_CHECKING:
-    from .observations import Node, Observed
+from .observations import Node, Observed
 
 USE_PREFIX = "start the command with `rankbind run`"
 _TENSOR_PARALLEL_HINTS = ("NVTE_", "UB_SKIPMC", "CUDA_DEVICE_MAX_CONNECTIONS")
@@ -28,11 +26,9 @@ def usable_cpus(rank: Observed) -> frozenset[int]:
 
 def cpu_shares(node: Node) -> list[float]:
     """How many CPUs each rank has, counting a CPU that N ranks share as 1/N."""
-    users: dict[int, int] = {}
-    for rank in node.ranks:
-        for cpu in usable_cpus(rank):
-            users[cpu] = users.get(cpu, 0) + 1
-    return [sum(1 / users[cpu] for cpu in usable_cpus(rank)) + 1e-6 for rank in node.ranks]
+    masks = list(map(usable_cpus, node.ranks))
+    share_of = share_out(masks)
+    return [share_of[mask] for mask in masks]
 
 
 def is_on(variables: Mapping[str, str], name: str) -> bool:

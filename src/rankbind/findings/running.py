@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 from ..base.cpulist import format_list
-from ..base.hints import Record
+from ..base.hints import Iterator, Record, Sequence
 from ..base.text import count, shown
 from ..launchers import rows
 from ..machine import vendors
@@ -38,14 +36,13 @@ def examine(node: Node) -> list[Finding]:
 
 def _far_memory(node: Node, running: list[_Running]) -> Iterator[Finding]:
     machine, topology = node.machine, Topology(node.machine)
-    with_cpus = {core.numa for core in machine.cores}
     far, least = [], 1.0
     for rank, activity, _ in running:
         home = rules.homes([rank]) or topology.numa_of(rank.cpus)
         # A superchip shows its GPU's own memory as NUMA nodes without CPUs, which are left out.
         pages = activity.pages
         if machine.devices:
-            pages = {number: size for number, size in pages.items() if number in with_cpus}
+            pages = {number: size for number, size in pages.items() if number in topology.cores_in}
         total = sum(pages.values())
         near = sum(size for number, size in pages.items() if number in home)
         has_memory = any(numa.has_memory for numa in machine.numa if numa.id in home)

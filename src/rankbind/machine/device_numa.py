@@ -6,7 +6,7 @@ from ..base.cpulist import format_list
 from ..base.errors import RankbindError
 from ..base.hints import Mapping, Sequence
 from ..base.text import count
-from . import vendors
+from . import other_accelerators, vendors
 from .model import Device, Machine, View
 
 
@@ -30,7 +30,10 @@ def apply(
     if not view.devices:
         if any(not device.integrated for device in machine.devices):
             return machine, view  # the devices are hidden from this process
-        return _unnumbered(machine, numa, environ)
+        # No driver lists the devices, so the list also says how many there are.
+        listed = _stand_ins(vendors.OTHER.name, numa)
+        view = other_accelerators.view(listed, environ, live=False)
+        return machine._replace(devices=machine.devices + listed, cpu_only=False), view
     own = [d for d in machine.devices if d.vendor == view.vendor]
     discrete = [device for device in own if not device.integrated]
     reachable = [device for device in discrete if device.reachable]
@@ -42,12 +45,10 @@ def apply(
             break
     else:
         raise _wrong_length(numa, view, len(own))
-    homes = {device.order: (home,) for device, home in zip(devices, numa, strict=True)}
+    homes = {(d.vendor, d.order): (home,) for d, home in zip(devices, numa, strict=True)}
 
     def corrected(device: Device) -> Device:
-        if device.vendor != view.vendor or device.order not in homes:
-            return device
-        return device._replace(numa=homes[device.order])
+        return device._replace(numa=homes.get((device.vendor, device.order), device.numa))
 
     seen = (s._replace(device=corrected(d)) for s, d in zip(view.devices, visible, strict=True))
     return (
@@ -58,15 +59,6 @@ def apply(
 
 def _stand_ins(vendor: str, numa: Sequence[int]) -> tuple[Device, ...]:
     return tuple(Device(vendor, "", (home,), order) for order, home in enumerate(numa))
-
-
-def _unnumbered(
-    machine: Machine, numa: Sequence[int], environ: Mapping[str, str]
-) -> tuple[Machine, View]:
-    """No driver lists the devices, so the list also says how many there are."""
-    devices = _stand_ins(vendors.OTHER.name, numa)
-    view: View = vendors.OTHER.module().view(devices, environ, live=False)
-    return machine._replace(devices=machine.devices + devices, cpu_only=False), view
 
 
 def _of_unknown_order(

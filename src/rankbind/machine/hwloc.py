@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from ..base.cpulist import MAX_CPUS
 from ..base.errors import RankbindError
+from ..base.hints import Iterator, Record
 from . import other_accelerators, pci, sysfs, vendors
-from .model import Core, Device, Locality, Machine, Nic, Numa, check_size, in_order
+from .model import Core, Device, Locality, Machine, Nic, Numa, check_size, grouped, in_order
 
-Element = ElementTree.Element
 _NEWEST_FORMAT = 3
 _FIRST_AFTER_SORTING = (2, 11)  # from this hwloc on, vendors' tools may sort by PCI address
 
 
-class _Accelerator(NamedTuple):
+class _Accelerator(Record):
     device: Device
     names: list[str]  # of its OS devices
 
@@ -32,8 +30,8 @@ def parse(text: str) -> Machine:
     if "<!ENTITY" in text:
         raise RankbindError("it defines XML entities, which no hwloc file does")
     try:
-        root = ElementTree.fromstring(text.partition("?>")[2] if text.startswith("<?xml") else text)
-    except ElementTree.ParseError as error:
+        root = fromstring(text.partition("?>")[2] if text.startswith("<?xml") else text)
+    except ParseError as error:
         raise RankbindError(f"it is truncated or damaged XML: {error}") from None
     top = root.find("object")
     if root.tag != "topology" or top is None:
@@ -83,9 +81,7 @@ def _objects(top: Element, kind: str) -> list[Element]:
 
 
 def _machine(root: Element, top: Element) -> Machine:
-    by_type: dict[str | None, list[Element]] = defaultdict(list)
-    for element in top.iter("object"):
-        by_type[element.get("type")].append(element)
+    by_type = defaultdict(list, grouped(top.iter("object"), lambda element: element.get("type")))
     check_size(len(by_type["NUMANode"]), 0)
     cores = _cores(top, by_type)
     distances = _distances(root, top)
@@ -99,13 +95,10 @@ def _machine(root: Element, top: Element) -> Machine:
         allowed_cpus=_set(top, "allowed_cpuset") & cpus or cpus,
         allowed_memory=_set(top, "allowed_nodeset") or frozenset(entry.id for entry in numa),
     )
-    return _with_peripherals(machine, top, _hwloc_version(root))
-
-
-def _hwloc_version(root: Element) -> tuple[int, ...]:
     infos = (*root.findall("info"), *root.findall("object/info"))
     text = next((i.get("value", "") for i in infos if i.get("name") == "hwlocVersion"), "")
-    return tuple(map(int, re.findall(r"\d{1,4}", text)[:2]))
+    version = tuple(map(int, re.findall(r"\d{1,4}", text)[:2]))
+    return _with_peripherals(machine, top, version)
 
 
 def _cores(top: Element, by_type: dict[str | None, list[Element]]) -> tuple[Core, ...]:
@@ -113,15 +106,11 @@ def _cores(top: Element, by_type: dict[str | None, list[Element]]) -> tuple[Core
     cpus = frozenset(map(_number, by_type["PU"])) or _set(top)
     if not cpus:
         raise RankbindError("it describes no CPU")
-    numa_of: dict[int, int] = {}
     # HBM repeats the CPUs of its DDR and CXL spans several: the smallest, lowest NUMA node wins.
-    lowest = {}
-    for entry in sorted(by_type["NUMANode"], key=_number):
-        if entry.get("cpuset") not in lowest:
-            lowest[entry.get("cpuset")] = (_set(entry), _number(entry))
-    for members, numa in sorted(lowest.values(), key=lambda pair: len(pair[0])):
-        for cpu in members:
-            numa_of.setdefault(cpu, numa)
+    alike = grouped(sorted(by_type["NUMANode"], key=_number), lambda entry: entry.get("cpuset"))
+    lowest = [(_set(entries[0]), _number(entries[0])) for entries in alike.values()]
+    lowest.sort(key=lambda pair: len(pair[0]))
+    numa_of = {cpu: numa for members, numa in reversed(lowest) for cpu in members}
     socket_of: dict[int, int] = {}
     for position, package in enumerate(by_type["Package"] + by_type["Socket"]):
         socket_of |= dict.fromkeys(_set(package), int(package.get("os_index", position)))

@@ -6,7 +6,7 @@ from ..base import files
 from ..base.hints import Mapping, Sequence
 from ..base.text import shown, whole_number
 from . import pci, vendors
-from .model import Device, Seen, View, in_order
+from .model import Device, Seen, View, grouped, in_order
 
 MASK = "ZE_AFFINITY_MASK"
 _SELECTOR = "ONEAPI_DEVICE_SELECTOR"
@@ -57,11 +57,8 @@ def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> V
 
 def _composite(tiles: Sequence[Device], entries: set[str]) -> list[tuple[Device, str]]:
     """A card is one device, whichever of its tiles the mask names."""
-    cards: dict[str, list[Device]] = {}
-    for tile in tiles:
-        cards.setdefault(tile.pci, []).append(tile)
     chosen = []
-    for number, card in enumerate(cards.values()):
+    for number, card in enumerate(grouped(tiles, lambda tile: tile.pci).values()):
         named = [tile for tile in card if f"{number}.{tile.part}" in entries]
         if not entries or str(number) in entries:
             chosen.append((card[0], str(number)))

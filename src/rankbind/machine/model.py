@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..base.errors import RankbindError
-from ..base.hints import Iterable, Record
+from ..base.hints import Any, Callable, Iterable, Record, T
 
 LOCAL_DISTANCE, REMOTE_DISTANCE = 10, 20  # the kernel's defaults
 MAX_NUMA_NODES = 4096
@@ -65,11 +65,11 @@ class Machine(Record):
 
     @property
     def cpus(self) -> frozenset[int]:
-        return frozenset().union(*[core.cpus for core in self.cores])
+        return cpus_in(self.cores)
 
     def cpus_of(self, numa: Iterable[int | None]) -> frozenset[int]:
         wanted = set(numa)
-        return frozenset(cpu for core in self.cores if core.numa in wanted for cpu in core.cpus)
+        return cpus_in(core for core in self.cores if core.numa in wanted)
 
 
 class Seen(Record):
@@ -112,6 +112,10 @@ class Locality:
         return tuple(self.with_cpus) if only_one else ()
 
 
+def cpus_in(cores: Iterable[Core]) -> frozenset[int]:
+    return frozenset().union(*[core.cpus for core in cores])
+
+
 def check_size(numa_nodes: int, devices: int) -> None:
     if numa_nodes > MAX_NUMA_NODES or devices > MAX_DEVICES:
         raise RankbindError(
@@ -121,3 +125,11 @@ def check_size(numa_nodes: int, devices: int) -> None:
 
 def in_order(devices: Iterable[Device]) -> list[Device]:
     return [device._replace(order=order) for order, device in enumerate(devices)]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    """The items that have each key. Both stay in the order in which they came."""
+    groups: dict[Any, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

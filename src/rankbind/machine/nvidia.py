@@ -6,13 +6,10 @@ The GPUs are found in the driver's procfs, in /dev and, failing those, through N
 from __future__ import annotations
 
 from ..base import files
-from ..base.hints import TYPE_CHECKING, Mapping, Sequence
+from ..base.hints import Any, Mapping, Sequence
 from ..base.text import shown, whole_number
 from . import pci
 from .model import Device, Seen, View, in_order
-
-if TYPE_CHECKING:
-    from types import ModuleType
 
 MASK = "CUDA_VISIBLE_DEVICES"
 _DRIVER = "/proc/driver/nvidia"
@@ -45,12 +42,8 @@ def read(bus: pci.Bus) -> list[Device]:
 
 def _information(root: str, address: str) -> dict[str, str]:
     """Reading this file wakes the GPU and can block on the driver's lock, so we avoid it."""
-    return files.table(files.read(f"{root}{_DRIVER}/gpus/{address}/information"))
-
-
-def _uuid_in(facts: dict[str, str]) -> str:
-    uuid = facts.get("GPU UUID", "")
-    return "" if "?" in uuid else uuid
+    facts = files.table(files.read(f"{root}{_DRIVER}/gpus/{address}/information"))
+    return {name: value for name, value in facts.items() if "?" not in value}  # "?" is unknown
 
 
 def _from_procfs(bus: pci.Bus, listed: list[str], minors: set[int], read_all: bool) -> list[Device]:
@@ -76,13 +69,14 @@ def _described(bus: pci.Bus, address: str) -> Device | None:
     if facts.get("GPU Excluded", "No") != "No":
         return None
     minor = whole_number(facts.get("Device Minor", ""))
+    model, uuid = facts.get("Model", ""), facts.get("GPU UUID", "")
     reachable = minor is None or bus.is_reachable(f"/dev/nvidia{minor}")
     return bus.device("nvidia", address)._replace(
-        number=minor, reachable=reachable, model=facts.get("Model", ""), uuid=_uuid_in(facts)
+        number=minor, reachable=reachable, model=model, uuid=uuid
     )
 
 
-def _nvml() -> ModuleType | None:
+def _nvml() -> Any:
     try:
         from . import nvml
     except ImportError:  # a Python without ctypes
@@ -198,7 +192,7 @@ def _with_uuid(devices: Sequence[Device], entry: str, uuids: dict[str, str]) -> 
     matches = []
     for device in devices:
         if device.pci not in uuids:
-            uuids[device.pci] = _uuid_in(_information("", device.pci))
+            uuids[device.pci] = _information("", device.pci).get("GPU UUID", "")
         if uuids[device.pci].lower().startswith(prefix):
             matches.append(device)
             if len(prefix) == _UUID_LENGTH:

@@ -80,23 +80,15 @@ def is_remote(environ: Mapping[str, str]) -> bool:
 
 def view(devices: Sequence[Device], environ: Mapping[str, str], live: bool) -> View:
     """An invalid or repeated entry ends the list."""
-    indexes = list(range(len(devices)))
-    if _ASCEND_MASK in environ:
-        indexes = _indexes(environ[_ASCEND_MASK], len(devices))
-    elif environ.get(_NEURON_MASK):
-        indexes = _indexes(environ[_NEURON_MASK], len(devices))
-    return View("other", tuple(Seen(i, devices[n], str(n)) for i, n in enumerate(indexes)))
-
-
-def _indexes(mask: str, count: int) -> list[int]:
+    mask = environ.get(_ASCEND_MASK, environ.get(_NEURON_MASK) or f"0-{len(devices) - 1}")
     indexes: list[int] = []
     for entry in mask.split(","):
         first, _, last = entry.partition("-")
         low, high = whole_number(first), whole_number(last or first)
-        if low is None or high is None or high >= count or low in indexes:
+        if low is None or high is None or high >= len(devices) or low in indexes:
             break
         indexes += range(low, high + 1)
-    return indexes
+    return View("other", tuple(Seen(i, devices[n], str(n)) for i, n in enumerate(indexes)))
 
 
 def isolate(chosen: Sequence[Seen], environ: Mapping[str, str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from typing import Any, get_type_hints
 from ..base import codec
 from ..base.cpulist import format_list, parse_list, parse_typed
 from ..base.errors import RankbindError
+from ..base.hints import T
 from ..base.text import clip
 from . import pci, vendors
 from .model import Core, Device, Machine, Nic, Numa, check_size
@@ -20,7 +21,7 @@ FORMAT = "rankbind-machine"
 VERSION = 1
 _MAX_INSTANCES = 64  # CUDA numbers no more
 _ENTRIES = list[dict]  # type: ignore[type-arg]
-_field_types = cache(get_type_hints)
+_field_types: Any = cache(get_type_hints)
 
 
 def dump(machine: Machine) -> str:
@@ -76,7 +77,27 @@ def parse(text: str) -> Machine:
             f"and this rankbind reads up to {VERSION}",
             "upgrade rankbind",
         )
-    return _machine(document)
+    quota = document.get("cpu_quota")
+    if quota is not None and (type(quota) not in (int, float) or not 0 < quota < 1e9):
+        raise RankbindError(
+            f"'cpu_quota' should be a positive number, but is {clip(repr(quota), 40)}"
+        )
+    numa, devices, nics = (_get(document, key, _ENTRIES) for key in ("numa", "devices", "nics"))
+    check_size(len(numa), len(devices) + len(nics))
+    machine = _record(
+        Machine,
+        document,
+        cores=_cores(_get(document, "cores", _ENTRIES)),
+        numa=tuple(_record(Numa, entry) for entry in numa),
+        allowed_cpus=parse_typed(_get(document, "allowed_cpus", str)),
+        allowed_memory=parse_typed(_get(document, "allowed_memory", str)),
+        devices=tuple(map(_device, devices)),
+        nics=tuple(_record(Nic, entry, pci=_address(entry)) for entry in nics),
+        assumed_orders=(),
+    )
+    if not machine.allowed_cpus & machine.cpus:
+        raise RankbindError("it allows none of its CPUs")
+    return machine._replace(allowed_cpus=machine.allowed_cpus & machine.cpus)
 
 
 def _get(entry: dict[str, Any], key: str, kind: Any) -> Any:
@@ -92,7 +113,7 @@ def _get(entry: dict[str, Any], key: str, kind: Any) -> Any:
         raise RankbindError(f"{key!r} should be of type {name}, but is {found}") from None
 
 
-def _record(kind: Any, entry: dict[str, Any], **given: object) -> Any:
+def _record(kind: type[T], entry: dict[str, Any], **given: object) -> T:
     """A record of that kind. The fields that are not `given` come from the entry."""
     fields = _field_types(kind).items()
     return kind(*[given[key] if key in given else _get(entry, key, hint) for key, hint in fields])
@@ -116,39 +137,9 @@ def _cores(entries: list[dict[str, Any]]) -> tuple[Core, ...]:
     return tuple(sorted(cores))
 
 
-def _device(entry: dict[str, Any]) -> Any:
-    if _get(entry, "vendor", str) not in (vendor.name for vendor in vendors.VENDORS):
-        raise RankbindError(f"the vendor {clip(entry['vendor'])!r} is unknown")
-    return _record(
-        Device,
-        entry,
-        pci=_get(entry, "pci", str) and _address(entry),
-        uuid="",
-        instances=min(_get(entry, "instances", int | None) or 0, _MAX_INSTANCES),
-        driver=_get(entry, "driver", int | None) or 0,
-    )
-
-
-def _machine(document: dict[str, Any]) -> Machine:
-    quota = document.get("cpu_quota")
-    if quota is not None and (type(quota) not in (int, float) or not 0 < quota < 1e9):
-        raise RankbindError(
-            f"'cpu_quota' should be a positive number, but is {clip(repr(quota), 40)}"
-        )
-    numa, devices, nics = (_get(document, key, _ENTRIES) for key in ("numa", "devices", "nics"))
-    check_size(len(numa), len(devices) + len(nics))
-    machine = Machine(
-        cores=_cores(_get(document, "cores", _ENTRIES)),
-        numa=tuple(_record(Numa, entry) for entry in numa),
-        allowed_cpus=parse_typed(_get(document, "allowed_cpus", str)),
-        allowed_memory=parse_typed(_get(document, "allowed_memory", str)),
-        devices=tuple(map(_device, devices)),
-        nics=tuple(_record(Nic, entry, pci=_address(entry)) for entry in nics),
-        cpu_quota=quota,
-        unordered_vendors=_get(document, "unordered_vendors", tuple[str, ...]),
-        driverless=_get(document, "driverless", tuple[str, ...]),
-        cpu_only=_get(document, "cpu_only", bool),
-    )
-    if not machine.allowed_cpus & machine.cpus:
-        raise RankbindError("it allows none of its CPUs")
-    return machine._replace(allowed_cpus=machine.allowed_cpus & machine.cpus)
+def _device(entry: dict[str, Any]) -> Device:
+    device = _record(Device, {"instances": 0, "driver": 0, **entry}, uuid="")
+    if device.vendor not in (vendor.name for vendor in vendors.VENDORS):
+        raise RankbindError(f"the vendor {clip(device.vendor)!r} is unknown")
+    instances = min(device.instances, _MAX_INSTANCES)
+    return device._replace(pci=device.pci and _address(entry), instances=instances)

@@ -7,7 +7,7 @@ import os
 from ..base import cpulist, files
 from . import cpus, pci
 from .cgroup import Cgroups
-from .model import Device, Machine, Nic, Numa
+from .model import Device, Machine, Nic, Numa, cpus_in
 from .vendors import VENDORS
 
 
@@ -21,7 +21,7 @@ def read(root: str = "", details: bool = False) -> Machine:
     numa, numa_of = cpus.read_numa(root)
     cores = cpus.read_cores(root, numa_of, cpuset or frozenset())
     numa = numa or (Numa(0, True, {}),)
-    online = frozenset().union(*[core.cpus for core in cores])
+    online = cpus_in(cores)
     status = files.table(files.read(f"{root}/proc/self/status"))
     memory = cpulist.parse_list(status.get("Mems_allowed_list", "")) or cgroups.cpuset("mems")
     allowed = cpuset or online

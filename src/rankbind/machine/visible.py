@@ -5,8 +5,7 @@ from __future__ import annotations
 from ..base.errors import RankbindError
 from ..base.hints import Mapping
 from . import vendors
-from .model import Machine, View
-from .vendors import MASKS
+from .model import Machine, View, grouped
 
 
 def view(
@@ -21,12 +20,14 @@ def view(
         return View()
     named = vendors.find(wanted or "")
     candidates = [named] if named else vendors.VENDORS
+    reachable = grouped((d for d in machine.devices if d.reachable), lambda device: device.vendor)
+    driven = [vendor for vendor in candidates if vendor.name in reachable]
     # A laptop's built-in graphics does not make its CPU jobs GPU jobs.
-    usable = [vendor for vendor in candidates if not _only_integrated(vendor, machine)]
+    usable = [v for v in driven if not all(device.integrated for device in reachable[v.name])]
     if wanted:
-        usable += [vendor for vendor in candidates if vendor not in usable]
+        usable += [vendor for vendor in driven if vendor not in usable]
     for vendor in usable:
-        found = _view_of(vendor, machine, environ, live)
+        found = _with_doubts(machine, vendor.module().view(reachable[vendor.name], environ, live))
         if found.one_at_a_time and not isolating:
             found = found._replace(devices=found.devices[:1])
         if found.devices:
@@ -40,7 +41,7 @@ def view(
         names = [vendor.name for vendor in candidates]
         present = sum(device.vendor in names for device in machine.devices)
         evidence = f"its driver lists {present}" if named else f"the drivers list {present}"
-        if masks := [f"{name}={environ[name]!r}" for name in MASKS if name in environ]:
+        if masks := [f"{name}={environ[name]!r}" for name in vendors.MASKS if name in environ]:
             evidence += f", and the masks are {' '.join(masks)}"
         raise RankbindError(
             f"--device {wanted}, but no such device is visible: {evidence}",
@@ -49,24 +50,14 @@ def view(
     return View()
 
 
-def _only_integrated(vendor: vendors.Vendor, machine: Machine) -> bool:
-    return all(d.integrated for d in machine.devices if d.vendor == vendor.name and d.reachable)
-
-
-def _view_of(
-    vendor: vendors.Vendor, machine: Machine, environ: Mapping[str, str], live: bool
-) -> View:
-    devices = [d for d in machine.devices if d.vendor == vendor.name and d.reachable]
-    if not devices:
-        return View()
-    found: View = vendor.module().view(devices, environ, live)
-    if vendor.name in machine.unordered_vendors:
+def _with_doubts(machine: Machine, found: View) -> View:
+    if found.vendor in machine.unordered_vendors:
         unknown = tuple(seen._replace(device=None) for seen in found.devices)
-        doubt = f"nothing here gives the {vendor.name} runtime's order; --device-numa settles it"
-        return View(vendor.name, unknown, doubt)
-    if vendor.name in machine.assumed_orders:
+        doubt = f"nothing here gives the {found.vendor} runtime's order; --device-numa settles it"
+        return View(found.vendor, unknown, doubt)
+    if found.vendor in machine.assumed_orders:
         doubt = (
-            f"this file has the {vendor.name} devices in PCI order, which may not be the "
+            f"this file has the {found.vendor} devices in PCI order, which may not be the "
             "runtime's; `rankbind snapshot` records that"
         )
         return found._replace(doubt=doubt)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..base.hints import Iterable, Mapping, Sequence
+from ..machine.model import cpus_in, grouped
 from .deal import Want
 from .topology import Domains, Topology
 
@@ -58,11 +59,10 @@ def deal(
         for rank, home in homes.items():
             ledger.take_one(rank, home or list(ledger.taken[rank]))
     unused = {numa: iter(cores) for numa, cores in domains.items()}
-    dealt = {}
-    for rank in homes:
-        cores = [next(unused[numa]) for numa, n in ledger.taken[rank].items() for _ in range(n)]
-        dealt[rank] = frozenset(cpu for core in cores for cpu in core.cpus)
-    return dealt
+    return {
+        rank: cpus_in(next(unused[numa]) for numa, n in taken.items() for _ in range(n))
+        for rank, taken in ledger.taken.items()
+    }
 
 
 def _share_near_cores(ledger: _Ledger, homes: Mapping[int, tuple[int, ...]]) -> None:
@@ -81,13 +81,9 @@ def _share_near_cores(ledger: _Ledger, homes: Mapping[int, tuple[int, ...]]) -> 
 
 def _borrow(ledger: _Ledger, topology: Topology, homes: Mapping[int, tuple[int, ...]]) -> None:
     """Everyone is served from its own socket before anyone crosses to another."""
-    borrowers: dict[tuple[int, ...], list[int]] = {}
-    for rank, home in homes.items():
-        if home and ledger.missing[rank]:
-            borrowers.setdefault(home, []).append(rank)
-    on_socket: dict[int | None, list[int | None]] = {}
-    for numa in ledger.free:
-        on_socket.setdefault(topology.socket(numa), []).append(numa)
+    short = [rank for rank, home in homes.items() if home and ledger.missing[rank]]
+    borrowers = grouped(short, homes.__getitem__)
+    on_socket = grouped(ledger.free, topology.socket)
     for crossing in (False, True):
         for home, ranks in borrowers.items():
             if not any(ledger.missing[rank] for rank in ranks):

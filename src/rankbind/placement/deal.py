@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..base.hints import Record, Sequence, T
-from ..machine.model import Core
+from ..machine.model import Core, grouped
 from .topology import Domains, Topology
 
 
@@ -33,7 +33,7 @@ class _Sharers:
         """Spread wants that have one home evenly over it; return those that do not fit."""
         held = self.domains.keys() & home if home else self.domains.keys()
         places = sorted(held, key=self.position.__getitem__)
-        counts, smallest = self._apportion(places, len(wants))
+        chosen, smallest = self._apportion(places, len(wants))
         if len(wants) < len(places) and not any(self.of[numa] for numa in places):
             runs = _blocks(places, len(wants))
             if min(sum(self.capacity[numa] for numa in run) for run in runs) >= smallest:
@@ -41,38 +41,29 @@ class _Sharers:
                     for numa in run:
                         self.of[numa].append(want)
                 return []
-        taken = 0
-        for numa in places:
-            self.of[numa] += wants[taken : taken + counts[numa]]
-            taken += counts[numa]
-        return wants[taken:]
+        for want, numa in zip(wants, chosen, strict=False):
+            self.of[numa].append(want)
+        return wants[len(chosen) :]
 
-    def _apportion(
-        self, places: list[int | None], wants: int
-    ) -> tuple[dict[int | None, int], float]:
-        """The wants for each place that make the smallest share largest, and that share."""
+    def _apportion(self, places: list[int | None], wants: int) -> tuple[list[int | None], float]:
+        """A place for each want that fits, and the smallest share, which is made largest."""
         offers = []
         for position, numa in enumerate(places):
             taken, capacity = len(self.of[numa]), self.capacity[numa]
             for sharers in range(taken + 1, min(capacity, taken + wants) + 1):
                 offers.append((-capacity / sharers, sharers, position))
         best = sorted(offers)[:wants]
-        counts = dict.fromkeys(places, 0)
-        for _, _, position in best:
-            counts[places[position]] += 1
-        return counts, -best[-1][0] if best else 0.0
+        positions = sorted(position for _, _, position in best)
+        return [places[position] for position in positions], -best[-1][0] if best else 0.0
 
     def add_nearby(self, wants: Sequence[Want], home: frozenset[int]) -> None:
         """Give each want to the nearest NUMA node with room; among equals, to the least crowded."""
-        rings: dict[tuple[bool, int], list[int | None]] = {}
-        for numa in self.domains:
-            rings.setdefault(self.topology.remoteness(home or [numa], numa), []).append(numa)
+        rings = grouped(self.domains, lambda numa: self.topology.remoteness(home or [numa], numa))
         for remoteness in sorted(rings):
-            counts, _ = self._apportion(rings[remoteness], len(wants))
-            for numa, count in counts.items():
-                if count:
-                    self.of[numa] += wants[:count]
-                    wants = wants[count:]
+            chosen, _ = self._apportion(rings[remoteness], len(wants))
+            for want, numa in zip(wants, chosen, strict=False):
+                self.of[numa].append(want)
+            wants = wants[len(chosen) :]
 
     def add_if_spare(self, want: Want) -> None:
         held = [numa for numa in want.home if numa in self.domains]
@@ -101,27 +92,19 @@ def deal(
     topology: Topology, domains: Domains, wants: Sequence[Want], spread: bool
 ) -> dict[int, frozenset[int]]:
     """Each rank's CPUs. Its first want is always met, and the others only from spare cores."""
-    firsts: dict[int, Want] = {}
-    homes: dict[int, set[int]] = {}
-    extras = []
-    for want in wants:
-        homes.setdefault(want.rank, set()).update(want.home)
-        if want.rank < 0 or want.rank in firsts:
-            extras.append(want)
-        else:
-            firsts[want.rank] = want
+    by_rank = grouped(wants, lambda want: want.rank)
+    homes = {rank: frozenset(n for want in by_rank[rank] for n in want.home) for rank in by_rank}
+    firsts = sorted(own[0] for rank, own in by_rank.items() if rank >= 0)
     sharers = _Sharers(topology, domains, len(firsts))
-    by_home: dict[tuple[int, ...], list[Want]] = {}
-    for want in sorted(firsts.values()):
-        by_home.setdefault(want.home, []).append(want)
-    displaced: dict[frozenset[int], list[Want]] = {}
+    by_home = grouped(firsts, lambda want: want.home)
+    displaced: list[Want] = []
     for home in sorted(by_home, key=lambda home: (not home, len(home))):  # the narrowest first
-        for want in sharers.add_at_home(by_home[home], home):
-            displaced.setdefault(frozenset(homes[want.rank]), []).append(want)
-    for whole_home, waiting in displaced.items():
+        displaced += sharers.add_at_home(by_home[home], home)
+    for whole_home, waiting in grouped(displaced, lambda want: homes[want.rank]).items():
         sharers.add_nearby(waiting, whole_home)
-    for want in extras:
-        sharers.add_if_spare(want)
+    for rank, own in by_rank.items():
+        for want in own[1:] if rank >= 0 else own:  # a hidden device's user has no first want
+            sharers.add_if_spare(want)
     if spread:
         sharers.lend_idle()
     dealt: dict[int, list[int]] = {rank: [] for rank in homes}
@@ -144,9 +127,7 @@ def _split(cores: Sequence[Core], count: int) -> list[list[int]]:
     """`count` shares of CPUs. A core is shared only when there are too few."""
     if count > len(cores):
         return _split_threads(cores, count)
-    kinds: dict[tuple[bool, int], list[Core]] = {}
-    for core in cores:
-        kinds.setdefault((core.efficient, len(core.cpus)), []).append(core)
+    kinds = grouped(cores, lambda core: (core.efficient, len(core.cpus)))
     # The slowest rank sets the pace, so on a hybrid processor each gets cores of both kinds.
     if len(kinds) == 2 and min(map(len, kinds.values())) >= count > 1:
         first, second = kinds.values()
@@ -160,10 +141,7 @@ def _split(cores: Sequence[Core], count: int) -> list[list[int]]:
 
 def _along_caches(cores: Sequence[Core], count: int) -> Sequence[Sequence[Core]]:
     """Shares that respect L3 groups, if those are alike and divide evenly; otherwise none."""
-    by_cache: dict[int, list[Core]] = {}
-    for core in cores:
-        by_cache.setdefault(core.l3, []).append(core)
-    groups = list(by_cache.values())
+    groups = list(grouped(cores, lambda core: core.l3).values())
     smallest, largest = min(map(len, groups)), max(map(len, groups))
     if 4 * smallest < 3 * largest:
         return []

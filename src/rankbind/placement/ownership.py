@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..base.hints import Record, Sequence
-from ..machine.model import Device, Seen
+from ..base.hints import Sequence
+from ..machine.model import Device, Seen, grouped
 from .devices import viewers
 from .model import Seat, homes
 from .topology import Topology
@@ -11,16 +11,6 @@ from .topology import Topology
 _WHOLE_NODE = 0.8  # of the cores: sites keep up to one in eight for the system
 _WHOLE_NUMA = 0.75
 _SHARED_BELOW = 0.5  # a limit below this share of the mask means that others use the rest
-
-
-class Ownership(Record):
-    choice: str  # a key of ACTIONS
-    pools: dict[frozenset[int], list[int]]  # each pool of CPUs, with the ranks that have it
-
-    @property
-    def keeps(self) -> bool:
-        return self.choice in ("off", "near", "unsure", "unlocated")
-
 
 ACTIONS = {
     "off": "binding is off",
@@ -33,6 +23,7 @@ ACTIONS = {
     "unsure": "kept the inherited masks",
     "unlocated": "kept the inherited masks, as only --device-numa can locate the {accelerator}",
 }
+KEEPING = ("off", "near", "unsure", "unlocated")  # the choices that leave each rank its mask
 
 
 def decide(
@@ -41,35 +32,38 @@ def decide(
     devices: Sequence[tuple[Seen, ...]],
     bind: str,
     unlocated: bool,
-) -> Ownership:
-    """`unlocated` says that the ranks use accelerators whose places we cannot learn."""
-    masks = _grouped([seat.mask for seat in seats])
-    if bind == "off":
-        return Ownership("off", masks)
-    cpusets = _grouped([seat.cpuset for seat in seats])
-    if bind == "force":
-        return Ownership("force", cpusets)
-    if unlocated:
-        return Ownership("unlocated", masks)
-    if any(seat.intent == "asked" for seat in seats):
-        return Ownership("asked", masks)
+) -> tuple[str, dict[frozenset[int], list[int]]]:
+    """A key of ACTIONS, and each pool of CPUs with the ranks that have it.
+
+    `unlocated` says that the ranks use accelerators whose places we cannot learn.
+    """
     everyone = list(range(len(seats)))
+    masks = grouped(everyone, lambda rank: seats[rank].mask)
+    if bind == "off":
+        return "off", masks
+    cpusets = grouped(everyone, lambda rank: seats[rank].cpuset)
+    if bind == "force":
+        return "force", cpusets
+    if unlocated:
+        return "unlocated", masks
+    if any(seat.intent == "asked" for seat in seats):
+        return "asked", masks
     wider = seats[0].launcher_mask & seats[0].cpuset
     is_default = all(seat.intent == "default" for seat in seats) and len(cpusets) == 1
     if is_default and wider and all(_has_default_shape(topology, mask, wider) for mask in masks):
-        return Ownership("divide" if list(masks) == [wider] else "default", {wider: everyone})
+        return "divide" if list(masks) == [wider] else "default", {wider: everyone}
     if len(masks) == 1:
-        return Ownership("divide", masks)
+        return "divide", masks
     if not are_disjoint([seat.mask for seat in seats]):
-        return Ownership("unsure", masks)
+        return "unsure", masks
     union = frozenset().union(*masks)
     if not _some_rank_is_far(topology, seats, devices, union):
-        return Ownership("near", masks)
+        return "near", masks
     # Masks that split cores between them could not be dealt again without a rank losing some.
     share_cores = sum(len(topology.cores(mask)) for mask in masks) > len(topology.cores(union))
     if len(cpusets) > 1 or share_cores:
-        return Ownership("unsure", masks)
-    return Ownership("far", {union: everyone})
+        return "unsure", masks
+    return "far", {union: everyone}
 
 
 def are_disjoint(masks: Sequence[frozenset[int]]) -> bool:
@@ -79,13 +73,6 @@ def are_disjoint(masks: Sequence[frozenset[int]]) -> bool:
             return False
         taken |= mask
     return True
-
-
-def _grouped(masks: Sequence[frozenset[int]]) -> dict[frozenset[int], list[int]]:
-    groups: dict[frozenset[int], list[int]] = {}
-    for rank, mask in enumerate(masks):
-        groups.setdefault(mask, []).append(rank)
-    return groups
 
 
 def _has_default_shape(topology: Topology, mask: frozenset[int], wider: frozenset[int]) -> bool:

@@ -11,7 +11,7 @@ from ..machine.model import Device, Machine, Seen
 from . import ownership, policies
 from .devices import assign
 from .model import Plan, Row, Seat, homes
-from .topology import Topology
+from .topology import Topology, share_out
 
 
 class _Node:
@@ -26,7 +26,7 @@ class _Node:
         self.unseen_ranks = unseen_ranks
         self.devices = assign(seats, options.devices_per_rank)
         self.unlocated = _unlocated(machine, seats, options)
-        self.owned = ownership.decide(
+        self.choice, self.pools = ownership.decide(
             self.topology, seats, self.devices, options.bind, bool(self.unlocated)
         )
         self.granted = max(seat.granted_cpus or 0 for seat in seats) or None
@@ -40,12 +40,12 @@ class _Node:
 
     def usable(self, held: frozenset[int], ranks: Sequence[int]) -> frozenset[int]:
         """A pool without the reserved CPUs."""
-        choice, options = self.owned.choice, self.options
+        choice, options = self.choice, self.options
         if not options.reserve or choice == "off" or (choice == "asked" and len(ranks) == 1):
             return held
         if rest := held - options.reserve:
             return rest
-        if len(self.owned.pools) > 1:
+        if len(self.pools) > 1:
             return held
         raise RankbindError(
             f"{options.source('reserve')}={format_list(options.reserve)} leaves none of the job's "
@@ -57,8 +57,9 @@ class _Node:
         self, held: frozenset[int], cpus: frozenset[int], ranks: list[int]
     ) -> dict[int, frozenset[int]]:
         """Each rank's share of `cpus`, which is what `--reserve` has left of the pool `held`."""
-        topology, choice, policy = self.topology, self.owned.choice, self.options.policy
-        if self.owned.keeps or self.drives_all or (choice == "asked" and len(ranks) == 1):
+        topology, choice, policy = self.topology, self.choice, self.options.policy
+        is_own_request = choice == "asked" and len(ranks) == 1
+        if choice in ownership.KEEPING or self.drives_all or is_own_request:
             return dict.fromkeys(ranks, cpus)
         whole_numa = ownership.whole_numa(topology, held)
         extent = "whole" if whole_numa == topology.cores_in.keys() else "part"
@@ -82,7 +83,7 @@ class _Node:
             self.remark = f", no narrower than NUMA nodes under a {limit[1]} of {amount}"
             policy = "numa" if policy == "numa" else "exclusive"
         devices = {rank: self.devices[rank] for rank in ranks}
-        pool = policies.Pool(cpus, devices, floors, hidden, extent)
+        pool = policies.Pool(topology.domains(cpus), devices, floors, hidden, extent)
         dealt, by_count = policies.apply(topology, pool, policy)
         if by_count:
             self.by_count.update(ranks)
@@ -105,44 +106,46 @@ class _Node:
         for rank, mask in zip(ranks, masks, strict=True):
             by_mask = len(self.topology.cores(mask & cpus)) if separate else 0
             by_count = -(-(self.seats[rank].task_cpus or 0) * cores // len(cpus))
-            floors[rank] = by_mask if self.owned.choice == "far" else max(by_mask, by_count)
+            floors[rank] = by_mask if self.choice == "far" else max(by_mask, by_count)
         return floors
 
 
 def plan(machine: Machine, seats: Sequence[Seat], options: Options, unseen_ranks: int = 0) -> Plan:
     """`unseen_ranks` counts the node's other ranks, on devices hidden from these."""
     node = _Node(machine, seats, options, unseen_ranks)
-    owned, topology = node.owned, node.topology
+    choice, topology = node.choice, node.topology
     cpus: dict[int, frozenset[int]] = {}
     ours: set[int] = set()
-    for held, ranks in owned.pools.items():
+    for held, ranks in node.pools.items():
         usable = node.usable(held, ranks)
         ours |= usable
         cpus |= node.divide(held, usable, ranks)
-    choice = owned.choice
+    moved = choice not in (*ownership.KEEPING, "asked")
     if choice == "far" and all(cpus[rank] == seat.mask for rank, seat in enumerate(seats)):
         choice = "near"  # as near as the job's CPUs allow
     action = ownership.ACTIONS[choice].format(accelerator=node.unlocated) + node.remark
-    if choice == "asked" and len(owned.pools) < len(seats):
+    if choice == "asked" and len(node.pools) < len(seats):
         action += ", divided among the ranks that share a mask"
     limit = min(node.limits, default=float("inf")) / (len(seats) + unseen_ranks)
-    threads = _threads(topology, list(cpus.values()), limit)
-    numa_of = {mask: topology.numa_of(mask) for mask in threads}
-    moved = not owned.keeps and choice != "asked"
+    masks = set(cpus.values())
+    numa_of = {mask: topology.numa_of(mask) for mask in masks}
+    # A core computes one thread at a time, so only its first CPU counts.
+    cores = {mask: frozenset(core.cpus[0] for core in topology.cores(mask)) for mask in masks}
+    share_of = share_out([cores[mask] for mask in cpus.values()])
     rows = []
     for rank, devices in enumerate(node.devices):
-        numa = tuple(sorted(numa for numa in numa_of[cpus[rank]] if numa is not None))
-        home = homes(devices)
+        mask, home = cpus[rank], homes(devices)
+        numa = tuple(sorted(numa for numa in numa_of[mask] if numa is not None))
         borrowed = rank in node.by_count and bool(home) and not home.issuperset(numa)
         if node.drives_all:
             where = "the only rank may drive every device"
         elif borrowed:
-            where = _borrowing(topology, cpus[rank], home)
+            where = _borrowing(topology, mask, home)
         else:
             where = _where(devices, numa, moved)
         reason = f"{action}; {where}" if where else action
-        cores, share = threads[cpus[rank]]
-        rows.append(Row(rank, cpus[rank], numa, cores, share, devices, reason, borrowed))
+        threads = max(1, int(min(limit + 1e-6, share_of[cores[mask]])))
+        rows.append(Row(rank, mask, numa, len(cores[mask]), threads, devices, reason, borrowed))
     return Plan(
         rows=tuple(rows),
         action=action,
@@ -158,24 +161,6 @@ def _unlocated(machine: Machine, seats: Sequence[Seat], options: Options) -> str
     from ..machine.other_accelerators import unlocated
 
     return unlocated(machine)
-
-
-def _threads(
-    topology: Topology, masks: list[frozenset[int]], limit: float
-) -> dict[frozenset[int], tuple[int, int]]:
-    """For each mask its cores, and how many threads a rank can keep busy on them."""
-    users: dict[frozenset[int], int] = {}
-    for mask in masks:
-        users[mask] = users.get(mask, 0) + 1
-    cores = {mask: [core.cpus[0] for core in topology.cores(mask)] for mask in users}
-    load: dict[int, int] = {}
-    for mask, ranks in users.items():
-        for core in cores[mask]:
-            load[core] = load.get(core, 0) + ranks
-    return {
-        mask: (len(own), max(1, int(min(limit, sum(1 / load[core] for core in own)) + 1e-6)))
-        for mask, own in cores.items()
-    }
 
 
 def _borrowing(topology: Topology, cpus: frozenset[int], home: set[int]) -> str:

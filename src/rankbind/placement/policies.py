@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from ..base.hints import Mapping, Record, Sequence
-from ..machine.model import Core, Device, Seen
+from ..base.hints import Callable, Mapping, Record, Sequence
+from ..machine.model import Core, Device, Seen, cpus_in, grouped
 from .deal import Want, deal
 from .model import homes
 from .topology import Domains, Topology
 
+# For the policies that give whole regions: what the cores of one region have in common.
+_REGIONS: dict[str, Callable[[Core], object]] = {
+    "numa": lambda core: core.numa,
+    "socket": lambda core: core.socket,
+    "core-complex": lambda core: (core.numa, core.l3),  # one L3 may span several NUMA nodes
+}
+
 
 class Pool(Record):
-    """A set of CPUs, and the ranks that divide it."""
+    """Cores, and the ranks that divide them."""
 
-    cpus: frozenset[int]
+    domains: Domains
     devices: Mapping[int, tuple[Seen, ...]]  # of each rank
     floors: Mapping[int, int]  # the fewest cores that each rank may be left with
     hidden: Sequence[Device]  # devices that no rank sees; a share is left for each one's user
@@ -21,46 +28,27 @@ class Pool(Record):
 
 def apply(topology: Topology, pool: Pool, policy: str) -> tuple[dict[int, frozenset[int]], bool]:
     """Each rank's CPUs, and whether locality alone would have left some with too few."""
-    wants = _wants(pool)
-    domains = topology.domains(pool.cpus)
-    dealt = deal(topology, domains, wants, spread=policy == "spread")
-    if policy not in ("exclusive", "spread"):
-        return _regions(topology, pool, domains, dealt, policy), False
-    dealt, by_count = _with_enough_cores(topology, pool, domains, wants, dealt)
-    shares = {rank: dealt[rank] for rank in pool.devices}
-    if pool.extent == "shared":  # the host's other users would pick the same few cores
-        shares = {rank: _whole_numa(topology, domains, cpus) for rank, cpus in shares.items()}
-    return shares, by_count
-
-
-def _wants(pool: Pool) -> list[Want]:
     wants = [Want(device.order, -1 - n, device.numa) for n, device in enumerate(pool.hidden)]
     for rank, own in pool.devices.items():
         known = [seen.device for seen in own if seen.device]
-        wants += [Want(device.order, rank, device.numa) for device in known]
-        if not known:
-            wants.append(Want(0, rank, ()))
-    return wants
+        wants += [Want(device.order, rank, device.numa) for device in known] or [Want(0, rank, ())]
+    dealt = deal(topology, pool.domains, wants, spread=policy == "spread")
+    if policy not in ("exclusive", "spread"):
+        return _regions(topology, pool, dealt, policy), False
+    cores, by_count = sum(map(len, pool.domains.values())), False
+    if len(dealt) <= cores:
+        near = {rank: len(topology.cores(cpus)) for rank, cpus in dealt.items()}
+        floors = {want.rank: max(1, pool.floors.get(want.rank, 1)) for want in sorted(wants)}
+        due = _fitted(_due(pool.extent, cores, near, wants), cores, floors)
+        if by_count := any(near[rank] - due[rank] not in (0, 1) for rank in due):
+            from . import borrow
 
-
-def _with_enough_cores(
-    topology: Topology,
-    pool: Pool,
-    domains: Domains,
-    wants: Sequence[Want],
-    dealt: dict[int, frozenset[int]],
-) -> tuple[dict[int, frozenset[int]], bool]:
-    cores = sum(map(len, domains.values()))
-    if len(dealt) > cores:
-        return dealt, False
-    near = {rank: len(topology.cores(cpus)) for rank, cpus in dealt.items()}
-    floors = {want.rank: max(1, pool.floors.get(want.rank, 1)) for want in sorted(wants)}
-    due = _fitted(_due(pool.extent, cores, near, wants), cores, floors)
-    if all(near[rank] - due[rank] in (0, 1) for rank in due):
-        return dealt, False
-    from . import borrow
-
-    return borrow.deal(topology, domains, wants, due, pool.extent == "part"), True
+            dealt = borrow.deal(topology, pool.domains, wants, due, pool.extent == "part")
+    shares = {rank: dealt[rank] for rank in pool.devices}
+    if pool.extent == "shared":  # the host's other users would pick the same few cores
+        for rank, cpus in shares.items():
+            shares[rank] = cpus_in(core for n in topology.numa_of(cpus) for core in pool.domains[n])
+    return shares, by_count
 
 
 def _due(extent: str, cores: int, near: dict[int, int], wants: Sequence[Want]) -> dict[int, int]:
@@ -98,23 +86,12 @@ def _fitted(due: Mapping[int, int], cores: int, floors: Mapping[int, int]) -> di
     return fitted
 
 
-def _whole_numa(topology: Topology, domains: Domains, cpus: frozenset[int]) -> frozenset[int]:
-    cores = (core for numa in topology.numa_of(cpus) for core in domains[numa])
-    return frozenset(cpu for core in cores for cpu in core.cpus)
-
-
 def _regions(
-    topology: Topology,
-    pool: Pool,
-    domains: Domains,
-    shares: Mapping[int, frozenset[int]],
-    policy: str,
+    topology: Topology, pool: Pool, shares: Mapping[int, frozenset[int]], policy: str
 ) -> dict[int, frozenset[int]]:
     """The NUMA nodes, sockets or L3 groups of each rank."""
-    members: dict[object, list[int]] = {}
-    for cores in domains.values():
-        for core in cores:
-            members.setdefault(_region(core, policy), []).extend(core.cpus)
+    domains, region = pool.domains, _REGIONS[policy]
+    members = grouped((core for cores in domains.values() for core in cores), region)
     unions: dict[frozenset[object], frozenset[int]] = {}
     widened = {}
     for rank, devices in pool.devices.items():
@@ -123,17 +100,11 @@ def _regions(
             cores = _largest_caches(cores, max(1, len(devices)))
         elif home := domains.keys() & homes(devices):  # ranks share it, so none is displaced
             cores = [core for numa in home for core in domains[numa]]
-        names = frozenset(_region(core, policy) for core in cores)
+        names = frozenset(map(region, cores))
         if names not in unions:
-            unions[names] = frozenset(cpu for name in names for cpu in members[name])
+            unions[names] = cpus_in(core for name in names for core in members[name])
         widened[rank] = unions[names]
     return widened
-
-
-def _region(core: Core, policy: str) -> object:
-    if policy == "core-complex":
-        return core.numa, core.l3  # one L3 may span several NUMA nodes
-    return core.socket if policy == "socket" else core.numa
 
 
 def _largest_caches(cores: list[Core], count: int) -> list[Core]:
@@ -141,9 +112,7 @@ def _largest_caches(cores: list[Core], count: int) -> list[Core]:
 
     The largest group of each NUMA node comes before the second largest of any.
     """
-    groups: dict[tuple[int | None, int], list[Core]] = {}
-    for core in cores:
-        groups.setdefault((core.numa, core.l3), []).append(core)
+    groups = grouped(cores, _REGIONS["core-complex"])
     by_size = [group[0] for group in sorted(groups.values(), key=len, reverse=True)]
     one_per_numa = set({core.numa: core for core in reversed(by_size)}.values())
     return sorted(by_size, key=lambda core: core not in one_per_numa)[:count]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..base.hints import Collection, Iterable
-from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE, Core, Machine
+from ..base.hints import Any, Collection, Iterable, Sequence
+from ..machine.model import LOCAL_DISTANCE, REMOTE_DISTANCE, Core, Machine, grouped
 
 Domains = dict[int | None, list[Core]]
 
@@ -14,11 +14,9 @@ class Topology:
         self.core_of = {cpu: core for core in machine.cores for cpu in core.cpus}
         self._first_of = {cpu: core.cpus[0] for cpu, core in self.core_of.items()}
         self._domains: dict[frozenset[int], Domains] = {}
-        self.cores_in: Domains = {}
-        for core in machine.cores:
-            self.cores_in.setdefault(core.numa, []).append(core)
+        self.cores_in: Domains = grouped(machine.cores, lambda core: core.numa)
         self._sockets = {numa: cores[0].socket for numa, cores in self.cores_in.items()}
-        self._distances = {numa.id: numa.distances for numa in machine.numa}
+        self._distances: dict[int | None, Any] = {numa.id: numa.distances for numa in machine.numa}
 
     def cores(self, cpus: Iterable[int]) -> list[Core]:
         """The whole cores that these CPUs touch, by lowest CPU."""
@@ -49,9 +47,7 @@ class Topology:
     def distance(self, start: int | None, end: int | None) -> int:
         """The firmware's, or the kernel's default."""
         default = LOCAL_DISTANCE if start == end else REMOTE_DISTANCE
-        if start is None or end is None:
-            return default
-        return self._distances.get(start, {}).get(end, default)
+        return int(self._distances.get(start, {}).get(end, default))
 
     def remoteness(self, home: Collection[int | None], numa: int | None) -> tuple[bool, int]:
         """A sort key: the same socket before another, then by distance."""
@@ -67,3 +63,13 @@ class Topology:
             return min((self.distance(own, numa), abs(own - (numa or 0))) for own in home)
 
         return sorted(places, key=key)
+
+
+def share_out(masks: Sequence[frozenset[int]]) -> dict[frozenset[int], float]:
+    """How many CPUs each of these ranks' masks is worth, counting one that N ranks share as 1/N."""
+    alike = grouped(masks, lambda mask: mask)
+    users: dict[int, int] = {}
+    for mask, copies in alike.items():
+        for cpu in mask:
+            users[cpu] = users.get(cpu, 0) + len(copies)
+    return {mask: sum(1 / users[cpu] for cpu in mask) + 1e-6 for mask in alike}  # against rounding
