@@ -88,6 +88,16 @@ finally:
     assert 1 < connects < 120
 
 
+def test_the_server_does_not_say_that_it_waits_once_all_have_come(monkeypatch, capfd):
+    monkeypatch.setattr("rankbind.meeting.deadline._FIRST_REPORT", 0)
+    endpoint = somewhere()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(meet, endpoint, Member(1, 2, "a", "a"), Deadline(120))
+        meet(endpoint, Member(0, 2, "a", "a"), Deadline(120, speaks=True))
+    lines = capfd.readouterr().err.splitlines()
+    assert lines and all("waiting for rank 1 of 2" in line for line in lines)
+
+
 def test_pauses_differ_between_ranks():
     assert len({Deadline(60).pause() for _ in range(20)}) > 1
 

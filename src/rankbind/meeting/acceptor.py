@@ -8,7 +8,7 @@ import time
 
 from ..base.errors import RankbindError
 from ..base.hints import Callable, Iterator, Sequence
-from . import addresses, wire
+from . import wire
 from .model import Member
 from .sockets import Poller, Socket
 
@@ -17,23 +17,39 @@ _SPARE_FILES = 256  # for callers who have proved nothing yet, and for the proce
 _MAX_UNPROVEN_BYTES = 1 << 24
 
 
-class Caller:
-    __slots__ = ("called_at", "heard", "hello", "nonce", "sock")
+def _raise_file_limit(wanted: int) -> tuple[int, Callable[[], None]]:
+    """How many open files we have got, and a function that restores the earlier limit."""
+    if not 0 <= os.sysconf("SC_OPEN_MAX") < wanted:  # negative if there is no limit
+        return wanted, lambda: None
+    import resource
 
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    except (OSError, ValueError):
+        limit = soft
+    return limit, lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def _plain(address: str) -> str:
+    """A dual-stack socket reports IPv4 peers as ::ffff:a.b.c.d."""
+    return address.removeprefix("::ffff:") if "." in address else address
+
+
+class Caller:
     def __init__(self, sock: Socket) -> None:
         self.sock = sock
         self.nonce = wire.new_nonce()
         self.called_at = time.monotonic()
-        self.heard = b""
         self.hello: wire.Hello | None = None
 
     def addresses(self) -> tuple[str, str]:
         """The caller's address, and the address of ours that it has called."""
         try:
-            theirs, ours = self.sock.getpeername()[0], self.sock.getsockname()[0]
+            return _plain(self.sock.getpeername()[0]), _plain(self.sock.getsockname()[0])
         except OSError:
             return "", ""
-        return addresses.plain(theirs), addresses.plain(ours)
 
     def send(self, data: bytes) -> None:
         try:
@@ -49,27 +65,13 @@ class Acceptor:
     ) -> None:
         self.admits = admits
         self._token = token
-        self._unproven: dict[Caller, None] = {}  # oldest first
+        self._unproven: dict[Caller, bytes] = {}  # what each has sent so far; oldest first
         self._unproven_bytes = 0
-        self.file_limits: tuple[int, int] | None = None  # as they were, if we have raised them
-        self.capacity = self._raise_file_limit(size + _SPARE_FILES)
+        self.capacity, self.restore_file_limits = _raise_file_limit(size + _SPARE_FILES)
         self._poller = Poller()
         for listener in listeners:
             listener.setblocking(False)
             self._poller.add(listener, listener)
-
-    def _raise_file_limit(self, wanted: int) -> int:
-        if not 0 <= os.sysconf("SC_OPEN_MAX") < wanted:  # negative if there is no limit
-            return wanted
-        import resource
-
-        soft, hard = self.file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-        except (OSError, ValueError):
-            return soft
-        return wanted
 
     def events(self, timeout: float) -> Iterator[tuple[Caller, bool]]:
         """Members that have just joined (True) or hung up (False)."""
@@ -94,7 +96,7 @@ class Acceptor:
                     self._drop(next(iter(self._unproven)))  # a real member calls again
                 return
             caller = Caller(sock)
-            self._unproven[caller] = None
+            self._unproven[caller] = b""
             self._poller.add(sock, caller)
             try:
                 sock.setblocking(False)
@@ -105,15 +107,15 @@ class Acceptor:
     def _listen_to(self, caller: Caller) -> bool:
         try:
             data = caller.sock.recv(wire.MAX_HELLO)
-            caller.heard += data
+            self._unproven[caller] += data
             self._unproven_bytes += len(data)
-            if not data or len(caller.heard) > wire.MAX_HELLO:
+            if not data or len(self._unproven[caller]) > wire.MAX_HELLO:
                 raise RankbindError("no message within the limit")
             if not data.endswith(b"\n"):
                 if self._unproven_bytes > _MAX_UNPROVEN_BYTES:
                     raise RankbindError("too much unfinished talk")
                 return False
-            line = caller.heard[:-1]
+            line = self._unproven[caller][:-1]
             hello = wire.read_hello(line, self._token, caller.nonce, lambda: caller.addresses()[0])
             if not self.admits(hello.member):
                 raise RankbindError("probably another job's")
@@ -126,17 +128,12 @@ class Acceptor:
         except (OSError, RankbindError):
             self._drop(caller)
             return False
-        self._forget(caller)
+        self._unproven_bytes -= len(self._unproven.pop(caller))
         caller.hello = hello
         return True
 
-    def _forget(self, caller: Caller) -> None:
-        del self._unproven[caller]
-        self._unproven_bytes -= len(caller.heard)
-        caller.heard = b""
-
     def _drop(self, caller: Caller) -> None:
-        self._forget(caller)
+        self._unproven_bytes -= len(self._unproven.pop(caller))
         self.hang_up(caller, b"")
 
     def hang_up(self, caller: Caller, last_words: bytes) -> None:

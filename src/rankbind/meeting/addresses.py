@@ -6,7 +6,7 @@ import _socket
 import sys
 
 from ..base.errors import RankbindError
-from ..base.hints import Callable
+from ..base.hints import Callable, Iterator
 from ..base.hostlist import is_loopback
 from .sockets import Socket, family_of
 
@@ -23,61 +23,47 @@ def resolve(name: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def plain(address: str) -> str:
-    """A dual-stack socket reports IPv4 peers as ::ffff:a.b.c.d."""
-    return address.removeprefix("::ffff:") if "." in address else address
-
-
 def interfaces() -> dict[str, str]:
     """Address to interface name, IPv4 first, without loopback and link-local addresses."""
     try:
-        found = dict(map(_address_and_interface, _address_messages()))
+        return {
+            address: name
+            for address, name in _all_addresses()
+            if name != "lo"
+            and not is_loopback(address)
+            and not address.startswith(("fe80", "169.254."))
+        }
     except OSError:
         return {}
-    return {
-        address: name
-        for address, name in found.items()
-        if name != "lo"
-        and not is_loopback(address)
-        and not address.startswith(("fe80", "169.254."))
-    }
 
 
-def _address_messages() -> list[bytes]:
-    """From netlink, since the usual ioctl gives only an interface's first address."""
+def _all_addresses() -> Iterator[tuple[str, str]]:
+    """Each with its interface. From netlink, as the usual ioctl gives only an interface's first."""
     if sys.platform != "linux":
-        return []
+        return
     header = ((24, 4), (_GET_ADDRESSES, 2), (_REQUEST_ALL, 2))
     request = b"".join(value.to_bytes(size, sys.byteorder) for value, size in header)
-    messages: list[bytes] = []
     with Socket(_socket.AF_NETLINK, _socket.SOCK_RAW) as kernel:
         kernel.settimeout(5)
         kernel.send(request.ljust(24, b"\0"))
         while True:
             for kind, message in _parts(kernel.recv(1 << 16), length_bytes=4, header_bytes=16):
                 if kind != _NEW_ADDRESS:
-                    return messages
-                messages.append(message)
+                    return
+                family, index = message[0], int.from_bytes(message[4:8], sys.byteorder)
+                if family in (_socket.AF_INET, _socket.AF_INET6):
+                    facts = dict(_parts(message[8:], length_bytes=2, header_bytes=4))
+                    label = facts.get(_LABEL, b"").rstrip(b"\0").decode(errors="replace")
+                    address = _socket.inet_ntop(family, facts.get(_LOCAL) or facts[_ADDRESS])
+                    yield address, label or _socket.if_indextoname(index)
 
 
-def _parts(data: bytes, length_bytes: int, header_bytes: int) -> list[tuple[int, bytes]]:
+def _parts(data: bytes, length_bytes: int, header_bytes: int) -> Iterator[tuple[int, bytes]]:
     """Messages and their attributes alike: a length, a type, a body, and padding to four bytes."""
-    parts = []
     while (length := int.from_bytes(data[:length_bytes], sys.byteorder)) >= header_bytes:
         kind = int.from_bytes(data[length_bytes : length_bytes + 2], sys.byteorder)
-        parts.append((kind, data[header_bytes:length]))
+        yield kind, data[header_bytes:length]
         data = data[length + -length % 4 :]
-    return parts
-
-
-def _address_and_interface(message: bytes) -> tuple[str, str]:
-    family, index = message[0], int.from_bytes(message[4:8], sys.byteorder)
-    facts = dict(_parts(message[8:], length_bytes=2, header_bytes=4))
-    if family not in (_socket.AF_INET, _socket.AF_INET6):
-        return "", "lo"
-    label = facts.get(_LABEL, b"").rstrip(b"\0").decode(errors="replace")
-    address = _socket.inet_ntop(family, facts.get(_LOCAL) or facts[_ADDRESS])
-    return address, label or _socket.if_indextoname(index)
 
 
 def address_on(interface: str) -> str:

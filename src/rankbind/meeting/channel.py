@@ -21,7 +21,7 @@ class Channel:
         return None
 
     def withdraw(self) -> None:
-        """Rank 0 only: a later program of the same job must not find this contact."""
+        """Undo `post`: a later program of the same job must not find this contact."""
 
     def job_fact(self, key: str) -> str | None:
         """What PMIx knows under this key about the job, or about its rank 0."""

@@ -15,6 +15,7 @@ from ..base.errors import RankbindError
 from ..base.hostlist import is_loopback
 from . import addresses, wire
 from .deadline import Deadline
+from .link import Connection, Link
 from .model import Endpoint, Member
 from .outcome import Meeting
 from .ports import listen
@@ -44,23 +45,16 @@ def attend(endpoint: Endpoint, me: Member, deadline: Deadline, keep_open: bool =
     while True:
         call = _Search(endpoint, deadline, avoided).run()
         port = call.target[1]
-        caller = me._replace(insists=me.insists or port in avoided)
-        try:
-            if answer := _exchange(call, endpoint, caller, deadline):
-                meeting = Meeting(me, wire.read_answer(answer), endpoint.token, (), reservation)
-                break
-        except RankbindError:
-            call.sock.close()
-            raise
-        call.sock.close()
+        # If the user has chosen the port, there can be no other server to look for.
+        insists = me.insists or bool(endpoint.chosen_port) or port in avoided
+        with call.sock:
+            if answer := _exchange(call, endpoint, me._replace(insists=insists), deadline):
+                layout, link = wire.read_answer(answer), None
+                if keep_open:
+                    link = Link(False, {0: Connection(Socket(fileno=call.sock.detach()))})
+                return Meeting(me, layout, endpoint.token, (), reservation, link)
         looks_elsewhere = min(_LOOK_ELSEWHERE, deadline.left / 2) if port not in avoided else 0
         avoided[port] = time.monotonic() + max(looks_elsewhere, deadline.pause())
-    if not keep_open:
-        call.sock.close()
-        return meeting
-    from .link import Connection, Link
-
-    return meeting._replace(link=Link(False, {0: Connection(call.sock)}))
 
 
 def _exchange(call: _Call, endpoint: Endpoint, me: Member, deadline: Deadline) -> bytes:
@@ -134,13 +128,10 @@ class _Search:
 
     def run(self) -> _Call:
         """A call that the server has greeted."""
-        endpoint, deadline = self._endpoint, self._deadline
+        fix = _WRONG_ADDRESS.format(self._endpoint.server) if self._endpoint.chosen_address else ""
         try:
-            while not (found := self._sweep() or self._listen_for(deadline.pause())):
-                if not deadline.left:
-                    fix = _WRONG_ADDRESS.format(endpoint.server) if endpoint.chosen_address else ""
-                    raise deadline.missed(self._awaited(), fix)
-                deadline.report(self._awaited)
+            while not (found := self._sweep() or self._listen_for(self._deadline.pause())):
+                self._deadline.check(self._awaited, fix)
             return found
         finally:
             for call in self._calls.values():
@@ -227,9 +218,9 @@ class _Search:
     def _listen_for(self, seconds: float) -> _Call | None:
         """A refusal that arrives meanwhile does not cut the pause short."""
         end = time.monotonic() + seconds
-        while not (found := self._listen(max(0.0, end - time.monotonic()))):
-            if time.monotonic() >= end:
-                break
+        found = self._listen(seconds)
+        while not found and (left := end - time.monotonic()) > 0:
+            found = self._listen(left)
         return found
 
     def _listen(self, seconds: float) -> _Call | None:

@@ -37,11 +37,11 @@ class Deadline:
     def shorten(self, seconds: float) -> None:
         self._end = min(self._end, time.monotonic() + seconds)
 
-    def report_within(self, seconds: float) -> None:
-        self._next_report = min(self._next_report, seconds)
-
-    def report(self, awaited: Callable[[], str]) -> None:
-        if self._speaks and self.waited >= self._next_report and self.left:
+    def check(self, awaited: Callable[[], str], fix: str = "") -> None:
+        """Raise if the time is up. Until then, say now and then what we are waiting for."""
+        if not self.left:
+            raise self.missed(awaited(), fix)
+        if self._speaks and self.waited >= self._next_report:
             say(f"waiting for {awaited()} ({self.waited:.0f} s so far, {self.left:.0f} s left)")
             self._next_report = max(2 * self._next_report, _FIRST_REPORT)
 

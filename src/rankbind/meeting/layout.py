@@ -18,20 +18,12 @@ class Roll:
         self.members: dict[int, Member] = {}
         self.add(server)
 
-    def add(self, member: Member) -> int:
-        """Returns the member's number. Raises if the member cannot belong to this job."""
-        self._check(member)
-        number = len(self.members) if self._numbers_them else member.number or 0
-        if self._numbers_them:
-            member = member._replace(number=number, node=f"node {number}")
-        self.members[number] = member
-        return number
-
     def describe(self, member: Member) -> str:
         number = "" if member.number is None else f" {member.number}"
         return f"{self._endpoint.noun}{number} on {member.host}"
 
-    def _check(self, member: Member) -> None:
+    def add(self, member: Member) -> int:
+        """Returns the member's number. Raises if the member cannot belong to this job."""
         server, noun = self._server, self._endpoint.noun
         if member.size != server.size:
             raise RankbindError(
@@ -56,6 +48,12 @@ class Roll:
                 f"{self._endpoint.chosen_port}, {self.describe(member)} has {member.port}",
                 "choose the port once, before the launcher, or unset it and rankbind will",
             )
+        number = member.number
+        if number is None:
+            number = len(self.members)
+            member = member._replace(number=number, node=f"node {number}")
+        self.members[number] = member
+        return number
 
     @property
     def is_complete(self) -> bool:
@@ -90,12 +88,12 @@ def group_by_node(members: Sequence[Member]) -> list[list[Member]]:
     nodes = _grouped(members, lambda member: member.node)
     odd = next(filter(_contradicts_launcher, nodes), None)
     if odd and all(member.local_rank is not None for member in members):
-        # Containers on one node may have different host names, so try grouping by local ranks.
+        # Try grouping by local ranks instead. Containers on one node may have different host
+        # names, and hand-set "nodes" that state their sizes may share a machine.
         blocks = _grouped(members, lambda member: (member.number or 0) - (member.local_rank or 0))
-        if len(blocks) < len(nodes) and not any(map(_contradicts_launcher, blocks)):
+        is_plausible = len(blocks) < len(nodes) or all(member.local_size for member in members)
+        if is_plausible and not any(map(_contradicts_launcher, blocks)):
             return blocks
-        if all(_is_whole(block) for block in blocks):
-            return blocks  # hand-set "nodes" that share a machine
     if odd:
         stated = ", ".join(f"{member.local_rank} of {member.local_size}" for member in odd[:8])
         numbers = format_list(member.number or 0 for member in odd)
@@ -122,10 +120,6 @@ def _contradicts_launcher(node: list[Member]) -> bool:
         member.local_rank not in (None, position) or member.local_size not in (None, len(node))
         for position, member in enumerate(node)
     )
-
-
-def _is_whole(node: list[Member]) -> bool:
-    return not _contradicts_launcher(node) and all(member.local_size for member in node)
 
 
 def lay_out(nodes: list[list[Member]]) -> list[Layout]:

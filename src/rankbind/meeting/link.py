@@ -6,9 +6,9 @@ import _socket
 
 from ..base import codec
 from ..base.errors import RankbindError
-from ..base.hints import Record, Sequence, T
+from ..base.hints import Callable, Record, Sequence, T
 from .model import Member
-from .sockets import Socket, restore_file_limits
+from .sockets import Socket
 from .wire import MAX_ANSWER
 
 _SEND_TIMEOUT = 10.0  # only a message larger than the socket's buffer waits
@@ -17,8 +17,6 @@ _LAST_RECEIVED = 52  # where `struct tcp_info` has the milliseconds since the la
 
 class Connection:
     """Carries records. One that is closed, cut off or garbled raises RankbindError."""
-
-    __slots__ = ("_heard", "_sock")
 
     def __init__(self, sock: Socket) -> None:
         self._sock = sock
@@ -68,8 +66,5 @@ class Link(Record):
     serves: bool  # the server is usually, but not always, rank 0's member
     peers: dict[int, Connection]  # by member number; a client has only the server, under 0
     members: Sequence[Member] = ()  # known to the server only
-    file_limits: tuple[int, int] | None = None  # as they were before the server raised them
-
-    def restore_file_limits(self) -> None:
-        """Give a forked rank the limit on open files that the job started with."""
-        restore_file_limits(self.file_limits)
+    # Gives a forked rank the limit on open files that the job had before the server raised it.
+    restore_file_limits: Callable[[], None] = lambda: None

@@ -39,7 +39,7 @@ class Member(Record):
     name: str = ""  # a name or address by which the others can reach it, if it has one
     port: int = 0  # for the framework: the user's, or the one that rank 0 has reserved
     via: str = ""  # the name or address by which it reached the server
-    insists: bool = False  # it has been turned away, and has found no other server
+    insists: bool = False  # it has no other server to try, so it is admitted whatever it runs
 
 
 class Layout(Record):
@@ -65,5 +65,4 @@ class Suspicion(Record):
 
     cause: str
     fix: str
-    is_urgent: bool = True  # so likely that it is reported after a few seconds
     is_certain: Callable[[float], bool] | None = None  # given the seconds without any caller

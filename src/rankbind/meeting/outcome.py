@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from ..base.hints import TYPE_CHECKING, Record, Sequence
+from ..base.hints import Record, Sequence
+from .link import Link
 from .model import Layout, Member
-
-if TYPE_CHECKING:
-    from .link import Link
-    from .ports import Reservation
+from .ports import Reservation
 
 
 class Meeting(Record):

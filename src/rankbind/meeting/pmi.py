@@ -69,7 +69,6 @@ class Pmi(Channel):
         self._sock = Socket(fileno=os.dup(int(descriptor)))
         self._descriptor = descriptor
         self._by_name = by_name
-        self._posted = False
         self._is_hydra = by_name or procfs.name(daemon_of(descriptor)) == _HYDRA
         self.needs_parent = needs_finalize or self._is_hydra
 
@@ -91,9 +90,8 @@ class Pmi(Channel):
                     line += (data := self._sock.recv(_MAX_REPLY))
                     if not data:
                         raise BrokenPipeError
-                elif not deadline.left:
-                    raise deadline.missed(awaited)
-                deadline.report(lambda: awaited)
+                else:
+                    deadline.check(lambda: awaited)
         except OSError:
             raise RankbindError(
                 "the launcher has closed this rank's PMI connection, as it does once an earlier "
@@ -109,7 +107,6 @@ class Pmi(Channel):
         if self._by_name:
             request = f"publish_name service={_KEY} port={contact}"
             reply = self._ask(request, "publish_result", deadline)
-            self._posted = True
         else:
             reply = self._ask(f"put {self._store()} value={contact}", "put_result")
             self._ask("barrier_in", "barrier_out", deadline)
@@ -123,7 +120,7 @@ class Pmi(Channel):
         return self._ask(f"get {self._store()}", "get_result").get("value", "")
 
     def withdraw(self) -> None:
-        if self._posted:
+        if self._by_name:
             self._ask(f"unpublish_name service={_KEY}", "unpublish_result")
 
     def close(self, status: int = 0) -> None:

@@ -67,6 +67,20 @@ def _library_paths() -> list[str]:
     return ["libpmix.so.2"]
 
 
+def _load() -> tuple[ctypes.CDLL, str]:
+    reason = "it has no PMIx_Init"
+    for path in _library_paths():
+        try:
+            library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            reason = str(error)
+            continue
+        for prefix in _PREFIXES:
+            if hasattr(library, f"{prefix}PMIx_Init"):
+                return library, prefix
+    raise RankbindError(f"cannot load the launcher's PMIx library: {reason}", _FIX)
+
+
 class Pmix(Channel):
     needs_parent = True
 
@@ -75,27 +89,12 @@ class Pmix(Channel):
         self.carries_contact = carries_contact
         self._deadline = deadline
         self._is_stuck = False
-        self._library, self._prefix = self._load()
+        self._library, self._prefix = _load()
         self._me = _Process()
         status = self._call("Init", ctypes.byref(self._me), *_NO_INFO)
         if status:
             raise RankbindError(f"cannot reach the launcher: PMIx_Init returned {status}", _FIX)
         self._key = b"rankbind-" + self._me.namespace
-        self._posted = False
-
-    @staticmethod
-    def _load() -> tuple[ctypes.CDLL, str]:
-        reason = "it has no PMIx_Init"
-        for path in _library_paths():
-            try:
-                library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
-            except OSError as error:
-                reason = str(error)
-                continue
-            for prefix in _PREFIXES:
-                if hasattr(library, f"{prefix}PMIx_Init"):
-                    return library, prefix
-        raise RankbindError(f"cannot load the launcher's PMIx library: {reason}", _FIX)
 
     def _call(self, function: str, *arguments: object) -> int:
         """In a thread, since the library waits for ever for a daemon that does not answer."""
@@ -123,7 +122,6 @@ class Pmix(Channel):
         status = self._call("Publish", ctypes.byref(info), ctypes.c_size_t(1))
         if status:
             raise RankbindError(f"PMIx_Publish of rank 0's address returned {status}", _FIX)
-        self._posted = True
 
     def read(self, deadline: Deadline | None = None) -> str | None:
         wanted = _Published(key=self._key)
@@ -131,8 +129,7 @@ class Pmix(Channel):
         return _text(wanted.value)
 
     def withdraw(self) -> None:
-        if self._posted:
-            self._call("Unpublish", (ctypes.c_char_p * 2)(self._key), *_NO_INFO)
+        self._call("Unpublish", (ctypes.c_char_p * 2)(self._key), *_NO_INFO)
 
     def job_fact(self, key: str) -> str | None:
         owner = _Process(self._me.namespace, 0 if key == "pmix.hname" else _WILDCARD)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from itertools import accumulate
 
 from ..base.errors import RankbindError
@@ -11,14 +10,13 @@ from ..base.hostlist import is_loopback
 from . import addresses, layout, ports, wire
 from .acceptor import Acceptor, Caller
 from .deadline import Deadline
+from .link import Connection, Link
 from .model import Endpoint, Layout, Member, Suspicion
 from .outcome import Meeting
-from .sockets import restore_file_limits
 
 Review = Callable[[list[list[Member]]], None]
 
 _LINGER = 5.0  # seconds after a failure in which late members are still told of it
-_SUSPECT_AFTER = 3.0
 _HANG_UP_TIME = 2.0
 
 
@@ -26,10 +24,9 @@ class Server:
     """Listens from its construction on, so that its port can be published."""
 
     def __init__(
-        self, endpoint: Endpoint, me: Member, belongs: Callable[[Member], bool] | None = None
+        self, endpoint: Endpoint, me: Member, belongs: Callable[[Member], bool] = lambda _: True
     ) -> None:
         """A member that `belongs` rejects must first look for another server."""
-        self._belongs = belongs
         self._endpoint = endpoint
         self._port_error: RankbindError | None = None  # told to the members once they have come
         self._listeners = self._listen()
@@ -39,12 +36,11 @@ class Server:
         self._callers: dict[int, Caller] = {}
         self._arrivals: list[Caller] = []  # also those whom the roll has refused
         sockets = [listener.sock for listener in self._listeners if listener.sock]
-        self._acceptor = Acceptor(sockets, endpoint.token, me.size, self._admits)
 
-    def _admits(self, member: Member) -> bool:
-        if self._roll.is_complete:
-            return False
-        return member.insists or self._belongs is None or self._belongs(member)
+        def admits(member: Member) -> bool:
+            return not self._roll.is_complete and (member.insists or belongs(member))
+
+        self._acceptor = Acceptor(sockets, endpoint.token, me.size, admits)
 
     def _listen(self) -> list[ports.Reservation]:
         endpoint = self._endpoint
@@ -97,15 +93,14 @@ class Server:
         def awaited() -> str:
             return f"{roll.missing()} ({suspicion.cause})" if suspicion else roll.missing()
 
-        if suspicion and suspicion.is_urgent:
-            deadline.report_within(_SUSPECT_AFTER)
+        fix = suspicion.fix if suspicion else ""
         while not roll.is_complete:
-            is_certain = suspicion.is_certain if suspicion and not self._callers else None
-            if not deadline.left or (is_certain and is_certain(deadline.waited)):
-                raise deadline.missed(awaited(), suspicion.fix if suspicion else "")
+            is_certain = suspicion.is_certain if suspicion and self.is_alone else None
+            if is_certain and is_certain(deadline.waited):
+                raise deadline.missed(awaited(), fix)
+            deadline.check(awaited, fix)
             for caller, joined in self._acceptor.events(min(deadline.left, 1.0)):
                 self._note(caller, joined, deadline)
-            deadline.report(awaited)
 
     def _note(self, caller: Caller, joined: bool, deadline: Deadline) -> None:
         assert caller.hello
@@ -135,16 +130,17 @@ class Server:
             except wire.OtherVersion:
                 continue  # it has been told
         self._acceptor.close()
-        restore_file_limits(self._acceptor.file_limits)
+        self._acceptor.restore_file_limits()
         for listener in self._listeners:
             listener.release()
 
     def answer(self, nodes: list[list[Member]], keep_open: bool = False) -> Meeting:
         self._acceptor.close()
-        own, *spares = self._listeners
-        for listener in spares:
+        # Stop listening before any rank can start its framework. If rank 0 is elsewhere, it has
+        # reserved a port there.
+        reservation = None if self._me.number else self._listeners.pop(0).stop_listening()
+        for listener in self._listeners:
             listener.release()
-        reservation = own.stop_listening()  # before any rank can start its framework
         members = self._roll.in_order()
         first_ranks = list(accumulate((member.ranks for member in members), initial=0))
         for node, shared in zip(nodes, self._layouts(members, nodes), strict=True):
@@ -154,18 +150,13 @@ class Server:
                     caller.send(line)
                 else:
                     mine = shared._replace(first_rank=firsts[local_rank], local_rank=local_rank)
-        meeting = Meeting(self._me, mine, self._endpoint.token, members)
-        if self._me.number:
-            reservation.release()  # rank 0 is elsewhere, and has reserved a port there
+        link = None
+        if keep_open:
+            peers = {number: Connection(caller.sock) for number, caller in self._callers.items()}
+            link = Link(True, peers, members, self._acceptor.restore_file_limits)
         else:
-            meeting = meeting._replace(reservation=reservation)
-        if not keep_open:
             self._hang_up()
-            return meeting
-        from .link import Connection, Link
-
-        peers = {number: Connection(caller.sock) for number, caller in self._callers.items()}
-        return meeting._replace(link=Link(True, peers, members, self._acceptor.file_limits))
+        return Meeting(self._me, mine, self._endpoint.token, members, reservation, link)
 
     def _hang_up(self) -> None:
         """Let the members close first, or TIME_WAIT would hold the user's port for a minute."""
@@ -177,12 +168,12 @@ class Server:
                     sock.recv(1)
                 except OSError:
                     continue
-        restore_file_limits(self._acceptor.file_limits)
+        self._acceptor.restore_file_limits()
 
     def _layouts(self, members: list[Member], nodes: list[list[Member]]) -> list[Layout]:
         routes = self._routes(nodes)
         address, port = self._master_address(nodes, routes), members[0].port or self.port
-        run_id = new_run_id()
+        run_id = wire.new_run_id()
         return [
             node._replace(master_addr=address, master_port=port, run_id=run_id, own_address=route)
             for node, route in zip(layout.lay_out(nodes), routes, strict=True)
@@ -223,7 +214,3 @@ def _number_of(caller: Caller) -> int | Caller:
     """Each caller without a number counts as one more member."""
     number = caller.hello.member.number if caller.hello else None
     return caller if number is None else number
-
-
-def new_run_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{wire.random_word()[:8]}"

@@ -29,7 +29,7 @@ class Socket(_socket.socket):
         self.set_timers(TCP_KEEPIDLE=5, TCP_KEEPINTVL=3, TCP_KEEPCNT=5, TCP_USER_TIMEOUT=20_000)
 
     def set_timers(self, **timers: int) -> None:
-        """Those that this system lacks are skipped."""
+        """Set TCP options by name, and skip those that this system lacks."""
         for name, value in timers.items():
             if hasattr(_socket, name) and self.family != _socket.AF_UNIX:
                 self.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
@@ -61,11 +61,3 @@ class Poller:
     def close(self) -> None:
         if hasattr(self._poll, "close"):
             self._poll.close()
-
-
-def restore_file_limits(limits: tuple[int, int] | None) -> None:
-    """`limits` is None if they were never raised. Only large jobs need to raise them."""
-    if limits:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

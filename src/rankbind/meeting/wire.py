@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from .. import __version__
 from ..base import codec
@@ -64,6 +65,10 @@ def digest(*parts: str) -> str:
 
 def random_word() -> str:
     return os.urandom(16).hex()
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{random_word()[:8]}"
 
 
 def new_nonce() -> str:

@@ -19,14 +19,12 @@ def announce(prepared: Prepared, spec: Spec, applied: Applied) -> None:
         say_unmasked(job_line(seen, decision.plan, applied, options))
     for trouble in applied.troubles:
         say_unmasked(trouble.text())  # only our words, CPU numbers and the kernel's error
-    findings: list[Finding] = []
+    findings = [] if me.local_rank else list(decision.troubles)
     speaks_for = prepared.layout.speaks_for if prepared.layout else seen.host
-    if not me.local_rank:
-        findings += decision.troubles
-    if not me.local_rank and speaks_for:
+    if not me.local_rank and speaks_for and applied.is_bound:
         from . import warnings
 
-        about_node = warnings.about_node(seen, decision, options) if applied.is_bound else []
+        about_node = warnings.about_node(seen, decision, options)
         findings += [finding._replace(hosts=(speaks_for,)) for finding in about_node]
     # A program that calls init() gets its device from the result, so it needs no such warning.
     if seen.command.words and me.device_index not in (None, me.local_rank):

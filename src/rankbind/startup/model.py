@@ -54,8 +54,7 @@ class Observation(Record):
     view: View = View()
     may_spawn: bool = False  # it runs alone and sees several accelerators, so it gets no rank
     seat: Seat | None = None
-    assumed_seats: Sequence[Seat] = ()  # the node's seats, inferred without a roll call
-    assumed_position: int = 0
+    assumed_seats: Sequence[Seat] = ()  # inferred without a roll call: the node's, or only our own
     user_set_threads: bool = False
     modules: Sequence[str] = ()  # libraries that the program has imported, under `init()`
     arguments: Sequence[str] = ()  # of the command, or of the running program

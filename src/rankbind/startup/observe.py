@@ -20,6 +20,8 @@ from . import planning
 from .model import AGENT, ALONE, NODE, RANK, Command, Observation
 from .variables import isolates
 
+Ask = Callable[[str], str | None]  # gives the value that the launcher has for a key, if any
+
 _DOUBT_FIXES = {
     "stale-variable": "unset it",
     "split-job": "drop --standalone and put `rankbind run` before the agent, or start it once",
@@ -32,11 +34,7 @@ _WORKERS_OWN = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "TORCHELASTIC_ERROR_FILE", "
 
 
 def observe(
-    claim: Claim,
-    command: Command,
-    options: Options,
-    ask_pmix: Callable[[str], str | None] | None = None,
-    root: str = "",
+    claim: Claim, command: Command, options: Options, ask_pmix: Ask | None = None, root: str = ""
 ) -> Observation:
     """Tests pass as `root` a folder that stands for /."""
     mode = _mode(claim, command, options)
@@ -72,8 +70,8 @@ def observe(
     if mode in (NODE, AGENT):
         return seen._replace(ranks=planning.ranks_to_start(seen, options))
     if seen.machine and seen.seat and (claim.under_agent or options.meet == "off"):
-        assumed, position = _assumed_seats(claim, seen.machine, seen.seat, options.devices_per_rank)
-        return seen._replace(assumed_seats=assumed, assumed_position=position)
+        assumed = _assumed_seats(claim, seen.machine, seen.seat, options.devices_per_rank)
+        return seen._replace(assumed_seats=assumed)
     return seen
 
 
@@ -140,8 +138,7 @@ def _with_machine(seen: Observation, options: Options, root: str) -> Observation
 
 def _user_set_threads(environ: Mapping[str, str]) -> bool:
     if environ.get("OMP_NUM_THREADS") == "1" and "TORCHELASTIC_RUN_ID" in environ:
-        # torchrun sets 1 if the user has set nothing. Its own environment shows whether the user
-        # did.
+        # torchrun sets 1 if the user has set nothing, which torchrun's own environment shows.
         agent = _agent_pid(environ)
         words = procfs.command(agent)[:6]
         is_torchrun = any("torchrun" in word or "torch.distributed" in word for word in words)
@@ -162,9 +159,7 @@ def _workers_run_id(claim: Claim) -> str:
     return "".join(char if char.isascii() and char.isalnum() else "-" for char in name[-100:])
 
 
-def _seat(
-    claim: Claim, machine: Machine, view: View, ask_pmix: Callable[[str], str | None] | None
-) -> Seat:
+def _seat(claim: Claim, machine: Machine, view: View, ask_pmix: Ask | None) -> Seat:
     """The CPUs and devices that the launcher left to this rank."""
     mask = affinity.inherited() & machine.cpus or machine.allowed_cpus
     # In a cgroup namespace the cpuset's files can be missing or wrong, but the CPUs of our own mask
@@ -212,21 +207,17 @@ def _agent_pid(environ: Mapping[str, str]) -> int:
     return 0
 
 
-def _assumed_seats(
-    claim: Claim, machine: Machine, seat: Seat, per_rank: int | None
-) -> tuple[list[Seat], int]:
-    """Without a roll call: the node's seats as far as we can infer them, and the index of ours."""
+def _assumed_seats(claim: Claim, machine: Machine, seat: Seat, per_rank: int | None) -> list[Seat]:
+    """Without a roll call: all of the node's seats if we can infer them, or else only our own."""
     ranks, position = claim.local_world_size, claim.local_rank
     starter = _agent_pid(claim.environ) if claim.under_agent else claim.daemon_pid
     if position is None:
         only = seat.devices if len(seat.devices) == 1 else ()
-        return [seat._replace(intent="asked", devices=only)], 0
+        return [seat._replace(intent="asked", devices=only)]
     if ranks is None or (seat.intent != "default" and not _all_have_mask(claim, seat, starter)):
         own = assign([seat] * (ranks or max(position + 1, len(seat.devices))), per_rank)[position]
-        return [seat._replace(intent="asked", devices=own)], 0
-    if _has_private_devices(claim, machine, seat, starter):
-        return [seat], 0
-    return [seat] * ranks, position
+        return [seat._replace(intent="asked", devices=own)]
+    return [seat] if _has_private_devices(claim, machine, seat, starter) else [seat] * ranks
 
 
 def _all_have_mask(claim: Claim, seat: Seat, starter: int) -> bool:

@@ -68,9 +68,9 @@ def node_seats(seen: Observation, own: Seat, layout: Layout | None) -> tuple[Seq
         return ([own._replace(devices=())] if seen.mode == AGENT else [own] * seen.ranks), 0
     if layout and all(layout.payloads):
         return seats_in(layout), layout.local_rank
-    if seen.assumed_seats:
-        return seen.assumed_seats, seen.assumed_position
-    return [own], 0
+    if len(seen.assumed_seats) > 1:
+        return seen.assumed_seats, seen.job.local_rank or 0
+    return seen.assumed_seats or [own], 0
 
 
 def payload_of(seat: Seat | None) -> str:
@@ -97,9 +97,8 @@ def plan(
         options = options._replace(policy="exclusive")
     elif seen.mode == ALONE:
         options = options._replace(bind="off")
-    unseen_ranks = (
-        max(0, (seen.job.local_world_size or 0) - len(seats)) if seen.assumed_seats else 0
-    )
+    local_ranks = seen.job.local_world_size or 0
+    unseen_ranks = max(0, local_ranks - len(seats)) if seen.assumed_seats else 0
     troubles = []
     try:
         found = planner.plan(machine, seats, options, unseen_ranks)

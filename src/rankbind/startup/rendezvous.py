@@ -6,18 +6,18 @@ import time
 
 from ..base import files, hostlist, procfs
 from ..base.errors import OWN_FAILURE, RankbindError
-from ..base.hints import TYPE_CHECKING
+from ..base.hints import TYPE_CHECKING, Callable
 from ..base.options import Options
-from ..base.text import clip, whole_number
+from ..base.text import clip, say, whole_number
 from ..launchers.claim import Claim
 from ..launchers.overrides import replaces_torchrun
 from ..meeting import addresses, ports, wire
 from ..meeting.channel import MAX_CONTACT, Channel
 from ..meeting.deadline import Deadline
+from ..meeting.link import Link
 from ..meeting.model import Endpoint, Member
 from ..meeting.outcome import Meeting
 from . import planning, review
-from .channels import LauncherChannel
 from .model import Observation
 
 if TYPE_CHECKING:
@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 _MAX_SPARE_NAMES = 16
 
 
-def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherChannel) -> Meeting:
+def hold(
+    claim: Claim, seen: Observation, options: Options, connect: Callable[[], Channel]
+) -> Meeting:
+    """`connect` gives the launcher's channel, and opens it if need be."""
     claim.require_address()
     me = _member(claim, options, seen)._replace(ranks=seen.ranks)
     if me.size > 1 and seen.command.words:
@@ -34,19 +37,18 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
         me = me._replace(note=review.note_of(claim, seen.command, machine))
     if me.size == 1 and claim.master_port:
         return _by_itself(claim, me, options)
-    channel = _channel(claim, launcher)
-    by_contact = channel if channel and channel.carries_contact else None
+    channel = _channel(claim, connect)
     serves = me.number == 0 if claim.listens is None or claim.num_nodes == 1 else claim.listens
     deadline = Deadline(options.timeout, serves or claim.local_rank in (0, None) or me.number == 1)
-    if by_contact and not serves:
-        endpoint = _read_contact(by_contact, deadline)
+    if channel.carries_contact and not serves:
+        endpoint = _read_contact(channel, deadline)
         return _attend(endpoint, me._replace(insists=True), deadline, options)
     # If members were numbered by hand, the server looks up its own address too, so that a missing
     # one fails on every member.
     needs_names = not serves or claim.row.by_hand
     names = _names_of_server(claim, options, channel) if needs_names else []
     endpoint = _derived(claim, options, names or [claim.master_addr or ""])
-    if by_contact:
+    if channel.carries_contact:
         endpoint = endpoint._replace(token=wire.random_word())
     if me.number is None:
         # Whichever node gets the port serves, so all must try the same one.
@@ -54,21 +56,31 @@ def hold(claim: Claim, seen: Observation, options: Options, launcher: LauncherCh
     server = _open_server(endpoint, me) if serves else _race(endpoint, me)
     if server is None:
         return _attend(endpoint, me, deadline, options)
-    if by_contact:
-        by_contact.post(_contact(claim, options, me, server.port, endpoint.token), deadline)
+    if channel.carries_contact:
+        channel.post(_contact(claim, options, me, server.port, endpoint.token), deadline)
     suspicion = review.suspicion(claim, endpoint) if me.size > 1 else None
     try:
         nodes = server.gather(
             deadline, lambda met: review.check_nodes(met, seen, options), suspicion
         )
     except RankbindError as error:
-        if suspicion and suspicion.is_certain and server.is_alone:
-            launcher.abort_with(error, OWN_FAILURE)
+        if suspicion and suspicion.is_certain and server.is_alone and claim.channel == "pmi-names":
+            _abort_hydra(connect, error)
         raise
     finally:
-        if by_contact:
-            by_contact.withdraw()
+        if channel.carries_contact:
+            channel.withdraw()
     return server.answer(nodes, options.needs_link)
+
+
+def _abort_hydra(connect: Callable[[], Channel], error: RankbindError) -> None:
+    """Hydra would let the other ranks wait, so end the whole job. This ends us too."""
+    try:
+        channel = connect()
+    except RankbindError:
+        return  # the other ranks will end at their timeout
+    say(f"error: {error}")
+    channel.abort(OWN_FAILURE)
 
 
 def beside_agent(claim: Claim, seen: Observation, options: Options) -> Meeting:
@@ -81,7 +93,7 @@ def beside_agent(claim: Claim, seen: Observation, options: Options) -> Meeting:
     claim.need("RANK")
     restarts = claim.environ.get("TORCHELASTIC_RESTART_COUNT", "")
     token = wire.digest(claim.job_id, restarts, options.token, f"beside {claim.master_port}")
-    names = _names_of_server(claim, options, None)
+    names = _names_of_server(claim, options, Channel())
     usual = ports.sequence(token, options.port_range)
     endpoint = Endpoint(names, usual, token, loopback=claim.num_nodes == 1)
     me = _member(claim, options, seen)._replace(port=0)
@@ -93,32 +105,28 @@ def beside_agent(claim: Claim, seen: Observation, options: Options) -> Meeting:
 def _by_itself(claim: Claim, me: Member, options: Options) -> Meeting:
     """A job of one member with the user's port. We do not listen, as the port may be in use."""
     from ..meeting.layout import lay_out
-    from ..meeting.link import Link
-    from ..meeting.server import new_run_id
 
     address = claim.master_addr or ""
     if not addresses.is_own(address):
         address = "127.0.0.1"
     [layout] = lay_out([[me._replace(number=0)]])
-    layout = layout._replace(master_addr=address, master_port=me.port, run_id=new_run_id())
+    layout = layout._replace(master_addr=address, master_port=me.port, run_id=wire.new_run_id())
     return Meeting(me, layout, "", [me], link=Link(True, {}, [me]) if options.needs_link else None)
 
 
-def _channel(claim: Claim, launcher: LauncherChannel) -> Channel | None:
-    if not _needs_contact(claim):
-        return None
+def _channel(claim: Claim, connect: Callable[[], Channel]) -> Channel:
     try:
-        return launcher.open()
+        return connect() if _needs_contact(claim) else Channel()
     except RankbindError:
         if claim.allocation and claim.job_id and claim.channel.startswith("pmix"):
-            return None  # as in an image without libpmix: search the allocation's hosts instead
+            return Channel()  # as in an image without libpmix: search the allocation's hosts
         raise
 
 
 def _open_server(endpoint: Endpoint, me: Member) -> Server:
     from ..meeting.server import Server
 
-    return Server(endpoint, me, lambda member: review.runs_the_same(me, member))
+    return Server(endpoint, me, lambda member: not review.first_difference(me, member))
 
 
 def _race(endpoint: Endpoint, me: Member) -> Server | None:
@@ -134,8 +142,6 @@ def _race(endpoint: Endpoint, me: Member) -> Server | None:
 def _attend(endpoint: Endpoint, me: Member, deadline: Deadline, options: Options) -> Meeting:
     from ..meeting.client import attend
 
-    if endpoint.chosen_port:  # there can be no other server
-        me = me._replace(insists=True)
     return attend(endpoint, me, deadline, options.needs_link)
 
 
@@ -240,7 +246,7 @@ def _derived(claim: Claim, options: Options, names: list[str]) -> Endpoint:
     )
 
 
-def _names_of_server(claim: Claim, options: Options, channel: Channel | None) -> list[str]:
+def _names_of_server(claim: Claim, options: Options, channel: Channel) -> list[str]:
     suffix = options.host_suffix
     if claim.num_nodes == 1:
         return ["127.0.0.1"]
@@ -252,7 +258,7 @@ def _names_of_server(claim: Claim, options: Options, channel: Channel | None) ->
         return [first] if addresses.resolve(first) else [first, *spares]
     if claim.master_addr:
         return [claim.master_addr]
-    if channel and (host := channel.job_fact("pmix.hname")):
+    if host := channel.job_fact("pmix.hname"):
         return [hostlist.with_suffix(host, suffix)]
     if claim.allocation:
         return [hostlist.with_suffix(next(iter(claim.allocation.slots())), suffix)]
@@ -290,11 +296,8 @@ def _contact(claim: Claim, options: Options, me: Member, port: int, token: str) 
 
 
 def _read_contact(channel: Channel, deadline: Deadline) -> Endpoint:
-    awaited = "rank 0 to give its address to the launcher"
     while (text := channel.read(deadline)) is None:
-        if not deadline.left:
-            raise deadline.missed(awaited)
-        deadline.report(lambda: awaited)
+        deadline.check(lambda: "rank 0 to give its address to the launcher")
         time.sleep(deadline.pause())
     port, token, *names = [*text.split(","), ""]
     if not whole_number(port) or not names[:-1]:

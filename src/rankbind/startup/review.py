@@ -53,20 +53,10 @@ def _blanked(word: str, numbers: set[str], host: str) -> str:
     return " ".join([letters, *("#" if run in numbers else run for run in runs)]) if runs else word
 
 
-def runs_the_same(me: Member, other: Member) -> bool:
-    if me.note == other.note or not (me.note and other.note):
-        return True
-    return not _first_difference(codec.decode(Note, me.note), codec.decode(Note, other.note))
-
-
 def _different_commands(members: Sequence[Member], noun: str) -> Finding | None:
     """Two jobs that were given the same address would otherwise mix in silence."""
-    notes = {member.note: member for member in reversed(members) if member.note}
-    if len(notes) < 2 or not members[0].note:
-        return None
-    first = codec.decode(Note, members[0].note)
-    for text, member in sorted(notes.items(), key=lambda entry: entry[1].number or 0):
-        if position := _first_difference(first, codec.decode(Note, text)):
+    for member in members:
+        if position := first_difference(members[0], member):
             evidence = (
                 f"{noun} 0 on {members[0].host} and {noun} {member.number} on {member.host} run "
                 f"different commands, from word {position} on"
@@ -76,8 +66,11 @@ def _different_commands(members: Sequence[Member], noun: str) -> Finding | None:
     return None
 
 
-def _first_difference(one: Note, other: Note) -> int | None:
-    """The first word that differs, counted from 1. Members' own ranks and hosts are ignored."""
+def first_difference(first: Member, second: Member) -> int | None:
+    """The first word in which two commands differ, from 1. Their own ranks and hosts may differ."""
+    if first.note == second.note or not (first.note and second.note):
+        return None
+    one, other = codec.decode(Note, first.note), codec.decode(Note, second.note)
     if one.is_whole_task and other.is_whole_task:
         return None  # they are certainly one job, and may differ in a seed or the like
     words = one.words.split(), other.words.split()
@@ -162,8 +155,7 @@ def suspicion(claim: Claim, endpoint: Endpoint) -> Suspicion | None:
         return None
     fix = f"set MASTER_ADDR to {endpoint.server}'s host, or unset it under a launcher"
     if hostlist.is_loopback(address) and endpoint.loopback:
-        cause = f"other hosts cannot reach {claim.cite('master_addr')}"
-        return Suspicion(cause, fix, is_urgent=False)
+        return Suspicion(f"other hosts cannot reach {claim.cite('master_addr')}", fix)
     if addresses.is_own(address):
         return None
     cause = f"{claim.cite('master_addr')} is not an address of this host, {clip(claim.hostname)}"

@@ -51,11 +51,10 @@ def examine(seen: Observation, me: Rank, options: Options) -> list[Finding]:
     for doubt in seen.doubts:
         if doubt.code == "split-job" and not _is_under_elastic_agent(seen.environ):
             raise split_job(doubt.evidence)
-    found = [(each, _wrong_order(each, seen.environ)) for each in seen.command.programs]
-    if seen.may_spawn:  # no rank is exported, so a script's launcher works as it does without us
-        found = found[:1]
+    # With `may_spawn` no rank is exported, so a script's launcher works as it does without us.
+    started = seen.command.programs[:1] if seen.may_spawn else seen.command.programs
+    problems = [(each.in_shell, _wrong_order(each, seen.environ)) for each in started]
     agents = seen.command.shown or seen.command.scripted
-    problems = [(program.in_shell, problem) for program, problem in found]
     if not seen.under_agent and not all(agent.is_conditional for agent in agents):
         problems.append((agents[0].in_shell, _agent_problem(seen, me, agents)))
     warnings = []

@@ -83,9 +83,9 @@ def _rank_changes(seen: Observation, options: Options, placed: Placed, share: Sh
         return asked_for | {"RANKBIND_ATTEMPT": str(share.attempt)}
     changes = exports.identity(me) | exports.devices(me)
     changes |= exports.lightning_overrides(placed, environ)
-    if seen.under_agent:
+    if seen.under_agent and not share.attempt:
         changes["RANKBIND_ATTEMPT"] = environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    if not seen.under_agent or share.attempt:
+    else:
         changes["RANKBIND_ATTEMPT"] = str(share.attempt)
         changes |= exports.as_torchrun(me, share.attempt, options.max_restarts)
     if seen.command.needs_local_rank:

@@ -1,4 +1,8 @@
-"""PMIx for `init()`: a helper process stays connected, so the library stays out of the program."""
+"""The channels of a program that is already running, for `init()`.
+
+They are MPI itself, if mpi4py has initialised it, and PMIx through a helper process. The helper
+stays connected, so that the PMIx library stays out of the program.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +11,41 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 from ..base import codec, procfs
 from ..base.errors import RankbindError
 from ..base.helpers import helper_command
-from ..base.hints import Record
-from .channel import Channel
+from ..base.hints import Any, Record
+from .channel import MAX_CONTACT, Channel
 from .deadline import Deadline
 
 
-class Request(Record):
-    action: str  # "connect", "close", or a method of `Pmix`
-    arguments: tuple[str, ...] = ()
+def initialised_world() -> Any:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+class Mpi(Channel):
+    carries_contact = True
+
+    def __init__(self) -> None:
+        self._contact = bytearray(MAX_CONTACT)
+        self._request: Any = None
+
+    def _done(self) -> bool:
+        """A broadcast that does not block, so that our deadline holds."""
+        if self._request is None:
+            self._request = initialised_world().Ibcast(self._contact, root=0)
+        return any(self._request.Test() for _ in range(100))
+
+    def post(self, contact: str, deadline: Deadline) -> None:
+        self._contact[: len(contact)] = contact.encode()
+        while not self._done() and deadline.left:  # the roll call then names the missing
+            time.sleep(deadline.pause())
+
+    def read(self, deadline: Deadline) -> str | None:
+        return self._contact.rstrip(b"\0").decode() if self._done() else None
 
 
 class Reply(Record):
@@ -36,10 +63,11 @@ class PmixHelper(Channel):
         )
         self._ask("connect", str(deadline.left))
 
-    def _ask(self, action: str, *arguments: str) -> str | None:
+    def _ask(self, *request: str) -> str | None:
+        """A request is "connect" or a method of `Pmix`, and at most one argument."""
         assert self._helper.stdin and self._helper.stdout
         try:
-            print(codec.encode(Request(action, arguments)), file=self._helper.stdin, flush=True)
+            print(*request, file=self._helper.stdin, flush=True)
             reply = codec.decode(Reply, self._helper.stdout.readline())
         except (OSError, RankbindError):
             raise RankbindError("the PMIx helper has ended") from None
@@ -61,7 +89,7 @@ class PmixHelper(Channel):
 
     def close(self, status: int = 0) -> None:
         if os.getpid() == self._owner and self._helper.poll() is None:
-            self._helper.communicate(codec.encode(Request("close")) + "\n")
+            self._helper.communicate("close\n")
 
     def outlive(self) -> None:
         atexit.register(self._at_exit)
@@ -95,13 +123,14 @@ def _mpi_is_running() -> bool:
 
 
 def main() -> None:
+    """The helper process of `PmixHelper`."""
     from .pmix import Pmix
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)  # they are meant for the program; we end with it
     pmix = None
     for line in sys.stdin:
-        action, arguments = codec.decode(Request, line)
+        action, *arguments = line.strip().split(maxsplit=1)
         if action == "close":
             break
         try:
