@@ -12,14 +12,14 @@ from ..base.hints import TYPE_CHECKING, Callable, Collection, NoReturn, Sequence
 from ..base.text import say
 from . import error_files
 from .family import Family
-from .loop import Timer
+from .loop import Loop, Timer
 from .model import Child, Ending
 from .processes import send, signal, signal_trees
 from .shared import Shared
 from .signals import NOTICES
 
 if TYPE_CHECKING:
-    from .relay import Relay
+    from .logs import Relay
 
 _DYING_TIME = 10.0  # seconds that we wait after SIGKILL, which a process stuck in a driver outlives
 _LEFTOVER_POLL = 0.25
@@ -48,12 +48,12 @@ class Attempt:
 
     def catch_up(self) -> None:
         if self._relay:
-            self._relay.catch_up(timeout=1.0)
+            self._relay.catch_up(Loop(), timeout=1.0, is_hurried=lambda: True)
 
     def start(self, variables_for: Callable[[Attempt, Child], dict[str, str]]) -> None:
         parent = self.parent
         if parent.logs:
-            self._relay = parent.logs.open(parent.loop, self._number)
+            self._relay = parent.logs.open(self._number)
             parent.helpers.add(self._relay.pid)
         parent.receiver.block()
         try:
@@ -79,12 +79,11 @@ class Attempt:
         parent = self.parent
         parent.loop.run_until(lambda: not self.running)
         self.tidy()
-        if relay := self._relay:
-            relay.ask_to_catch_up()
-            parent.loop.run_until(lambda: relay.has_caught_up or parent.ended_by)
+        if self._relay:
             # After a signal we wait only briefly. The relay goes on without us.
-            parent.loop.run_until(lambda: relay.has_caught_up, min(parent.timeout, _DYING_TIME))
-            relay.close()
+            timeout = min(parent.timeout, _DYING_TIME)
+            self._relay.catch_up(parent.loop, timeout, is_hurried=lambda: parent.ended_by)
+            self._relay.close()
             self._relay = None
 
     def _error_file(self, child: Child) -> str | None:
@@ -98,24 +97,15 @@ class Attempt:
     def _be_child(self, child: Child, variables: dict[str, str]) -> NoReturn:
         parent = self.parent
         status = OWN_FAILURE
-        console: list[int] = []
-
-        def before_exec() -> None:
-            if parent.logs:
-                console.append(os.dup(2))
-                parent.logs.connect(child)
-
         try:
-            try:
-                if parent.own_sessions:
-                    os.setsid()
-                # Done in the child, so that it is never unguarded.
-                parent.watchdog.guard(os.getpid())
-                parent.receiver.restore_in_child()
-                child.start(variables, before_exec)
-            finally:
-                if console:
-                    os.dup2(console[0], 2)
+            if parent.own_sessions:
+                os.setsid()
+            parent.watchdog.guard(os.getpid())  # done in the child, so that it is never unguarded
+            parent.receiver.restore_in_child()
+            if parent.logs:
+                parent.logs.start(child, variables)
+            else:
+                child.start(variables, lambda: None)
         except RankbindError as error:
             say(f"error: {error}")
             status = error.status if isinstance(error, CommandError) else OWN_FAILURE
@@ -249,7 +239,7 @@ def _name_ranks(children: Collection[Child]) -> str:
 
 
 def _name_leftovers(pids: Sequence[int]) -> str:
-    """By their programs' names alone, since their arguments may hold passwords."""
+    """Show only the programs' names, since their arguments may hold passwords."""
     listed = "; ".join(f"pid {abs(pid)} {procfs.name(pid)}".strip() for pid in pids[:3])
     processes = "1 process" if len(pids) == 1 else f"{len(pids)} processes"
     return f"{processes} that the ranks left behind ({listed})"

@@ -5,16 +5,18 @@ from __future__ import annotations
 import errno
 import os
 import resource
-from collections.abc import Mapping
+import socket
 from string import Template
 
 from ..base.errors import UsageError
+from ..base.hints import Callable, Mapping, Sequence
 from ..base.options import Options
 from ..base.text import say, shown
 from .error_files import make_private_folder
 from .loop import Loop
 from .model import Child, LocalJob
-from .relay import Relay, Route, warn_unsaved
+from .processes import fork_helper
+from .relay import Copier, Route, warn_unsaved
 
 _STREAMS = {1: "stdout", 2: "stderr"}
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -52,10 +54,15 @@ class Logs:
             self._tee = {None: 3}
         self._has_warned = False
         self._folder = self._job_folder()
-        self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._writers: dict[tuple[int, int], int] = {}  # by local rank and stream
         self.error_files: dict[int, str] = {}
         self.hidden_stderr: dict[int, str] = {}
+        soft, hard = self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = soft + 6 * len(local_job.children)  # a pipe and a file for each of two streams
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+        except (ValueError, OSError):
+            pass  # an infinite limit cannot be raised
 
     def _job_folder(self) -> str | None:
         options, local_job = self._options, self._local_job
@@ -76,21 +83,11 @@ class Logs:
     def _saved(self, child: Child) -> int:
         return _chosen(self._tee, child) | _chosen(self._options.redirects, child)
 
-    def open(self, loop: Loop, attempt: int) -> Relay:
-        self._allow_descriptors()
+    def open(self, attempt: int) -> Relay:
         self.error_files, self.hidden_stderr = {}, {}
-        routes = [
-            route for child in self._local_job.children for route in self._routes(child, attempt)
-        ]
-        return Relay(loop, routes, len(self._local_job.children) != self._local_job.world_size)
-
-    def _allow_descriptors(self) -> None:
-        soft, hard = self._file_limit
-        wanted = soft + 6 * len(self._local_job.children)
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
-        except (ValueError, OSError):
-            pass  # an infinite limit cannot be raised
+        children = self._local_job.children
+        routes = [route for child in children for route in self._routes(child, attempt)]
+        return Relay(routes, shares_console=len(children) != self._local_job.world_size)
 
     def _routes(self, child: Child, attempt: int) -> list[Route]:
         files = self._create_files(child, attempt)
@@ -136,11 +133,19 @@ class Logs:
                 warn_unsaved(path, error)
         return files
 
-    def connect(self, child: Child) -> None:
-        """Give the forked child its stdout and stderr, and the job's own limit on open files."""
-        for stream in _STREAMS:
-            os.dup2(self._writers[child.local_rank, stream], stream)
-        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+    def start(self, child: Child, variables: Mapping[str, str]) -> None:
+        """Start the forked child with its own stdout and stderr, and the job's limit on files."""
+
+        def before_exec() -> None:
+            for stream in _STREAMS:
+                os.dup2(self._writers[child.local_rank, stream], stream)
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+
+        console = os.dup(2)
+        try:
+            child.start(variables, before_exec)
+        finally:
+            os.dup2(console, 2)  # exec has failed, and the reason must not be hidden
 
     def close_writers(self) -> None:
         while self._writers:
@@ -154,8 +159,47 @@ def _make_new_folder(path: str) -> str:
     while True:
         try:
             os.mkdir(candidate)
+            return candidate
         except FileExistsError:
             copies += 1
             candidate = f"{path}.{copies}"
-        else:
-            return candidate
+
+
+class Relay:
+    """The supervisor's handle on the relay process."""
+
+    def __init__(self, routes: Sequence[Route], shares_console: bool) -> None:
+        self._control, far_end = socket.socketpair()
+        self._unanswered = 0
+        given = [route.pipe for route in routes]
+        given += [route.file for route in routes if route.file is not None]
+        with far_end:
+            self.pid = fork_helper(
+                lambda: Copier(routes, far_end, shares_console).run(),
+                keep=[1, 2, far_end.fileno(), *given],
+            )
+        for descriptor in given:
+            os.close(descriptor)
+
+    def catch_up(self, loop: Loop, timeout: float, is_hurried: Callable[[], object]) -> None:
+        """Wait until the output so far is written. `timeout` counts from when `is_hurried()`."""
+        try:
+            self._unanswered += self._control.send(b"?", socket.MSG_DONTWAIT)
+        except OSError:
+            pass  # it has copied everything, and ended
+        loop.add_reader(self._control.fileno(), self._take_answers)
+        loop.run_until(lambda: not self._unanswered or is_hurried())
+        loop.run_until(lambda: not self._unanswered, timeout)
+        loop.remove_reader(self._control.fileno())
+
+    def _take_answers(self) -> None:
+        try:
+            answers = self._control.recv(4096, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            answers = b""
+        self._unanswered = self._unanswered - len(answers) if answers else 0  # 0 if it has ended
+
+    def close(self) -> None:
+        self._control.close()

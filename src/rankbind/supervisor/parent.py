@@ -21,12 +21,14 @@ def supervise(local_job: LocalJob, options: Options) -> int:
 
 
 class Parent(Shared):
+    # `run` sets these before the loop first runs.
+    _attempt: Attempt
+    _listener: Listener
+
     def __init__(
         self, local_job: LocalJob, options: Options, hook_folder: str | None = None
     ) -> None:
         super().__init__(local_job, options, hook_folder, self._take_signals)
-        self._attempt: Attempt | None = None
-        self._listener = Listener()
         self._is_interrupted = False
 
     def __enter__(self) -> Parent:
@@ -37,7 +39,6 @@ class Parent(Shared):
             files.remove_tree(self.folder)
         self.witness.dismiss()
         self.watchdog.dismiss()
-        self.receiver.close()
 
     def run(self, listener: Listener, number: int = 0) -> Attempt:
         """Start the children, and return once they have ended and we have cleaned up."""
@@ -50,24 +51,21 @@ class Parent(Shared):
 
     def exit_status(self, status: int) -> int:
         """After Ctrl-C we must die of SIGINT, or a calling shell would run its next command."""
-        has_killed = self._attempt is not None and self._attempt.has_killed
+        has_killed = self._attempt.has_killed
         if self._is_interrupted and (has_killed or (status and self.local_job.starts_ranks)):
             return -signal.SIGINT
         return status
 
     def _take_signals(self, numbers: list[int]) -> None:
-        attempt = self._attempt
-        if attempt is None:
-            return
         while numbers:
             reached = self.witness.also_got(set(numbers) - {signal.SIGCHLD, signal.SIGCONT})
             # One Ctrl-C may come twice: from the terminal, and from a wrapper that passes it on.
             later = [n for n in self.receiver.take() if n != signal.SIGINT or n not in numbers]
             for number in dict.fromkeys(numbers):
                 if number != signal.SIGCHLD:
-                    self._take_signal(attempt, number, number in reached)
+                    self._take_signal(self._attempt, number, number in reached)
             numbers = later
-        self._reap(attempt)
+        self._reap(self._attempt)
 
     def _take_signal(self, attempt: Attempt, number: int, reached_ranks: bool) -> None:
         self.received[number] = time.monotonic()

@@ -47,6 +47,14 @@ def signal_trees(roots: Collection[int], number: int) -> None:
         send(pid, number)
 
 
+def own_children() -> set[int]:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # quicker than reading /proc
+    except (ChildProcessError, AttributeError):
+        return set()
+    return set(procfs.children_by_parent().get(os.getpid(), ()))
+
+
 def adopt_orphans() -> None:
     """Make the ranks' orphans our children instead of init's. This works only on Linux."""
     try:

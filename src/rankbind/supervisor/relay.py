@@ -2,21 +2,29 @@
 
 It is separate from the supervisor, so that a slow disk or console delays no signal. It also keeps
 reading when the supervisor is killed, or when a rank has left a process behind.
+
+On the console each line gets its rank's label, and must stay whole on its way through mpirun.
+mpirun reads each rank's output in blocks, and prints each block between other ranks' blocks. A line
+is cut if more than one block is waiting. A `Pacer` therefore writes more only after mpirun has read
+what is waiting.
 """
 
 from __future__ import annotations
 
+import fcntl
 import os
+import select
 import socket
+import stat
+import sys
+import termios
 import time
-from collections.abc import Sequence
 from functools import partial
 
-from ..base.hints import Record
+from ..base.hints import Record, Sequence
 from ..base.text import say
-from .lines import Console, Lines, unread
 from .loop import Loop, Timer
-from .processes import fork_helper
+from .processes import is_launcher_busy
 
 _CHUNK = 1 << 16
 _NAP = 0.001  # seconds; lets many short writes collect, so that we do not wake for each
@@ -24,6 +32,8 @@ _NAP = 0.001  # seconds; lets many short writes collect, so that we do not wake 
 # waiting for a prompt or a progress bar.
 _HOLD_INTERACTIVE = 0.1
 _HOLD = 2.0
+_LONGEST_LINE = 1 << 20  # a longer line is passed on in pieces
+_READ_TIMEOUT = 2.0  # a reader that takes longer is stopped, or is not a launcher
 
 
 class Route(Record):
@@ -38,69 +48,16 @@ class Route(Record):
     is_shown_if_unsaved: bool
 
 
-class Relay:
-    """The supervisor's handle on the relay process."""
+class Copier:
+    """Copies until all pipes are closed. It echoes each byte on `control` once it has caught up."""
 
-    def __init__(self, loop: Loop, routes: Sequence[Route], shares_console: bool) -> None:
-        self._loop = loop
-        self._control, far_end = socket.socketpair()
-        self._unanswered = 0
-        given = [route.pipe for route in routes]
-        given += [route.file for route in routes if route.file is not None]
-        with far_end:
-            self.pid = fork_helper(
-                lambda: _Copier(routes, far_end, shares_console).run(),
-                keep=[1, 2, far_end.fileno(), *given],
-            )
-        for descriptor in given:
-            os.close(descriptor)
-        loop.add_reader(self._control.fileno(), self._take_answers)
-
-    @property
-    def has_caught_up(self) -> bool:
-        return not self._unanswered
-
-    def ask_to_catch_up(self) -> None:
-        """Ask the relay to answer once it has written all of the ranks' output so far."""
-        try:
-            self._unanswered += self._control.send(b"?", socket.MSG_DONTWAIT)
-        except OSError:
-            pass  # it has copied everything, and ended
-
-    def catch_up(self, timeout: float) -> None:
-        """Block until the relay has caught up, so that our message follows the ranks' output."""
-        self.ask_to_catch_up()
-        loop = Loop()
-        loop.add_reader(self._control.fileno(), self._take_answers)
-        loop.run_until(lambda: self.has_caught_up, timeout)
-
-    def _take_answers(self) -> None:
-        try:
-            answers = self._control.recv(4096, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return
-        except OSError:
-            answers = b""
-        if answers:
-            self._unanswered -= len(answers)
-        else:
-            self._unanswered = 0
-            self._loop.remove_reader(self._control.fileno())
-
-    def close(self) -> None:
-        self._loop.remove_reader(self._control.fileno())
-        self._control.close()
-
-
-class _Copier:
     def __init__(self, routes: Sequence[Route], control: socket.socket, is_shared: bool) -> None:
         self._loop = Loop()
         self._control = control
         self._consoles = {1: Console(is_shared), 2: Console(is_shared)}
         if os.path.sameopenfile(1, 2):
             self._consoles[2] = self._consoles[1]
-        self._open = {r: Lines(self._consoles[r.stream], r.stream, r.label) for r in routes}
-        self._timers: dict[Route, Timer] = {}
+        self._open = {r: Lines(self._loop, self._consoles[r.stream], r) for r in routes}
         self._has_warned = False
         self._largest_read = 0
 
@@ -135,17 +92,6 @@ class _Copier:
             self._loop.remove_reader(route.pipe)
             os.close(route.pipe)
             del self._open[route]
-        self._time_unfinished_line(route, lines, is_new=b"\n" in data)
-
-    def _time_unfinished_line(self, route: Route, lines: Lines, is_new: bool) -> None:
-        timer = self._timers.get(route)
-        if timer and is_new:
-            timer.cancel()
-        if lines.held and not (timer and timer.is_pending):
-            is_awaited = b"\r" in lines.held or os.isatty(route.stream)
-            is_interactive = is_awaited and not self._consoles[route.stream].is_shared
-            seconds = _HOLD_INTERACTIVE if is_interactive else _HOLD
-            self._timers[route] = self._loop.call_later(seconds, lines.flush)
 
     def _save(self, route: Route, data: bytes) -> bytes:
         """Returns what did not get into the file."""
@@ -162,20 +108,17 @@ class _Copier:
     def _answer(self) -> None:
         try:
             if questions := self._control.recv(4096):
-                self._catch_up()
+                for route in list(self._open):
+                    if size := _unread(route.pipe):
+                        self._copy(route, size)
+                    if route in self._open:
+                        self._copy(route)  # notices if the pipe has been closed
+                self._close_lines()
                 self._control.sendall(questions)
                 return
         except OSError:
             pass
         self._loop.remove_reader(self._control.fileno())  # the parent has ended
-
-    def _catch_up(self) -> None:
-        for route in list(self._open):
-            if size := unread(route.pipe):
-                self._copy(route, size)
-            if route in self._open:
-                self._copy(route)  # notices if the pipe has been closed
-        self._close_lines()
 
     def _close_lines(self) -> None:
         for console in self._consoles.values():
@@ -187,3 +130,149 @@ def warn_unsaved(path: str, error: OSError) -> None:
         f"warning: cannot write {path} on {os.uname().nodename}: {error.strerror}. The job goes "
         "on. Output that cannot be saved goes to the console, except that of hidden ranks."
     )
+
+
+class Console:
+    """Our stdout or stderr, or both if they lead to the same file."""
+
+    def __init__(self, is_shared: bool) -> None:
+        """With `is_shared`, other supervisors write here too, so every line must be finished."""
+        self.is_shared = is_shared
+        self.open_line: Lines | None = None
+
+    def close_line(self) -> None:
+        if self.open_line:
+            self.open_line.write(b"\n")
+            self.open_line = None
+
+
+class Lines:
+    """One stream of one rank. A carriage return also starts a line, as progress bars use it."""
+
+    def __init__(self, loop: Loop, console: Console, route: Route) -> None:
+        self._loop = loop
+        self._console = console
+        self._route = route
+        self._pacer = _pacer_for(route.stream) if console.is_shared else Pacer(route.stream)
+        self._held = bytearray()  # an unfinished line
+        self._timer: Timer | None = None  # shows that line if its end does not come
+        self.is_broken = False
+
+    def feed(self, data: bytes) -> None:
+        if end := data.rfind(b"\n") + 1:
+            self._held += data[:end]
+            self.flush()
+        self._held += data[end:]
+        if len(self._held) > _LONGEST_LINE:
+            self.flush()
+        elif self._held and not self._timer:
+            is_awaited = b"\r" in self._held or os.isatty(self._route.stream)
+            seconds = _HOLD_INTERACTIVE if is_awaited and not self._console.is_shared else _HOLD
+            self._timer = self._loop.call_later(seconds, self.flush)
+
+    def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self._held:
+            self._show(bytes(self._held))
+            self._held.clear()
+
+    def _show(self, text: bytes) -> None:
+        console, label = self._console, self._route.label
+        is_whole = text.endswith(b"\n")
+        body = text.removesuffix(b"\n").replace(b"\n", b"\n" + label)
+        ending = b"\n" if is_whole or console.is_shared else b""
+        text = body + ending
+        if b"\r" in text:
+            text = text.replace(b"\r", b"\r" + label).replace(b"\r" + label + b"\n", b"\r\n")
+        if console.open_line is not self:
+            console.close_line()
+            if not text.startswith(b"\r" + label):
+                text = label + text
+        console.open_line = None if ending else self
+        self.write(text)
+
+    def write(self, text: bytes) -> None:
+        """Write whole lines, in blocks that are small enough for a pipe to keep together."""
+        start = 0
+        while start < len(text) and not self.is_broken:
+            limit = start + self._pacer.block
+            end = text.rfind(b"\n", start, limit) + 1 or text.find(b"\n", limit) + 1 or len(text)
+            try:
+                start += self._pacer.write(text[start:end])
+            except BlockingIOError:  # another program has left the stream non-blocking
+                select.select([], [self._route.stream], [])
+            except BrokenPipeError:
+                self.is_broken = True
+            except OSError:
+                return  # a full disk may have room again for the next line
+
+
+def _unread(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+class Pacer:
+    """Writes at once, as suits a file. Its subclasses wait for a launcher to read."""
+
+    block = select.PIPE_BUF  # the kernel never mixes a write of this size with another
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def write(self, data: bytes) -> int:
+        return os.write(self._descriptor, data)
+
+
+class _PipePacer(Pacer):
+    def write(self, data: bytes) -> int:
+        deadline = time.monotonic() + _READ_TIMEOUT
+        pause = 0.00002
+        while (waiting := _unread(self._descriptor)) and waiting + len(data) > self.block:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(pause)
+            pause = min(1.5 * pause, 0.01)
+        return super().write(data)
+
+
+class _TerminalPacer(Pacer):
+    """For Open MPI, which gives a rank a pseudo-terminal as its stdout.
+
+    A terminal does not tell how much is unread, but it wakes its writers when it has been emptied.
+    """
+
+    block = 1500  # the kernel hands larger writes over in parts
+    _WAIT = 0.03
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._emptied = select.epoll()
+        self._emptied.register(descriptor, select.EPOLLOUT | select.EPOLLET)
+        self._unread = 0
+
+    def write(self, data: bytes) -> int:
+        if self._emptied.poll(0):
+            self._unread = 0
+        elif self._unread + len(data) > 2 * self.block:
+            deadline = time.monotonic() + _READ_TIMEOUT
+            while not self._emptied.poll(self._WAIT) and time.monotonic() < deadline:
+                if not is_launcher_busy():
+                    break  # mpirun read so quickly that we mistook that wake-up for our own
+            self._unread = 0
+        written = super().write(data)
+        self._emptied.poll(0)  # our own write has woken us too
+        self._unread += written
+        return written
+
+
+def _pacer_for(descriptor: int) -> Pacer:
+    try:
+        if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            return _PipePacer(descriptor)
+        if os.isatty(descriptor) and hasattr(select, "epoll"):
+            return _TerminalPacer(descriptor)
+    except OSError:
+        pass  # it is closed
+    return Pacer(descriptor)

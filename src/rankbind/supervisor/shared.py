@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
-from ..base import procfs
 from ..base.hints import TYPE_CHECKING, Callable
 from ..base.options import Options
 from . import error_files
 from .loop import Loop
 from .model import LocalJob
-from .processes import adopt_orphans, has_terminal, signal
+from .processes import adopt_orphans, has_terminal, own_children, signal
 from .signals import Receiver
 from .watchdog import Watchdog
 from .witness import Witness
@@ -44,7 +41,8 @@ class Shared:
         self.tidies = local_job.starts_ranks or self._has_timeout or options.max_restarts > 0
         self.received: dict[int, float] = {}  # when each signal last came
         self.ended_by: int | None = None  # the signal by which the job was ended from outside
-        self.helpers = _children() if self.tidies else set()  # children that are not the ranks'
+        # Our children that are not the ranks'. A script's `helper & exec rankbind` leaves us some.
+        self.helpers = own_children() if self.tidies else set()
         self.logs: Logs | None = None
         if options.handles_output:
             from . import logs
@@ -62,12 +60,3 @@ class Shared:
     def is_in_schedulers_grace(self) -> bool:
         """After a SIGTERM from outside, its sender decides when to kill, unless the user has."""
         return self.ended_by == signal.SIGTERM and not self._has_timeout
-
-
-def _children() -> set[int]:
-    """The children that we start with, as after a script's `helper & exec rankbind`."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):
-        return set()
-    return set(procfs.children_by_parent().get(os.getpid(), ()))

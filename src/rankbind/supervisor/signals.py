@@ -23,7 +23,10 @@ _FETCH_INTERVAL = 0.5
 
 
 class Receiver:
-    """Calls `deliver` with the signals that have arrived. They stay blocked until `unblock`."""
+    """Calls `deliver` with the signals that have arrived. They stay blocked until `unblock`.
+
+    The handlers stay until we exit, so that a late signal cannot replace the ranks' status.
+    """
 
     def __init__(self, loop: Loop, deliver: Callable[[list[int]], None]) -> None:
         self._loop = loop
@@ -31,10 +34,10 @@ class Receiver:
         self._handled = set(signal.valid_signals()) - _UNTOUCHED - _FETCHED
         self._first_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._handled | _FETCHED)
         self.ignored = {n for n in self._handled if signal.getsignal(n) == signal.SIG_IGN}
-        self._reader, self._writer = os.pipe()
+        self._reader, writer = os.pipe()
         os.set_blocking(self._reader, False)
-        os.set_blocking(self._writer, False)
-        signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in self._handled:
             signal.signal(number, lambda *_: None)
         loop.add_reader(self._reader, lambda: deliver(self.take()))
@@ -66,13 +69,6 @@ class Receiver:
         for number in self._handled:
             signal.signal(number, signal.SIG_IGN if number in self.ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._first_mask)
-
-    def close(self) -> None:
-        """The handlers stay, so that a late signal cannot replace the ranks' status."""
-        signal.set_wakeup_fd(-1)
-        self._loop.remove_reader(self._reader)
-        os.close(self._reader)
-        os.close(self._writer)
 
 
 def suspend_self() -> None:

@@ -22,13 +22,12 @@ class Witness:
     def __init__(self, own_session: bool) -> None:
         self._own_session = own_session
         self._seen: set[int] = set()
-        self._reader, self._writer = os.pipe()  # its stdin, so it exits when we do
+        self._reader, _ = os.pipe()  # its stdin; we keep the other end open, so it exits when we do
         self.pid: int | None = None
 
     def start(self) -> None:
         """Call this after the ranks have started, or it would record signals that they missed."""
-        if self.pid is not None:
-            _end(self.pid)
+        self.dismiss()
         self._seen.clear()
         self.pid = self._spawn()
 
@@ -69,8 +68,6 @@ class Witness:
         return found
 
     def dismiss(self) -> None:
-        os.close(self._reader)
-        os.close(self._writer)
         if self.pid is not None:
             _end(self.pid)
 
