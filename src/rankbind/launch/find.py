@@ -15,38 +15,23 @@ from .dialects import DIALECTS, Engine
 
 def find(via: str | None, preferred: str, dry_run: bool) -> Engine:
     """`via` is the user's choice, and `preferred` the launcher that the hosts came from."""
-    if via:
-        return _chosen(via, dry_run)
-    if preferred in DIALECTS and (engine := _locate(DIALECTS[preferred], dry_run)):
-        return engine
-    mpiruns = [engine for engine in DIALECTS.values() if engine.banners]
-    if engine := _first_on_path(mpiruns) or _first_on_path(DIALECTS.values()):
-        return engine
-    raise _missing("srun or an mpirun")
-
-
-def _chosen(via: str, dry_run: bool) -> Engine:
-    if named := DIALECTS.get(rows.find(via).name):
-        if engine := _locate(named, dry_run):
+    if named := DIALECTS.get(rows.find(via).name if via else preferred):
+        if engine := _first_on_path([named]):
             return engine
-        raise _missing(via)
-    if (path := shutil.which(via)) and (engine := _identify(path)):
-        return engine._replace(program=path)
-    raise UsageError(
-        f"--via {clip(via)} is neither an engine's name nor a program that we can speak to",
-        f"use {closest(via, DIALECTS) or ', '.join(DIALECTS)}",
-    )
-
-
-def _locate(engine: Engine, dry_run: bool) -> Engine | None:
-    """A dry run needs only the program's name."""
-    by_name = engine._replace(program=engine.programs[0]) if dry_run else None
-    return _first_on_path([engine]) or by_name
-
-
-def _missing(wanted: str) -> RankbindError:
-    return RankbindError(
-        f"this launch needs {wanted}, and none is on PATH",
+        if dry_run:  # which needs only the program's name
+            return named._replace(program=named.programs[0])
+    elif via:
+        if (path := shutil.which(via)) and (engine := _identify(path)):
+            return engine._replace(program=path)
+        raise UsageError(
+            f"--via {clip(via)} is neither an engine's name nor a program that we can speak to",
+            f"use {closest(via, DIALECTS) or ', '.join(DIALECTS)}",
+        )
+    mpiruns = [engine for engine in DIALECTS.values() if engine.banners]
+    if not via and (engine := _first_on_path(mpiruns) or _first_on_path(DIALECTS.values())):
+        return engine
+    raise RankbindError(
+        f"this launch needs {via or 'srun or an mpirun'}, and none is on PATH",
         "load an MPI module, "
         "or run `rankbind run --nnodes N --node-rank I --master-addr HOST` on each host",
     )

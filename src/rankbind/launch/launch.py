@@ -25,7 +25,7 @@ from .request import Invocation, Request
 
 _HOST_FLAGS = ("hosts", "hostfile", "spare-nodes", "per-node")
 _OWN_FLAGS = (*_HOST_FLAGS, "via", "engine-args", "dry-run", "token")  # not passed on to `run`
-# As `python -m rankbind`, but blind to the working directory's modules.
+# Works like `python -m rankbind`, but imports no module from the working directory.
 _MAIN = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
     "from rankbind.__main__ import command; sys.exit(command())"
@@ -35,12 +35,12 @@ _MAIN = (
 class Launch(Record):
     invocation: Invocation
     variables: dict[str, str]  # to set; never shown, as the token is among them
-    engine: Engine | None = None  # None on this host alone
+    engine: Engine | None = None  # None if the job runs on this host without an engine
     request: Request | None = None
 
 
 def rankbind_command() -> list[str]:
-    """This very installation, by a path that holds on hosts that share our file system."""
+    """The command that runs this installation, also on hosts that share our file system."""
     script = os.path.abspath(sys.argv[0])
     is_executable = os.path.isfile(script) and os.access(script, os.X_OK)
     if os.path.basename(script) == "rankbind" and is_executable:
@@ -111,7 +111,7 @@ def _needs_step(site: hosts.Site) -> bool:
 
 
 def _rank_counts(chosen: Hosts, options: Options) -> dict[str, int]:
-    """One for each host whose count only the host itself can tell."""
+    """The ranks on each host. A host that must count its own devices gets 1 here."""
     stated = options.per_node if isinstance(options.per_node, int) else None
     counts = {host: stated or slots or 1 for host, slots in chosen.slots.items()}
     for host, count in counts.items():

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Mapping
 
 from ..base.errors import UsageError
+from ..base.hints import Mapping
 from ..base.text import shown, whole_number
 from ..launchers import allocations
 from .request import Invocation, Request
@@ -45,9 +45,7 @@ def invocation(program: str, request: Request) -> Invocation:
     if "SLURM_HINT" in environ and "SLURM_THREADS_PER_CORE" not in environ:
         hint = shown("SLURM_HINT", environ["SLURM_HINT"])
         notes.append(f"srun does not get {hint}: ranks get whole cores, and one thread for each")
-    return Invocation(
-        words, [name for name in dict.fromkeys(dropped) if name in environ], notes=notes
-    )
+    return Invocation(words, [name for name in dropped if name in environ], notes=notes)
 
 
 def _check_is_first_task(environ: Mapping[str, str]) -> None:
@@ -82,7 +80,7 @@ def _cpus(request: Request, allocated: Mapping[str, int | None]) -> list[str]:
 
 
 def _gpus(request: Request, allocated: Mapping[str, int | None]) -> list[str]:
-    """A step that asks for none inherits the job's GPUs *per task*, however few its tasks."""
+    """Ask for all of the job's GPUs, or a step with fewer tasks gets only those tasks' share."""
     per_task = _gpus_per_task(request.environ)
     if not per_task:
         return []
@@ -91,7 +89,7 @@ def _gpus(request: Request, allocated: Mapping[str, int | None]) -> list[str]:
 
 
 def _gpus_per_task(environ: Mapping[str, str]) -> int | None:
-    """From `a100:2`, or since 23.11 from `cpu=8,gres/gpu:a100=2`."""
+    """Slurm writes it as `a100:2`, or since 23.11 as `cpu=8,gres/gpu:a100=2`."""
     resources = environ.get("SLURM_TRES_PER_TASK", "").split(",")
     gpus = next((entry for entry in resources if re.match("gres[/:]gpu", entry)), "")
     return whole_number(re.split("[:=]", environ.get("SLURM_GPUS_PER_TASK") or gpus)[-1])

@@ -9,9 +9,9 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import subprocess
 import time
 
-from ..base import procfs
 from ..base.errors import RankbindError, UsageError
 from ..base.hints import Mapping, Sequence
 from ..base.options import Options
@@ -19,27 +19,21 @@ from ..base.text import count, say
 from ..launchers import allocations
 from ..meeting.wire import random_word
 from ..startup.supervised import with_job_id
-from ..supervisor.processes import adopt_orphans, signal_trees
+from ..supervisor.processes import adopt_orphans, own_children, signal_trees
 from ..watch import policy, record_file, step_variable
 from ..watch import record as records
 from ..watch.driver import notifier
 from ..watch.driver.slurm_job import SlurmJob
 from ..watch.record import JobRecord
-from . import hosts, reach, start
+from . import hosts, start
 from .launch import Launch, prepare
 
 _RESTARTS_PER_SPARE = 2  # a host that is not lost must fail twice to be left out
-
-
-def _children() -> set[int]:
-    return set(procfs.children_by_parent().get(os.getpid(), ()))
-
-
-def _kill(pids: set[int]) -> None:
-    signal_trees(pids, signal.SIGKILL)
-    for pid in pids:
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(pid, os.WNOHANG)
+# For the probes that look for lost hosts:
+_TIMEOUT = 15.0
+_SHORTEST_TIMEOUT, _SLOWER = 3.0, 4  # once a host has answered, the others get 4 times its time
+_SECOND_CHANCE = 1.0  # for a host that the ranks have lost, once the others have answered
+_AT_ONCE = 32
 
 
 class SpareLaunch:
@@ -80,7 +74,7 @@ class SpareLaunch:
             )
         self._flags = {**flags, "max-restarts": str(self._restarts)}
         self._flags |= {"watch": "1", "report": self._path.replace("%", "%%")}
-        self._stamp = self._stamp_now()  # what lies there now is another job's
+        self._stamp = self._stamp_now()  # a record that is there already is another job's
         self._record: JobRecord | None = None
 
     def next_step(self) -> Launch:
@@ -100,7 +94,7 @@ class SpareLaunch:
 
     def run(self, launch: Launch) -> int:
         adopt_orphans()
-        inherited = _children()
+        inherited = own_children()
         try:
             while True:
                 status, is_told = start.run(launch, self._has_lost_a_host)
@@ -109,7 +103,11 @@ class SpareLaunch:
                     return status
                 if is_told or not status:
                     return self._end(status, is_told)
-                _kill(_children() - inherited)  # such as the engine's ssh to a lost host
+                orphans = own_children() - inherited  # such as the engine's ssh to a lost host
+                signal_trees(orphans, signal.SIGKILL)
+                for pid in orphans:
+                    with contextlib.suppress(ChildProcessError):
+                        os.waitpid(pid, os.WNOHANG)
                 if not self._replace_hosts(launch):
                     return self._end(status, is_told)
                 launch = self.next_step()
@@ -149,7 +147,7 @@ class SpareLaunch:
         return bool(verdict and verdict.code == "host-lost")
 
     def _bad_hosts(self, launch: Launch, record: JobRecord | None) -> dict[str, str] | None:
-        """None if the job has failed for good. Empty if it can go on where it is."""
+        """Why each host is bad. Empty if the job can go on where it is, None if it must end."""
         names = list(self._active)
 
         def ours(host: str) -> str | None:
@@ -163,7 +161,7 @@ class SpareLaunch:
         # An engine that loses a host may kill the job before there is a verdict.
         if was_cut_off or not (verdict and record and record.attempts[-1].ended):
             suspects = filter(None, map(ours, verdict.hosts)) if verdict else ()
-            bad |= dict.fromkeys(reach.lost_hosts(launch, list(suspects)), "it does not answer")
+            bad |= dict.fromkeys(_lost_hosts(launch, list(suspects)), "it does not answer")
         return bad if bad or was_cut_off or 0 < len(named) <= len(self._spares) else None
 
     def _replace_hosts(self, launch: Launch) -> bool:
@@ -234,3 +232,64 @@ class SpareLaunch:
         if self._options.notify:
             notifier.warn(notifier.run_command(self._options.notify, self._record))
         return status
+
+
+def _lost_hosts(launch: Launch, suspects: Sequence[str]) -> list[str]:
+    """The hosts on which the engine cannot run `true`.
+
+    Empty if no host answers, as then the fault may well be ours.
+    """
+    assert launch.request
+    hosts = list(launch.request.tasks)
+    others = [host for host in hosts if host not in suspects]
+    if suspects and others and len(suspects) < _AT_ONCE:
+        first, *rest = _answers(launch, [others, *([host] for host in suspects)], trusts_first=True)
+        if first:
+            return [host for host, answer in zip(suspects, rest, strict=True) if not answer]
+    elif len(hosts) > _AT_ONCE and all(_answers(launch, [hosts])):
+        return []
+    lost = []
+    for index in range(0, len(hosts), _AT_ONCE):
+        some = hosts[index : index + _AT_ONCE]
+        answers = _answers(launch, [[host] for host in some])
+        lost += [host for host, answer in zip(some, answers, strict=True) if not answer]
+    return lost if len(lost) < max(len(hosts), 2) else []
+
+
+def _answers(
+    launch: Launch, groups: Sequence[Sequence[str]], trusts_first: bool = False
+) -> list[bool]:
+    began = time.monotonic()
+    deadline = began + _TIMEOUT
+    probes: list[subprocess.Popen[bytes]] = []
+    try:
+        probes.extend(_probe(launch, hosts) for hosts in groups)
+        while None in [probe.poll() for probe in probes] and time.monotonic() < deadline:
+            if trusts_first and probes[0].returncode == 0:
+                deadline = min(deadline, time.monotonic() + _SECOND_CHANCE)
+            elif not trusts_first and 0 in [probe.returncode for probe in probes]:
+                allowed = max(_SHORTEST_TIMEOUT, _SLOWER * (time.monotonic() - began))
+                deadline = min(deadline, began + allowed)
+            time.sleep(0.02)
+        return [probe.returncode == 0 for probe in probes]
+    finally:
+        for probe in probes:
+            if probe.returncode is None:
+                signal_trees([probe.pid], signal.SIGKILL)
+                probe.wait()
+
+
+def _probe(launch: Launch, hosts: Sequence[str]) -> subprocess.Popen[bytes]:
+    assert launch.engine and launch.request
+    request = launch.request._replace(tasks=dict.fromkeys(hosts, 1), command=["true"])
+    environ = dict(request.environ)
+    words = start.command_line(launch.engine.invocation(request), environ)
+    return subprocess.Popen(
+        words,
+        env=environ,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        close_fds=False,  # for a host file
+        start_new_session=True,
+    )

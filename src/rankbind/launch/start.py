@@ -41,7 +41,7 @@ def start(launch: Launch) -> int:
 
 
 def run(launch: Launch, is_over: Callable[[], bool] | None = None) -> tuple[int, bool]:
-    """The status, and whether a signal told us to end. We end the engine once `is_over()`."""
+    """Returns the status, and whether a signal told us to end. `is_over()` ends the engine."""
     environ = {**os.environ, **launch.variables}
     words = command_line(launch.invocation, environ)
     path = command.find(words[0])
@@ -91,21 +91,17 @@ def command_line(invocation: Invocation, environ: MutableMapping[str, str]) -> l
         environ.pop(name, None)
     words = list(invocation.words)
     if invocation.hostfile:
-        words[words.index(HOSTFILE)] = _nameless_file(invocation.hostfile)
+        # A file without a name lasts as long as the engine, and leaves nothing to delete.
+        with tempfile.TemporaryFile("w") as file:
+            file.write(invocation.hostfile)
+            descriptor = os.dup(file.fileno())
+        os.set_inheritable(descriptor, True)
+        words[words.index(HOSTFILE)] = f"/dev/fd/{descriptor}"
     return words
 
 
-def _nameless_file(text: str) -> str:
-    """It lasts as long as the engine, and leaves nothing to delete."""
-    with tempfile.TemporaryFile("w") as file:
-        file.write(text)
-        descriptor = os.dup(file.fileno())
-    os.set_inheritable(descriptor, True)
-    return f"/dev/fd/{descriptor}"
-
-
 def culprits_status(engine_status: int, reported: list[int]) -> int:
-    """srun returns its tasks' highest status, which is that of the ones it stopped itself."""
+    """srun returns its tasks' highest status, often that of a task that srun itself has stopped."""
     if engine_status not in _STOPPED or not reported:
         return engine_status
     if reported[0] in _STOPPED:

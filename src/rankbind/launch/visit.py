@@ -48,7 +48,7 @@ class Listed(Record):
 
 
 def job_query(jobs: Sequence[str], uid: int | None = None) -> list[str]:
-    """The command whose output `listed` takes. Without `jobs`, for all that run."""
+    """The `squeue` command whose output `listed` reads. Without `jobs` it lists running jobs."""
     if wrong := [job for job in jobs if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job)]:
         raise UsageError(
             f"--job {clip(wrong[0])!r} is not a Slurm job's id", "take it from `squeue`, or say all"
@@ -103,7 +103,7 @@ def essential(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """Without the caller's own job, whose variables an engine would take as options."""
+    """Leave out the variables of the caller's own job, which an engine would take as options."""
     return {
         name: value
         for name, value in environ.items()
