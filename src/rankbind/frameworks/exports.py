@@ -82,9 +82,14 @@ def frameworks(placed: Placed, environ: Mapping[str, str], chose_cpu: bool) -> d
 
 def _lightning_defaults(placed: Placed, environ: Mapping[str, str]) -> dict[str, object]:
     me = placed.me
-    nodes, devices = me.num_nodes, _lightning_devices(placed)
+    nodes, devices = me.num_nodes, me.local_world_size
     if placed.virtual_local_rank:  # LOCAL_RANK is Lightning's device, so each rank is a node
         nodes, devices = me.world_size, 1
+    elif devices == 1 and len(me.device_indexes) > 1 and vendors.find(placed.vendor):
+        devices = None  # a node's only rank may drive all of its devices
+    elif devices and placed.visible_devices:
+        # Never more devices than the rank sees, or Lightning would fail before we can explain why.
+        devices = min(devices, placed.visible_devices)
     values: dict[str, object] = dict.fromkeys(("PL_TRAINER_NUM_NODES", "LT_NUM_NODES"), nodes)
     values |= dict.fromkeys(("PL_TRAINER_DEVICES", "LT_DEVICES"), devices)
     # Without torchrun's variable, Lightning would trust a batch script's variables, or load MPI.
@@ -101,17 +106,6 @@ def lightning_overrides(placed: Placed, environ: Mapping[str, str]) -> dict[str,
     if placed.me.role == "rank" and _slurm_environment_fits(placed, environ):
         return {"SLURM_NTASKS_PER_NODE": str(placed.me.local_world_size)}
     return {}
-
-
-def _lightning_devices(placed: Placed) -> int | None:
-    me = placed.me
-    may_drive_all = me.local_world_size == 1 and len(me.device_indexes) > 1
-    if may_drive_all and vendors.find(placed.vendor):
-        return None
-    if me.local_world_size and placed.visible_devices:
-        # Never more devices than the rank sees, or Lightning would fail before we can explain why.
-        return min(me.local_world_size, placed.visible_devices)
-    return me.local_world_size
 
 
 def _slurm_environment_fits(placed: Placed, environ: Mapping[str, str]) -> bool:

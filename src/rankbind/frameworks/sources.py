@@ -57,7 +57,7 @@ def _code(program: Program) -> Iterator[list[str]]:
 
 
 def _lines(source: str) -> list[str]:
-    """Without comments and docstrings."""
+    """The source's statements, without its comments and docstrings."""
     source = "".join(source.replace("'''", '"""').split('"""')[::2])
     lines = (line.partition("#")[0] for line in source.splitlines())
     return [part for line in lines for part in line.split(";")]

@@ -7,6 +7,7 @@ rankbind job they import nothing and return nothing.
 from __future__ import annotations
 
 import os
+from functools import partial
 
 
 def _callbacks(package: str) -> list[object]:
@@ -17,13 +18,6 @@ def _callbacks(package: str) -> list[object]:
     return examine(package)
 
 
-def for_lightning_trainer() -> list[object]:
-    return _callbacks("lightning.pytorch")
-
-
-def for_pytorch_lightning_trainer() -> list[object]:
-    return _callbacks("pytorch_lightning")
-
-
-def for_fabric() -> list[object]:
-    return _callbacks("")
+for_lightning_trainer = partial(_callbacks, "lightning.pytorch")
+for_pytorch_lightning_trainer = partial(_callbacks, "pytorch_lightning")
+for_fabric = partial(_callbacks, "")

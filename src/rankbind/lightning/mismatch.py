@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import traceback
 from importlib import import_module
 from typing import Any
 
@@ -16,9 +17,11 @@ from ..startup.in_program import move_to_devices
 from . import requeue
 from .families import JobEnvironment, JobStrategy
 
+# By the module that defines a Trainer or a Fabric: our module with the strategies for it.
 _HOMES = {
-    "lightning.pytorch": "rankbind.lightning",
-    "lightning.fabric": "rankbind.lightning.fabric",
+    "lightning.fabric.fabric": "rankbind.lightning.fabric",
+    "pytorch_lightning.trainer.trainer": "rankbind.lightning.pytorch_lightning",
+    "lightning_fabric.fabric": "rankbind.lightning.lightning_fabric",
 }
 
 
@@ -61,12 +64,10 @@ def _after_colon(text: str) -> str:
 
 def _constructor_arguments() -> dict[str, Any]:
     """Factories get no arguments, but are called from the constructor, whose frame has them."""
-    frame = inspect.currentframe()
-    while frame:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         is_constructor = frame.f_code.co_name == "__init__"
         if is_constructor and {"num_nodes", "devices", "self"} <= set(frame.f_locals):
             return dict(frame.f_locals)
-        frame = frame.f_back
     return {}
 
 
@@ -195,14 +196,8 @@ def _follow_gpus(placed: Placed, strategy: Any, indexes: list[int], fix: str) ->
 
 
 def _one_line_fix(owner: Any) -> str:
-    packages = (base.__module__.split(".") for base in type(owner).__mro__)
-    parts = next(
-        parts
-        for parts in packages
-        if "lightning" in parts[0] and parts[-1] in ("trainer", "fabric")
-    )
-    module = _HOMES.get(".".join(parts[:2]), f"rankbind.lightning.{parts[0]}")
-    return f"pass strategy=DDPStrategy() from {module}"
+    homes = (_HOMES.get(base.__module__) for base in type(owner).__mro__)
+    return f"pass strategy=DDPStrategy() from {next(filter(None, homes), 'rankbind.lightning')}"
 
 
 def _refusing_callback(package: str, error: RankbindError) -> object:

@@ -23,7 +23,7 @@ def callbacks(package: str, placed: Placed) -> list[object]:
     if not package or not (is_srun or is_asked_for):
         return []  # `package` is empty for Fabric, which has no handler
     if "TORCHELASTIC_RUN_ID" not in os.environ and not is_asked_for:
-        return []  # it will take its Slurm environment by itself
+        return []  # the Trainer will choose its Slurm environment, which has the handler
     slurm = import_module(f"{package}.plugins.environments").SLURMEnvironment
 
     def setup(self: object, trainer: Any, pl_module: object, stage: str) -> None:

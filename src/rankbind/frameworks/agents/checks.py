@@ -23,10 +23,15 @@ def check(nodes: list[AgentNode]) -> None:
     first = nodes[0].stated
     if len(nodes) == 1 or (first.num_nodes or len(nodes)) < len(nodes):
         return  # several jobs, perhaps on purpose: that gets a warning
-    _check_count(nodes)
+    for node in nodes:
+        if node.stated.num_nodes not in (None, len(nodes)):
+            raise RankbindError(
+                f"{node.stated.name} on {node.host} would wait for {node.stated.num_nodes} nodes, "
+                f"but the job has {len(nodes)}",
+                f"{_DROP_FLAG}; or add --meet off if the others start in another job",
+            )
     _check_numbers(nodes)
     _check_address(nodes)
-    _check_listener(nodes)
     if first.needs_even_nodes and (odd := [n for n in nodes if n.ranks != nodes[0].ranks]):
         raise RankbindError(
             f"{first.name} cannot run uneven nodes: {nodes[0].host} would start "
@@ -35,31 +40,17 @@ def check(nodes: list[AgentNode]) -> None:
         )
 
 
-def _check_count(nodes: list[AgentNode]) -> None:
-    for node in nodes:
-        if node.stated.num_nodes not in (None, len(nodes)):
-            raise RankbindError(
-                f"{node.stated.name} on {node.host} would wait for {node.stated.num_nodes} nodes, "
-                f"but the job has {len(nodes)}",
-                f"{_DROP_FLAG}; or add --meet off if the others start in another job",
-            )
-
-
 def _check_numbers(nodes: list[AgentNode]) -> None:
     hosts: dict[int, str] = {}
+    fix = f"{_DROP_FLAG} (a batch script fills in --node_rank once, for all nodes)"
     for own, node in enumerate(nodes):
-        name, number = node.stated.name, node.stated.node_rank
-        number = own if number is None else number
+        number = own if node.stated.node_rank is None else node.stated.node_rank
+        fact = f"{node.stated.name} has the node rank {number}"
         if number in hosts:
-            problem = f"{name} has the node rank {number} on both {hosts[number]} and {node.host}"
-        elif number >= len(nodes):
-            problem = f"{name} has the node rank {number} on {node.host}, of {len(nodes)} nodes"
-        else:
-            hosts[number] = node.host
-            continue
-        raise RankbindError(
-            problem, f"{_DROP_FLAG} (a batch script fills in --node_rank once, for all nodes)"
-        )
+            raise RankbindError(f"{fact} on both {hosts[number]} and {node.host}", fix)
+        if number >= len(nodes):
+            raise RankbindError(f"{fact} on {node.host}, of {len(nodes)} nodes", fix)
+        hosts[number] = node.host
     first = nodes[0]
     if first.stated.node_rank and first.stated.is_told and not first.stated.address:
         raise RankbindError(
@@ -86,15 +77,10 @@ def _check_address(nodes: list[AgentNode]) -> None:
             f"({nodes[0].stated.address}, {nodes[1].stated.address})",
             f"{_DROP_FLAG}, or give all the first node's name",
         )
-
-
-def _check_listener(nodes: list[AgentNode]) -> None:
     zero = next((node for node in nodes if node.stated.node_rank == 0), nodes[0])
     stated = zero.stated
-    if not stated.address or not stated.zero_listens:
-        return
-    named = [node for node in nodes if short_name(node.host) == short_name(stated.address)]
-    if named and all(node.machine != zero.machine for node in named):
+    named = {node.machine for node in nodes if short_name(node.host) == short_name(stated.address)}
+    if stated.address and stated.zero_listens and named and zero.machine not in named:
         raise RankbindError(
             f"{stated.name} would look for node 0 at {stated.address}, but that is on {zero.host}",
             f"{_DROP_FLAG}, or give the first node's name",
