@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
-from rankbind.diagnose.inspect import devices
+from rankbind.diagnose.inspect import host
 from rankbind.findings.catalogue import Finding
 from rankbind.findings.observations import Node
 from rankbind.machine.load import load
+from rankbind.watch.evidence import Frame
+from rankbind.watch.hook.facts_loader import Loader
+from rankbind.watch.hook.facts_pace import LineTime, Pace, Window
 from support import docs, local
 from support.inspected import parts
 from support.local import PROJECT, rankbind, refused
@@ -94,6 +97,22 @@ def test_users_text_stays_text(slurm):
     assert "\\x1b]0;x\\x07\\n" in text and "\x1b" not in text and "hunter2" not in text
 
 
+def test_a_watched_jobs_time_is_shown_as_report_shows_it(slurm):
+    line = LineTime(Frame("/job/data.py", 88, "decode"), "loader", 40.0, computing=40.0)
+    pace = Pace((Window(100.0, 1000, loader=40.0),), {}, totals=(line,))
+    (part,) = parts("mm")
+    timed, untimed = part.ranks
+    timed = timed._replace(evidence=timed.evidence._replace(pace=pace, loader=Loader(1)))
+    slurm.add(1, [part._replace(ranks=[timed, untimed])])
+    text = " ".join(inspect(slurm, 1).stdout.split())
+    assert "1,001 steps of 0.1 s so far." in text and "No steps were seen in rank 1." in text
+    assert "wait for the loader" in text and "40% data.py:88 in decode computes" in text
+    first, second = json.loads(inspect(slurm, 1, "--json").stdout)["ranks"]
+    assert (first["time"]["loader"], first["lines"][0]["share"]) == (0.4, 0.4)
+    assert first["steps"] == {"count": 1001, "seconds": 0.1}
+    assert second["time"] is second["steps"] is second["lines"] is None
+
+
 def test_refusals(slurm):
     refused(inspect(slurm, "1,x"), 2, "'x' is not a Slurm job's id")
     refused(inspect(slurm, ","), 2, "names no job")
@@ -107,13 +126,13 @@ def test_only_granted_devices_are_called_idle(monkeypatch):
     machine = load(str(PROJECT / "examples/lumi.json"))
     held = machine.devices[:4]
     node = Node(machine, (), {"SLURM_STEP_GPUS": "0,1,2,3"}, "slurm", 1, held)
-    assert "3 of the job's 4 GPUs" in devices.idle_finding(node, [held[0].pci]).evidence
-    assert devices.idle_finding(node, [device.pci for device in held]) is None
-    assert devices.idle_finding(node._replace(variables={}), []) is None
+    assert "3 of the job's 4 GPUs" in host.idle_finding(node, [held[0].pci]).evidence
+    assert host.idle_finding(node, [device.pci for device in held]) is None
+    assert host.idle_finding(node._replace(variables={}), []) is None
     with local.running(local.start("sleep", 600)) as young:
-        assert devices.idle_in_job(node, [young.pid], [young.pid]) is None
-        monkeypatch.setattr(devices, "_START_UP", 0)
-        assert "4 of the job's 4" in devices.idle_in_job(node, [young.pid], [young.pid]).evidence
+        assert host.idle_in_job(node, [young.pid], [young.pid]) is None
+        monkeypatch.setattr(host, "_START_UP", 0)
+        assert "4 of the job's 4" in host.idle_in_job(node, [young.pid], [young.pid]).evidence
 
 
 def test_the_page_shows_real_output(slurm):

@@ -16,16 +16,16 @@ _BAR = 30
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _MAX_LINES, _LEAST_SHARE = 6, 0.02
 _MAX_EVENTS, _MAX_DETAILS, _MAX_MESSAGE = 6, 5, 400
-_ROOM_FOR_FINDINGS = 16  # lines; the first is shown whatever its length
+_MAX_FINDINGS = 3
 
 
 def show(screen: Screen, record: JobRecord, folder: str, now: float) -> None:
     """`folder` is where the record lies."""
     screen.paragraph(wording.heading(record, now), "bold")
     screen.paragraph(" ".join(wording.accounts(record)))
-    _show_time(screen, record)
+    show_time(screen, record)
     findings = wording.telling_findings(record)
-    shown = _that_fit(findings, screen.width)
+    shown = findings[:_MAX_FINDINGS]
     for found in shown:
         _show_finding(screen, record, found, folder)
     if rest := findings[len(shown) :]:
@@ -45,7 +45,7 @@ def _bar(share: float) -> str:
     return "█" * whole + _EIGHTHS[eighths].strip()
 
 
-def _show_time(screen: Screen, record: JobRecord) -> None:
+def show_time(screen: Screen, record: JobRecord) -> None:
     parts, mean = wording.step_parts(record), totals.mean_time(record)
     has_gpus = totals.device_idle(record) is not None
     if mean:
@@ -66,18 +66,6 @@ def _show_time(screen: Screen, record: JobRecord) -> None:
     if mean and has_gpus and mean.loader >= _LEAST_SHARE:
         screen.line(f"The GPUs wait for the loader {mean.loader:.0%} of the time.")
     screen.paragraph(wording.unseen_time(record))
-
-
-def _that_fit(findings: Sequence[Finding], width: int) -> list[Finding]:
-    shown: list[Finding] = []
-    lines = 0
-    for found in findings:
-        texts = (found.message, found.fix, *found.details[:_MAX_DETAILS])
-        lines += 3 + sum(1 + min(len(text), _MAX_MESSAGE) // (width - 10) for text in texts)
-        if shown and lines > _ROOM_FOR_FINDINGS:
-            break
-        shown.append(found)
-    return shown
 
 
 def _show_finding(screen: Screen, record: JobRecord, found: Finding, folder: str) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
 
 from ...base import procfs
 from ...base.errors import RankbindError, UsageError
-from ...base.hints import Record
+from ...base.hints import Iterator, Record, Sequence
 from ...base.options import Options
 from ...findings.rules import forgot_srun
 from ...launchers import allocations, rows

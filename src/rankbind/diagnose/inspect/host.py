@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
-import re
+import time
 from collections import Counter
 
 from ...base import files, procfs
+from ...base.hints import Collection, Iterable
+from ...base.text import count
 from ...findings import catalogue, rules, running
 from ...findings.catalogue import Finding
 from ...findings.observations import Node, Observed
 from ...launchers import allocations
 from ...machine import sysfs, visible
 from ...machine.model import Device, Machine
-from . import devices, looks
+from . import looks
 from .discovery import Survey, UserProcess
 from .parts import HostPart
-from .sampler import Sample, Sampler
+from .sampler import Sample, Sampler, open_devices
+
+_START_UP = 300.0  # seconds in which a rank may still be importing, or preparing its data
+_GRANTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 
 
 def inspect(
@@ -102,10 +107,34 @@ def _findings(
         running.crowded_by_other_jobs(node, others),
         running.throttled(node, worst.quota, worst.throttled) if worst.quota else None,
         running.memory_limit(node, *_numa_memory(machine)),
-        devices.idle_in_job(node, [sample.process.pid for sample in job], survey.processes),
+        idle_in_job(node, [sample.process.pid for sample in job], survey.processes),
         None if leader.identity else rules.forgot_srun(leader.environ),
     ]
     return catalogue.fold([*findings, *filter(None, more)])
+
+
+def _age(pid: int) -> float:
+    if not (ticks := procfs.start_time(pid)):
+        return 0.0
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(ticks) / os.sysconf("SC_CLK_TCK")
+
+
+def idle_in_job(node: Node, ranks: Iterable[int], processes: Iterable[int]) -> Finding | None:
+    """`processes` are all of the user's, since a rank's child or another step may use a GPU."""
+    if not node.visible_devices or min(map(_age, ranks)) < _START_UP:
+        return None
+    opened = (open_devices(pid, procfs.maps(pid), node.machine) for pid in processes)
+    return idle_finding(node, {device.pci for devices in opened for device in devices})
+
+
+def idle_finding(node: Node, used: Collection[str]) -> Finding | None:
+    """Without a grant, the devices that a rank sees are not the job's to use."""
+    held = {device.pci for device in node.visible_devices}
+    idle = held.difference(used)
+    if not idle or not any(node.variables.get(name) for name in _GRANTS):
+        return None
+    evidence = f"no process uses {len(idle)} of the job's {count(len(held), 'GPU')} on this node"
+    return Finding("idle-devices", evidence, "start a rank for each GPU, or request fewer")
 
 
 def _on_tiles(machine: Machine, ranks: list[Observed]) -> tuple[Observed, ...]:
@@ -131,7 +160,7 @@ def _numa_memory(machine: Machine) -> tuple[dict[int, int], dict[int, int]]:
     total, available = {}, {}
     for numa in machine.numa:
         text = files.read(f"/sys/devices/system/node/node{numa.id}/meminfo") or ""
-        sizes = {name: int(size) << 10 for name, size in re.findall(r"(\S+): +(\d+) kB", text)}
+        sizes = procfs.in_bytes(text.replace(f"Node {numa.id} ", ""))
         if sizes.get("MemTotal"):
             total[numa.id] = sizes["MemTotal"]
             fields = ("MemFree", "Active(file)", "Inactive(file)")

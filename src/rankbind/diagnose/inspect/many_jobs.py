@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
 
 from ...base.errors import RankbindError, UsageError
-from ...base.hints import Record
+from ...base.hints import Callable, Record, Sequence
 from ...base.options import Options
 from ...base.text import clip
 from ...findings.catalogue import CONSEQUENCES, Finding

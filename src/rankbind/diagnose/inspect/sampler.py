@@ -12,16 +12,20 @@ from ...findings import rules, running
 from ...findings.observations import Activity, Observed
 from ...launchers import rows
 from ...machine.cgroup import Cgroups, throttling
-from ...machine.model import Machine
+from ...machine.model import Device, Machine
+from ...machine.pci import Bus
+from ...machine.vendors import VENDORS
 from ...process.memory import policy_in
 from ...watch.evidence import RUNNING, STOPPED, Evidence
-from .devices import open_devices
 from .discovery import UserProcess
 from .parts import SeenRank
 
 _AT_WORK = 0.1  # the share of the interval for which a thread must have wanted a CPU
 _TRACED = "in a debugger"
 _HELD = {"T": STOPPED, "t": _TRACED, "D": "in the kernel"}
+_DEVICE_NODES = [(vendor.name, node) for vendor in VENDORS for node in vendor.device_nodes]
+_PREFIXES = "|".join(re.escape(node.prefix) for _, node in _DEVICE_NODES)
+_DEVICE_PATH = re.compile(rf"({_PREFIXES})(\d+)$", re.MULTILINE)
 
 
 class Sample(Record):
@@ -29,7 +33,7 @@ class Sample(Record):
     observed: Observed
     seen: SeenRank
     workers: list[int]
-    quota: float | None
+    quota: float  # the cgroup's, in CPUs; 0 if it has none
     throttled: float  # the share of the quota's periods in which it ran out
 
 
@@ -39,7 +43,7 @@ class Sampler:
     def __init__(self, process: UserProcess, workers: list[int]) -> None:
         self.process = process
         self.workers = workers
-        self.quota = Cgroups(pid=process.pid).quota()
+        self.quota, self.cgroup = Cgroups(pid=process.pid).quota() or (0.0, "")
         self.periods = self._throttling()
         self.states = {pid: procfs.state(pid) for pid in (process.pid, *workers)}
         self.since = time.monotonic()
@@ -109,17 +113,12 @@ class Sampler:
         if not cpus or not seen.name or not procfs.state(pid):
             return None
         periods, throttled = self._throttling()
-        return Sample(
-            process=process,
-            observed=Observed(seen.local_rank, cpus, devices, activity),
-            seen=seen,
-            workers=self.workers,
-            quota=self.quota[0] if self.quota else None,
-            throttled=(throttled - self.periods[1]) / max(1, periods - self.periods[0]),
-        )
+        share = (throttled - self.periods[1]) / max(1, periods - self.periods[0])
+        observed = Observed(seen.local_rank, cpus, devices, activity)
+        return Sample(process, observed, seen, self.workers, self.quota, share)
 
     def _throttling(self) -> tuple[int, int]:
-        return throttling(self.quota[1]) if self.quota else (0, 0)
+        return throttling(self.cgroup) if self.quota else (0, 0)
 
     def _schedules(self) -> dict[int, tuple[float, float]]:
         """For how many seconds each thread has run since its start, and waited for a CPU."""
@@ -139,6 +138,31 @@ class Sampler:
         if planned or rows.find(self.process.launcher).binds_by_default:
             return planned.union(*pool)
         return procfs.affinity(procfs.parent(self.process.pid)).union(*pool)
+
+
+def open_devices(pid: int, maps: str, machine: Machine) -> list[Device]:
+    """Runtimes open every visible device once, and the one that they use many times over."""
+    links = procfs.open_files(pid).values()
+    uses = Counter(_DEVICE_PATH.findall("\n".join([*links, maps])))
+    most = max(uses.values(), default=0)
+    busiest = (device_file for device_file, times in uses.items() if 2 * times > most)
+    devices = (_device(prefix, int(number), machine) for prefix, number in busiest)
+    return sorted(filter(None, devices), key=lambda device: device.order)
+
+
+def _device(prefix: str, number: int, machine: Machine) -> Device | None:
+    for vendor, node in _DEVICE_NODES:
+        if node.prefix != prefix:
+            continue
+        own = [device for device in machine.devices if device.vendor == vendor]
+        if node.sysfs_prefix:
+            address = Bus("", machine.cores).address_behind(f"{node.sysfs_prefix}{number}/device")
+            matches = [device for device in own if device.pci == address]
+        else:
+            matches = [device for device in own if device.number == number]
+        if matches:
+            return matches[0]
+    return None
 
 
 def _memory(pid: int, with_pages: bool) -> tuple[dict[int, int], frozenset[int]]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from ...base import hostlist
-from ...base.hints import Record
+from ...base.hints import Mapping, Record, Sequence
 from ...base.text import clip, count
 from ...findings import catalogue
 from ...findings.catalogue import Finding
@@ -18,7 +16,7 @@ from .parts import HostPart, SeenRank
 
 class SeenJob(Record):
     ranks: list[SeenRank]
-    world_size: int | None
+    judged: judge.Job
     findings: list[Finding]
     unseen: list[int]  # ranks on hosts that were not asked, or did not answer
 
@@ -51,9 +49,9 @@ def join(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> list
 
 def _judge(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> SeenJob:
     ranks = sorted((rank for part in parts for rank in part.ranks), key=lambda rank: rank.number)
-    world_size = parts[0].world_size
-    unseen = set(range(world_size or 0)) - {rank.number for rank in ranks}
-    job = _as_judged(ranks, world_size, interval)
+    size = parts[0].world_size or 0
+    unseen = set(range(size)) - {rank.number for rank in ranks}
+    job = judge.Job([rank.evidence for rank in ranks], size, stall_seconds(interval), "--interval")
     findings = list(filter(None, [stalls.stopped(job), _missing(parts, unseen, coverage)]))
     unseen -= {number for found in findings for number in found.ranks}
     if not findings and not coverage.silent:  # otherwise the cause is known, or out of sight
@@ -61,12 +59,7 @@ def _judge(parts: Sequence[HostPart], coverage: Coverage, interval: float) -> Se
     for part in parts:
         hosts = (part.host,) if coverage.answered else ()
         findings += [finding._replace(hosts=hosts) for finding in part.findings]
-    return SeenJob(ranks, world_size, catalogue.fold(findings), sorted(unseen))
-
-
-def _as_judged(ranks: Sequence[SeenRank], size: int | None, interval: float = 0) -> judge.Job:
-    evidence = [rank.evidence for rank in ranks]
-    return judge.Job(evidence, size or 0, stall_seconds(interval), "--interval")
+    return SeenJob(ranks, job, catalogue.fold(findings), sorted(unseen))
 
 
 def _verdicts(job: judge.Job) -> list[Finding]:
@@ -124,8 +117,7 @@ def silent_hosts(coverage: Coverage) -> list[Finding]:
 def by_place(job: SeenJob) -> list[tuple[str, list[SeenRank]]]:
     """Ranks that are at the same place, the odd ones first."""
     by_number = {rank.number: rank for rank in job.ranks if rank.evidence.stack}
-    judged = _as_judged(job.ranks, job.world_size)
-    places = wording.by_place(judged, [rank.evidence for rank in by_number.values()])
+    places = wording.by_place(job.judged, [rank.evidence for rank in by_number.values()])
     blamed = {number for finding in job.findings for number in finding.ranks}
     places.sort(key=lambda p: (blamed.isdisjoint(r.rank for r in p[1]), len(p[1]), p[1][0].waited))
     return [(place, [by_number[rank.rank] for rank in ranks]) for place, ranks in places]
