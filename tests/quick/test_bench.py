@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from rankbind.cli.commands import parse
-from rankbind.diagnose.bench import trials, variants
+from rankbind.cli.bench import variants
+from rankbind.diagnose.bench import trials
 from support.local import rankbind, refused, succeeded
 from support.needs import need_two_cores
 
@@ -71,7 +71,7 @@ def test_a_failed_run_is_reported_and_not_averaged(tmp_path):
     ],
 )
 def test_bench_varies_the_prefix_that_is_next_to_the_program(command, launched):
-    both = variants.variants(command.split(), ["rankbind"], {}, parse)
+    both = variants(command.split(), ["rankbind"], {})
     assert " ".join(both[trials.LAUNCHED].command) == launched
     assert " ".join(both[trials.BOUND].command) == launched.replace("=off", "=auto")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from collections.abc import Callable, Mapping, Sequence
 
 from ...base.errors import UsageError
-from ...base.hints import Record
+from ...base.hints import Callable, Mapping, Record, Sequence
 from ...base.text import clip, masked
+from ...machine.vendors import MASKS
 from ..executing import Execution, ExternalCommand, execute
 
 LAUNCHED, BOUND = "as launched", "bound"
@@ -20,6 +20,24 @@ _NUMBER = re.compile(
 # Student's t for a 95% interval, by degrees of freedom. Between two entries, the larger t is used.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
 _T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
+# What a rank inherits, as shell words. A container may have no Python.
+_FACTS = {
+    "CPUs": "$(grep Cpus_allowed_list /proc/self/status)",
+    "threads": "$OMP_NUM_THREADS",
+    "memory policy": "$(head -n 1 /proc/self/numa_maps | cut -d ' ' -f 2)",
+    "visible devices": " ".join(f"${name}" for name in MASKS),
+}
+_PROBE = ("sh", "-c", f'echo "<inherited $RANK|{"|".join(_FACTS.values())}>"')
+
+
+class Variant(Record):
+    head: list[str]  # the launcher, and `rankbind run`
+    options: list[str]  # rankbind's
+    program: list[str]
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.head, *self.options, *self.program]
 
 
 class Run(Record):
@@ -56,8 +74,29 @@ def compile_metric(text: str) -> re.Pattern[str]:
         raise UsageError(f"--metric {clip(text)!r} is not a regular expression: {error}") from None
 
 
+def differences(both: Mapping[str, Variant]) -> list[str] | None:
+    """What binding changes for the ranks. None if a trial start did not show it."""
+    launched, bound = _inherited(both[LAUNCHED]), _inherited(both[BOUND])
+    if not launched or launched.keys() != bound.keys():
+        return None
+    return [
+        fact
+        for position, fact in enumerate(_FACTS)
+        if any(launched[rank][position] != bound[rank][position] for rank in launched)
+    ]
+
+
+def _inherited(variant: Variant) -> dict[str, list[str]]:
+    """Each rank's facts, from a start with a shell in the program's place."""
+    interpreting = ("-m", "--module")  # these would take the shell for a Python module
+    options = [word for word in variant.options if word not in interpreting]
+    output = execute(ExternalCommand([*variant.head, *options, *_PROBE])).output
+    lines = (line.split("|") for line in re.findall("<inherited (.*?)>", output))
+    return {rank: facts for rank, *facts in lines if len(facts) == len(_FACTS)}
+
+
 def measure(
-    commands: Mapping[str, list[str]],
+    both: Mapping[str, Variant],
     pairs: int,
     metric: re.Pattern[str] | None,
     progress: Callable[[int, int], None],
@@ -67,7 +106,7 @@ def measure(
         # Each goes first in turn, so that a warm cache or a drifting machine favours neither.
         for variant in (BOUND, LAUNCHED) if pair % 2 else (LAUNCHED, BOUND):
             progress(len(runs), 2 * pairs)
-            value, failure = _value(execute(ExternalCommand(commands[variant])), metric)
+            value, failure = _value(execute(ExternalCommand(both[variant].command)), metric)
             runs.append(Run(variant, pair, value, masked(failure)))
         if pair == 0 and all(run.failure for run in runs):
             break
