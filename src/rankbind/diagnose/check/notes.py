@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
 
 from ...base import hostlist
-from ...base.hints import Record
+from ...base.hints import Any, Record, Sequence
 from ...base.text import clip
 from ...findings import catalogue
 from ...findings.catalogue import Finding

@@ -8,12 +8,11 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Mapping, Sequence
 
 from ...base import codec
 from ...base.errors import RankbindError
 from ...base.helpers import helper_command
-from ...base.hints import Record
+from ...base.hints import Mapping, Record, Sequence
 from ...base.text import clip, count
 from ...findings.catalogue import Finding
 from ...machine import pci
