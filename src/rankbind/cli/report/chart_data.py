@@ -6,9 +6,8 @@ Times are seconds for which the job has run, so a long wait in the queue takes n
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 
-from ...base.hints import Record
+from ...base.hints import Iterator, Record, Sequence
 from ...base.text import clip
 from ...watch import record as records
 from ...watch import timeline
@@ -53,7 +52,7 @@ class Chart:
 
     def at(self, time: float | str) -> float:
         moment = records.timestamp(time) if isinstance(time, str) else time
-        queued = sum(min(max(moment - began, 0.0), seconds) for began, seconds in self._queues)
+        queued = sum(min(max(moment - began, 0.0), wait) for began, wait in self._queues.values())
         return max(moment - self._start - queued, 0.0)
 
     def _stretches(self) -> Iterator[Stretch]:
@@ -83,13 +82,11 @@ class Chart:
                 yield STALLED if has_failed else ENDING, self.at(training.last_step), ended
 
     def restarts(self) -> list[tuple[float, str]]:
-        queued = {round(began + seconds): seconds for began, seconds in self._queues}
         marks = []
         for attempt in self._attempts[1:]:
-            waited = queued.get(round(records.timestamp(attempt.started) - attempt.before))
             label = "next job step" if attempt.follows == records.JOB_STEP else "restart"
-            if waited is not None:
-                label = f"requeue, {wording.duration(waited)} in the queue"
+            if queue := self._queues.get(attempt.number):
+                label = f"requeue, {wording.duration(queue[1])} in the queue"
             marks.append((max(self.at(attempt.started) - attempt.before, 0.0), label))
         return marks
 

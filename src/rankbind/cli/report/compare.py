@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from ...base import hostlist
-from ...base.hints import Record
+from ...base.hints import Iterable, Record, Sequence
 from ...base.text import clip
 from ...watch import record_file
 from ...watch.record import JobRecord, totals
@@ -17,14 +16,7 @@ from ..screen import Screen
 from . import wording
 from .wording import duration
 
-_VERSIONS = {
-    "gpu": "GPU",
-    "python": "Python",
-    "torch": "torch",
-    "cuda": "CUDA",
-    "nccl": "NCCL",
-    "driver": "driver",
-}
+_VERSIONS = ("GPU", "Python", "torch", "CUDA", "NCCL", "driver")  # in lower case, JobSetup's fields
 _SAME = 0.03  # steps that differ by less are called equally long
 _MAX_LINES, _MAX_CHANGES = 6, 20
 
@@ -101,7 +93,7 @@ def _facts(record: JobRecord) -> dict[str, str]:
         "CPUs a rank": _span(row.cpus for row in record.ranks),
     }
     if setup := record.setup:
-        facts |= {name: getattr(setup, field) for field, name in _VERSIONS.items()}
+        facts |= {name: getattr(setup, name.lower()) for name in _VERSIONS}
         facts |= {"GPUs used": "" if setup.gpus_used is None else str(setup.gpus_used)}
         facts |= {"loader workers": str(setup.workers), "arguments": shlex.join(setup.arguments)}
     return {name: value for name, value in facts.items() if value}

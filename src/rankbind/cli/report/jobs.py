@@ -7,10 +7,9 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
 
 from ...base.errors import RankbindError
-from ...base.hints import Record
+from ...base.hints import Record, Sequence
 from ...base.text import clip, count, masked
 from ...findings.catalogue import Finding
 from ...watch import record as records

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -32,7 +33,7 @@ _ACTIVITIES = {
     data.STALLED: ("#4a4f5a", "stalled before a failure"),
     data.ENDING: ("#e9ebef", "ending"),
 }
-_SIDES = {"A": "#0072b2", "B": "#d55e00"}
+_SIDES = {"A": "#0072b2", "B": "#d55e00", "": DARK}  # a job that is drawn alone has no letter
 _CHART_HEIGHT = 130
 _MAX_FINDINGS, _MAX_RESTART_LINES, _MAX_CHANGES = 6, 40, 8
 _TICKS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -45,12 +46,7 @@ def of_job(record: JobRecord, now: float) -> str:
     page.paragraph(" ".join(wording.accounts(record)))
     findings = wording.telling_findings(record)[:_MAX_FINDINGS]
     findings.sort(key=lambda found: found.at or "")
-    if _has_chart(record):
-        chart = Chart(record)
-        plot = _Plot(page, chart.seconds)
-        plot.step_times({"": chart}, findings)
-        plot.rows(chart, findings, most_height=420)
-        plot.finish([record])
+    _Plot(page, {"": record}, findings).draw()
     for number, found in enumerate(findings, 1):
         page.badge(28, page.y + 14, number, _colour(found))
         when = f"{wording.clock(record, found.at)} " if found.at else ""
@@ -72,14 +68,7 @@ def of_two_jobs(a: JobRecord, b: JobRecord, now: float) -> str:
     for side, record in sides.items():
         page.text(20, page.y + 18, side, font_weight="bold", fill=_SIDES[side])
         page.paragraph(wording.heading(record, now), x=38)
-    if charts := {side: Chart(record) for side, record in sides.items() if _has_chart(record)}:
-        plot = _Plot(page, max(chart.seconds for chart in charts.values()))
-        plot.step_times(charts, ())
-        for side, chart in charts.items():
-            page.y += 18
-            page.text(LEFT, page.y, side, font_weight="bold", fill=_SIDES[side])
-            plot.rows(chart, (), most_height=200)
-        plot.finish([chart.record for chart in charts.values()])
+    _Plot(page, sides, ()).draw()
     for line, was, spent in compare.notable_lines(a, b):
         where = wording.place_and_doing(line)
         page.paragraph(f"{compare.signed(spent - was)} a step in B at {where}.")
@@ -139,10 +128,6 @@ class Page:
         return "\n".join([head, paper, *self._shapes, "</svg>\n"])
 
 
-def _has_chart(record: JobRecord) -> bool:
-    return bool(record.ranks and record.attempts)
-
-
 def _colour(found: Finding) -> str:
     return RED if found.severity == "error" else DARK
 
@@ -155,9 +140,18 @@ def _round_up(value: float) -> float:
 class _Plot:
     """Charts below each other that share one axis of time."""
 
-    def __init__(self, page: Page, seconds: float) -> None:
-        self._page, self._seconds = page, seconds
+    def __init__(self, page: Page, jobs: dict[str, JobRecord], findings: Sequence[Finding]) -> None:
+        self._page, self._findings = page, list(enumerate(findings, 1))
+        self._charts = {side: Chart(r) for side, r in jobs.items() if r.ranks and r.attempts}
+        self._seconds = max((chart.seconds for chart in self._charts.values()), default=0.0)
         self._drawn: set[str] = set()  # the activities that the legend must explain
+
+    def draw(self) -> None:
+        if self._charts:
+            self._step_times()
+            for side, chart in self._charts.items():
+                self._rows(side, chart)
+            self._axis_and_legend()
 
     def _x(self, seconds: float) -> float:
         return LEFT + PLOT * min(max(seconds / self._seconds, 0.0), 1.0)
@@ -167,8 +161,8 @@ class _Plot:
         x = round(self._x(began))
         return x, max(round(self._x(ended)) - x, 0)
 
-    def step_times(self, charts: dict[str, Chart], findings: Sequence[Finding]) -> None:
-        page = self._page
+    def _step_times(self) -> None:
+        page, charts = self._page, self._charts
         runs = [(side, run) for side, chart in charts.items() for run in chart.step_times()]
         top = page.y + 40
         bottom = page.y = top + (_CHART_HEIGHT if runs else 0)
@@ -190,17 +184,15 @@ class _Plot:
                     for began, ended, seconds in run
                     for time in (began, ended)
                 ]
-                page.line(points, _SIDES.get(side, DARK), stroke_width=2)
+                page.line(points, _SIDES[side], stroke_width=2)
                 if side:
                     x, y = points[-1]
                     page.text(x + 4, y + 4, side, font_weight="bold", fill=_SIDES[side])
         for side, chart in charts.items():
-            self._restarts(chart, top, bottom, _SIDES.get(side, DARK), has_labels=len(charts) == 1)
-            self._findings(chart, findings, top, bottom)
+            self._restarts(chart, top, bottom, _SIDES[side])
+            self._mark_findings(chart, top, bottom)
 
-    def _restarts(
-        self, chart: Chart, top: float, bottom: float, colour: str, has_labels: bool
-    ) -> None:
+    def _restarts(self, chart: Chart, top: float, bottom: float, colour: str) -> None:
         marks, free_from = chart.restarts(), 0.0
         if len(marks) > _MAX_RESTART_LINES:  # so many lines would hide the chart
             for x in (self._x(seconds) for seconds, _ in marks):
@@ -211,27 +203,27 @@ class _Plot:
             x, width = self._x(seconds), 6.2 * len(label)
             self._page.line([(x, top - 20), (x, bottom + 6)], colour, stroke_dasharray="4 3")
             left = min(x - 4, LEFT + PLOT - width)
-            if has_labels and left >= free_from:
+            if len(self._charts) == 1 and left >= free_from:
                 self._page.text(left, top - 24, label, font_size=11, fill=GREY)
                 free_from = left + width + 8
 
-    def _findings(
-        self, chart: Chart, findings: Sequence[Finding], top: float, bottom: float
-    ) -> None:
+    def _mark_findings(self, chart: Chart, top: float, bottom: float) -> None:
         free_from = math.inf
-        for number, found in reversed(list(enumerate(findings, 1))):
+        for number, found in reversed(self._findings):
             if found.at:
                 x, colour = self._x(chart.at(found.at)), _colour(found)
                 free_from = min(x, free_from - 17)  # side by side, if they came at about one time
                 self._page.line([(free_from, top - 9), (x, top), (x, bottom)], colour, opacity=0.4)
                 self._page.badge(free_from, top - 10, number, colour)
 
-    def rows(self, chart: Chart, findings: Sequence[Finding], most_height: int) -> None:
+    def _rows(self, side: str, chart: Chart) -> None:
         page, rows = self._page, chart.rows()
-        height = min(max(most_height // len(rows), 12), 34)
-        boxes: dict[str, list[Box]] = {activity: [] for activity in _ACTIVITIES}
+        if side:
+            page.y += 18
+            page.text(LEFT, page.y, side, font_weight="bold", fill=_SIDES[side])
+        height = min(max((200 if side else 420) // len(rows), 12), 34)
         phases = [(kind, *self._span(began, ended)) for kind, began, ended in chart.phases()]
-        behind: dict[str, list[Box]] = {kind: [] for kind, _, _ in phases}
+        boxes: dict[str, list[Box]] = defaultdict(list)  # by activity, in the order of painting
         culprits, gap, page.y = [], 2 if height > 16 else 1, page.y + 8
         for position, row in enumerate(rows):
             if position and rows[position - 1].is_extra and not row.is_extra:
@@ -240,7 +232,7 @@ class _Plot:
             culprits += [(row.ranks[0], page.y + size / 2)] if row.is_culprit else []
             self._label(row, size)
             for kind, x, width in phases:
-                behind[kind] += [(x, page.y, width, size)] if width else []
+                boxes[kind] += [(x, page.y, width, size)] if width else []
             for stretch, cell in zip(chart.stretches, row.cells, strict=True):
                 (x, width), y = self._span(stretch.began, stretch.ended), page.y + size
                 for activity, share in cell.items():
@@ -248,10 +240,10 @@ class _Plot:
                     if share >= 0.02 and width:
                         boxes[activity].append((x, y, width, share * size))
             page.y += size + gap
-        for activity, some in (*behind.items(), *boxes.items()):
+        for activity, some in boxes.items():
             page.boxes(some, _ACTIVITIES[activity][0])
             self._drawn |= {activity} if some else set()
-        for number, found in enumerate(findings, 1):
+        for number, found in self._findings:
             middles = [y for rank, y in culprits if rank in found.ranks]
             if found.at and middles:
                 page.badge(self._x(chart.at(found.at)), middles[0], number, _colour(found))
@@ -264,8 +256,7 @@ class _Plot:
         self._page.text(20, y, row.hosts, font_size=size, **style)
         self._page.text(LEFT - 8, y, ranks, text_anchor="end", font_size=size, **style)
 
-    def finish(self, shown: Sequence[JobRecord]) -> None:
-        """The axis and the legend."""
+    def _axis_and_legend(self) -> None:
         page = self._page
         days = math.ceil(self._seconds / 8 / 86400) * 86400
         tick = next((tick for tick in _TICKS if self._seconds / tick <= 8), days)
@@ -276,7 +267,7 @@ class _Plot:
             page.text(x, page.y + 18, label, text_anchor="middle", font_size=11)
         page.text(20, page.y + 18, "Time that the job has run", font_size=11, fill=GREY)
         page.y += 42
-        has_gpus = all(totals.device_idle(record) is not None for record in shown)
+        has_gpus = all(totals.device_idle(c.record) is not None for c in self._charts.values())
         x = LEFT
         for activity, (colour, name) in _ACTIVITIES.items():
             if activity in self._drawn:

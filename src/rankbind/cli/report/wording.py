@@ -139,7 +139,7 @@ def accounts(record: JobRecord) -> list[str]:
     # The times of a checkpoint and of the last step are only exact to a step or two.
     if (again := totals.repeated(record)) and again >= 3 * ((steps and steps.seconds) or 1):
         sentences.append(f"Restarts repeated {duration(again)} of those steps.")
-    if queued := sum(seconds for _, seconds in queue_times(record)):
+    if queued := sum(seconds for _, seconds in queue_times(record).values()):
         sentences.append(f"Between its runs it queued for {duration(queued)}.")
     if (seconds := lead_in(record)) >= max(10, 0.02 * spent.seconds):
         sentences.append(f"The allocation began {duration(seconds)} before rankbind did.")
@@ -152,16 +152,16 @@ def lead_in(record: JobRecord) -> float:
     return record.allocation.lead_in if record.allocation and not has_steps else 0.0
 
 
-def queue_times(record: JobRecord) -> list[tuple[float, float]]:
-    """When each wait in the scheduler's queue began, in seconds since 1970, and how long it was."""
-    found = []
+def queue_times(record: JobRecord) -> dict[int, tuple[float, float]]:
+    """For each attempt that had to queue: since when, in seconds since 1970, and for how long."""
+    found = {}
     for attempt, following in pairwise(record.attempts):
         # Records of 0.3.0 mark only the last requeue.
         is_last = following.number == record.first_attempt and not following.follows
         if attempt.ended and (following.follows == records.REQUEUE or is_last):
             began = records.timestamp(attempt.ended) + attempt.after
             ended = records.timestamp(following.started) - following.before
-            found.append((began, max(ended - began, 0.0)))
+            found[following.number] = began, max(ended - began, 0.0)
     return found
 
 
