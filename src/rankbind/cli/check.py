@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..base.errors import RankbindError, UsageError
+from ..base.hints import Any, Mapping, Sequence
 from ..base.options import Options
 from ..base.text import count
 from ..diagnose.check.command import check

@@ -18,77 +18,72 @@ _SHAPING = (*option_table.PLANNING, "memory")
 
 class Subcommand(Record):
     summary: str
-    operands: str
     options: tuple[str, ...]
     example: str
+    operands: str = ""
 
 
 COMMANDS = {
     "run": Subcommand(
         "Become a bound rank of the job, then run the command.",
-        "[--] CMD...",
         option_table.RUN,
         "srun rankbind run python train.py",
+        operands="[--] CMD...",
     ),
     "launch": Subcommand(
         "Start the whole job through srun or an mpirun.",
-        "[--] CMD...",
         (*_ENGINE, *(name for name in option_table.RUN if name not in _PER_NODE)),
         "rankbind launch --hosts node01,node02 --per-node gpu python train.py",
+        operands="[--] CMD...",
     ),
     "env": Subcommand(
         "Show this process's identity, and where each value came from.",
-        "",
         ("json", "shell", *option_table.RUN),
         "mpirun -n 2 rankbind env",
     ),
     "plan": Subcommand(
         "Show where ranks would sit, on this machine or another.",
-        "",
         ("machine", "ranks", "allowed", "inherited", "json", "as", "svg", *_SHAPING),
         "rankbind plan --ranks 2",
     ),
     "snapshot": Subcommand(
         "Print this machine as JSON, for `plan --machine`.",
-        "",
         ("machine",),
         "rankbind snapshot > node.json",
     ),
     "check": Subcommand(
         "Under the real launcher: will this job start, and sit well?",
-        "",
         ("json", "collective", *option_table.RUN),
         "srun rankbind check",
     ),
     "inspect": Subcommand(
         "Say why a running job is slow or stuck, even one that never used rankbind.",
-        "[PID...]",
         ("json", "interval", "job", "hosts", "hostfile", "via", "user"),
         "rankbind inspect",
+        operands="[PID...]",
     ),
     "report": Subcommand(
         "Show how watched jobs went, from their --report files or their --log-dir.",
-        "PATH...",
         ("json", "svg", "compare"),
         "rankbind report logs/4711",
+        operands="PATH...",
     ),
     "bench": Subcommand(
         "Measure whether binding helps a command.",
-        "[--] CMD...",
         ("runs", "metric", "json", "per-node", *(n for n in _SHAPING if n != "bind")),
         "rankbind bench --metric '([0-9.]+) it/s' -- mpirun -n 2 python train.py",
+        operands="[--] CMD...",
     ),
     "ticket": Subcommand(
         "Print what a support ticket needs, without secrets.",
-        "",
         ("json", "collective", *option_table.RUN),
         "srun rankbind ticket > ticket.txt",
     ),
     "completion": Subcommand(
         "Print a completion script for bash, zsh or fish.",
-        "SHELL",
         (),
         'eval "$(rankbind completion bash)"',
+        operands="SHELL",
     ),
 }
 

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from ..base.errors import UsageError
+from ..base.hints import Mapping, Sequence
 from ..base.options import Options
 from ..flags import OPTIONS
 from .commands import COMMANDS
+
+_BASH = """_rankbind() {
+    local current=${COMP_WORDS[COMP_CWORD]} words=""
+    case ${COMP_WORDS[COMP_CWORD-1]} in
+%(values)s
+        completion) words='bash zsh fish' ;;
+        *) if ((COMP_CWORD == 1)); then words='%(first)s'
+           elif [[ $current == -* ]]; then case ${COMP_WORDS[1]} in
+%(flags)s
+           esac; fi ;;
+    esac
+    COMPREPLY=($(compgen -W "$words" -- "$current"))
+}
+complete -o default -F _rankbind rankbind"""
 
 
 def _bash() -> str:
@@ -19,23 +32,7 @@ def _bash() -> str:
         for name, command in COMMANDS.items()
     ]
     first_words = " ".join([*COMMANDS, "--help", "--version"])
-    return "\n".join(
-        [
-            "_rankbind() {",
-            '    local current=${COMP_WORDS[COMP_CWORD]} words=""',
-            "    case ${COMP_WORDS[COMP_CWORD-1]} in",
-            *values,
-            "        completion) words='bash zsh fish' ;;",
-            f"        *) if ((COMP_CWORD == 1)); then words='{first_words}'",
-            "           elif [[ $current == -* ]]; then case ${COMP_WORDS[1]} in",
-            *flags,
-            "           esac; fi ;;",
-            "    esac",
-            '    COMPREPLY=($(compgen -W "$words" -- "$current"))',
-            "}",
-            "complete -o default -F _rankbind rankbind",
-        ]
-    )
+    return _BASH % {"values": "\n".join(values), "first": first_words, "flags": "\n".join(flags)}
 
 
 def _zsh() -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from .. import __version__
 from .. import flags as option_table
 from ..base.errors import OWN_FAILURE, CommandError, RankbindError, UsageError
 from ..base.text import clip, say
@@ -61,8 +62,6 @@ def _obey_signals() -> None:
 
 def _dispatch(name: str, arguments: list[str]) -> int:
     if name in ("--version", "-V"):
-        from .. import __version__
-
         print(f"rankbind {__version__}")
         return 0
     if name in ("", "-h", "--help", "help"):

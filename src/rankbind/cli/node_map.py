@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import colorsys
 import textwrap
-from collections.abc import Sequence
 from html import escape
 from itertools import groupby
 
 from ..base.cpulist import format_list
-from ..base.hints import Record
+from ..base.hints import Record, Sequence
 from ..base.text import clip, printable
 from ..findings.observations import Observed
 from ..machine.model import Core, Device, Machine
@@ -22,12 +21,7 @@ _BOX = 16 * _CELL + 3 * _CACHE_GAP + 2 * _PAD
 _UNUSED, _FORBIDDEN, _SHARED = "#ffffff", "#c9ced6", "#f2b8b5"
 _FRAME = 'rx="6" fill="#f3f5f8" stroke="#aab1bd"'
 
-
-class Cell(Record):
-    """A core."""
-
-    ranks: tuple[int, ...]
-    allowed: bool
+Cell = tuple[int, ...] | None  # a core's ranks; None if it has none and is not allowed
 
 
 class Domain(Record):
@@ -49,8 +43,8 @@ def domains(machine: Machine, ranks: Sequence[Observed]) -> list[Domain]:
             drivers.setdefault((device.vendor, device.order), []).append(rank.local_rank)
 
     def cell(core: Core) -> Cell:
-        is_allowed = not machine.allowed_cpus.isdisjoint(core.cpus)
-        return Cell(tuple(users.get(core.cpus[0], ())), is_allowed)
+        ranks = tuple(users.get(core.cpus[0], ()))
+        return ranks if ranks or not machine.allowed_cpus.isdisjoint(core.cpus) else None
 
     drawn: dict[int | None, Domain] = {}
     for numa, cores in topology.domains(machine.cpus).items():
@@ -73,9 +67,9 @@ def domains(machine: Machine, ranks: Sequence[Observed]) -> list[Domain]:
 
 
 def _symbol(cell: Cell) -> str:
-    if len(cell.ranks) == 1:
-        return _SYMBOLS[cell.ranks[0] % len(_SYMBOLS)]
-    return "*" if cell.ranks else "." if cell.allowed else "x"
+    if not cell:
+        return "x" if cell is None else "."
+    return _SYMBOLS[cell[0] % len(_SYMBOLS)] if len(cell) == 1 else "*"
 
 
 def _device_label(device: Device, ranks: Sequence[int]) -> str:
@@ -145,8 +139,8 @@ def _box(domain: Domain) -> tuple[str, float]:
         make_room(min(len(cache), 16) * _CELL)
         for cell in cache:
             make_room(_CELL)
-            fill = _colour(cell.ranks) if cell.ranks or cell.allowed else _FORBIDDEN
-            mark = "*" if len(cell.ranks) > 1 else "".join(map(str, cell.ranks))
+            fill = _FORBIDDEN if cell is None else _colour(cell)
+            mark = "*" if cell and len(cell) > 1 else "".join(map(str, cell or ()))
             parts.append(_chip(x, y, _CELL - 2, fill, mark))
             x += _CELL
         x += _CACHE_GAP

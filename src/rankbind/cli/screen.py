@@ -18,7 +18,7 @@ from ..findings.catalogue import Finding
 
 _STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
 _GAP = "  "
-_PROGRESS_INTERVAL = 5.0  # seconds between two lines in a log
+_PROGRESS_INTERVAL = 5.0  # seconds between two lines
 
 
 def aligned(rows: Sequence[Sequence[str]], gap: str = _GAP, widest: int = sys.maxsize) -> list[str]:
@@ -28,19 +28,15 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = _GAP, widest: int = sys.ma
 
 
 class Progress:
-    """A count on stderr. On a terminal it is one line that changes; a log gets one now and then."""
+    """A count on stderr, now and then."""
 
     def __init__(self, verb: str, noun: str) -> None:
         self._verb, self._noun, self._said_at = verb, noun, time.monotonic()
 
     def __call__(self, done: int, total: int) -> None:
-        text = f"{self._verb} {done} of {count(total, self._noun)}"
-        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-            shown = f"rankbind: {text}" if done < total else ""
-            print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
-        elif done < total and time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
+        if done < total and time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
             self._said_at = time.monotonic()
-            say_unmasked(text)
+            say_unmasked(f"{self._verb} {done} of {count(total, self._noun)}")
 
 
 class Screen:
@@ -76,20 +72,12 @@ class Screen:
         room = max(self._columns - len(_GAP) * (len(widths) - 1), len(widths))
         while sum(widths) > room:
             widths[widths.index(max(widths))] -= 1
-        self._row(headings, widths, "bold")
-        for row in body:
-            self._row(row, widths)
-
-    def _row(self, cells: Sequence[str], widths: Sequence[int], style: str = "") -> None:
-        folded = (
-            [cell]
-            if len(cell) <= width
-            else textwrap.wrap(cell, width or 1, break_on_hyphens=False)
-            for cell, width in zip(cells, widths, strict=True)
-        )
-        for parts in zip_longest(*folded, fillvalue=""):
-            padded = (part.ljust(width) for part, width in zip(parts, widths, strict=True))
-            self._print(_GAP.join(padded).rstrip(), style)
+        wrappers = [textwrap.TextWrapper(width or 1, break_on_hyphens=False) for width in widths]
+        for row in (headings, *body):
+            folded = (wrapper.wrap(cell) for wrapper, cell in zip(wrappers, row, strict=True))
+            for parts in zip_longest(*folded, fillvalue=""):
+                text = _GAP.join(map(str.ljust, parts, widths)).rstrip()
+                self._print(text, "bold" if row is headings else "")
 
     def finding(self, finding: Finding, when: str = "") -> None:
         self.line()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
+from ..base.hints import Mapping, Sequence
 from ..base.options import Options
 from ..machine import snapshot
 from ..machine.load import load

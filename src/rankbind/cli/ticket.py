@@ -7,14 +7,13 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from importlib import metadata
-from typing import Any, TypeVar
 
 from .. import __version__
 from ..base import secrets
 from ..base.errors import RankbindError
+from ..base.hints import Any, Callable, Mapping, Sequence, T
 from ..base.options import Options
 from ..base.text import printable
 from ..launchers import rows
@@ -33,8 +32,6 @@ _NAMES = {*MASKS, *rows.of_all("markers"), *rows.of_all("step"), "CUDA_DEVICE_OR
 _NAMES |= {"MASTER_ADDR", "MASTER_PORT", "LOCAL_WORLD_SIZE", "LOADEDMODULES"}
 _PREFIXES = ("RANKBIND_", "NCCL_", "TORCH_NCCL_", "GLOO_", "OMP_", "GOMP_", "KMP_", "PET_")
 _STRUCTURED = ("CLUSTER_SPEC", "PET_RDZV_CONF", "RANKBIND_ENGINE_ARGS")  # these may hold anything
-
-T = TypeVar("T")
 
 
 def main(options: Options, flags: Mapping[str, str], operands: Sequence[str]) -> int:

@@ -11,18 +11,14 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 from ..base.errors import RankbindError
-from ..base.hints import Record
+from ..base.hints import Callable, Iterator, Mapping, Record, Sequence, T
 from ..supervisor.processes import send, signal_trees
 
 _MAX_OUTPUT = 16 << 20  # bytes, from the end
 _GRACE = 5.0  # seconds for a launcher to stop its remote processes
 _POLL = 0.01
-
-T = TypeVar("T")
 
 
 class ExternalCommand(Record):
