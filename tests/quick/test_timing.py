@@ -6,10 +6,9 @@ import types
 import pytest
 
 from rankbind.watch import time_split
-from rankbind.watch.hook import frames, schedule, timers, timing
+from rankbind.watch.hook import frames, timers, timing
 from rankbind.watch.hook.facts_pace import LOADER, WAITED
-from rankbind.watch.hook.line_calls import fetches_from_device
-from rankbind.watch.hook.line_log import locate
+from rankbind.watch.hook.line_log import fetches_from_device, locate
 from rankbind.watch.hook.step_log import COLLECTIVE, OPTIMIZER, REPLAY, StepLog
 from support import local
 from support.evidence import training
@@ -30,7 +29,7 @@ class Loop:
         for module in (timers, timing):
             monkeypatch.setattr(module, "perf_counter", lambda: self.now)
         monkeypatch.setattr(timing, "clock_gettime", lambda _: self.cpu)
-        monkeypatch.setattr(schedule.Sleeps, "count", lambda _: self.sleeps)
+        monkeypatch.setattr(timing.Sleeps, "count", lambda _: self.sleeps)
         device = types.SimpleNamespace(
             is_idle=lambda: self.free_at <= self.now if has_device else None,
             is_usable=lambda: has_device,

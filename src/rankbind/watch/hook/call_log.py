@@ -5,18 +5,23 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 
-from . import frames
+from . import device, frames
+from .facts import Queue
+from .frames import Place
 from .hints import Any, Callable
 from .probe_recorder import as_ranges
 from .rank import Rank
 from .store import CALL, CALL_SIZE, DUMP_AT, MAX_GROUPS, RING_CALLS, RINGS_AT, ring_offset
+from .timers import NO_BACKWARD
 
 _MAX_CACHED = 4096
 _VIA_FRAMES = 6
+_EVENTS = 1024  # a launch queue holds no more, so the oldest one has always been reached
+_ASKED_AFTER = 0.25  # seconds without a new call
 
 
 def _fingerprint(frame: Any) -> tuple[object, ...]:
-    """Telling that a stack is the same takes a tenth of the time of finding the user's lines."""
+    """Recognising a known stack takes a tenth of the time that finding the user's lines does."""
     found: list[object] = []
     while frame:
         found += id(frame.f_code), frame.f_lasti
@@ -30,12 +35,12 @@ class CallLog:
 
         self._me = me
         self._pack_into = Struct(CALL).pack_into
-        self._memory: object = None  # the rings in the rank's file
+        self._memory: Any = None  # the rings in the rank's file
         self._rings: dict[str, int] = {}  # by the group's name
-        self.counts: list[int] = []  # of each ring's calls
+        self._counts: list[int] = []  # of each ring's calls
         self._sites: dict[tuple[object, ...], int] = {}
         self._sites_by_stack: dict[tuple[object, ...], int] = {}
-        self._backward: tuple[int, tuple[frames.Place, ...]] = (-1, ())
+        self._backward: tuple[int, list[Place], int] = (NO_BACKWARD, [], 0)
         self._worlds = 0
 
     def begin_world(self) -> None:
@@ -43,7 +48,7 @@ class CallLog:
         self._worlds += 1
         for ring in self._rings.values():
             self._clear(ring)
-        self._rings, self.counts = {}, []
+        self._rings, self._counts = {}, []
 
     def _clear(self, ring: int) -> None:
         """It also allocates the ring: on a full disk, writing to mapped memory raises SIGBUS."""
@@ -59,18 +64,18 @@ class CallLog:
                 return None
             self._clear(ring)
             self._memory = self._memory or self._me.store.map(RINGS_AT, DUMP_AT)
-            self.counts.append(0)
+            self._counts.append(0)
             self._rings[group] = ring
         return self._rings[group]
 
     def add(self, ring: int, site: int, size: int, root: int) -> None:
         me = self._me
         me.progress += 1
-        number = self.counts[ring] = self.counts[ring] + 1
+        number = self._counts[ring] = self._counts[ring] + 1
         offset = ring_offset(ring, number) - RINGS_AT
-        self._pack_into(self._memory, offset, number, size, site, me.progress, root)  # type: ignore[arg-type]
+        self._pack_into(self._memory, offset, number, size, site, me.progress, root)
 
-    def site(self, kind: str, dtype: object, backward: int = -1) -> int:
+    def site(self, kind: str, dtype: object, backward: int = NO_BACKWARD) -> int:
         """The number of the place from which the call comes. `backward` is autograd's task."""
         me, handled = self._me, sys.exc_info()[1]
         is_handling, is_main = isinstance(handled, Exception), get_ident() == me.main
@@ -79,8 +84,8 @@ class CallLog:
         if me.requested_at and is_main:
             return self._describe(kind, dtype, is_handling, me.requested_at)
         # On an accelerator, backward runs in a thread of autograd's own while its caller waits.
-        caller = () if is_main or backward == -1 else self._caller_of(backward)
-        key = kind, dtype, is_handling, id(caller), _fingerprint(sys._getframe(1))
+        caller, hashed = ([], 0) if is_main or backward == NO_BACKWARD else self._caller(backward)
+        key = kind, dtype, is_handling, hashed, _fingerprint(sys._getframe(1))
         if site := self._sites_by_stack.get(key):
             return site
         if len(self._sites_by_stack) > _MAX_CACHED:
@@ -89,19 +94,14 @@ class CallLog:
         site = self._sites_by_stack[key] = self._describe(kind, dtype, is_handling, stack)
         return site
 
-    def _caller_of(self, backward: int) -> tuple[frames.Place, ...]:
-        """The main thread's stack. Equal stacks are one object, so that their id can be a key."""
+    def _caller(self, backward: int) -> tuple[list[Place], int]:
+        """The main thread's stack and its hash, which are read once in each backward pass."""
         if backward != self._backward[0]:
-            stack = tuple(frames.of_thread(self._me.main))
-            if len(_callers) > _MAX_CACHED:
-                _callers.clear()
-                self._sites_by_stack.clear()
-            self._backward = backward, _callers.setdefault(stack, stack)
-        return self._backward[1]
+            stack = frames.of_thread(self._me.main)
+            self._backward = backward, stack, hash(tuple(stack))
+        return self._backward[1:]
 
-    def _describe(
-        self, kind: str, dtype: object, is_handling: bool, stack: list[frames.Place]
-    ) -> int:
+    def _describe(self, kind: str, dtype: object, is_handling: bool, stack: list[Place]) -> int:
         short = frames.shorten(stack)
         # Below `trainer.fit()` all calls have the same line, and differ only in the way there.
         inner = stack[: stack.index(short[0])] if short else []
@@ -113,8 +113,57 @@ class CallLog:
             site.update(is_handling=is_handling, stack=frames.as_frames(short), via=via)
             if not self._me.store.add_row({"site": site}):
                 return 0
-            self._sites[key], self._me.sites[number] = number, (kind, short)
+            self._sites[key], self._me.timing.sites[number] = number, (kind, short)
         return self._sites[key]
 
 
-_callers: dict[tuple[frames.Place, ...], tuple[frames.Place, ...]] = {}
+class DeviceQueue:
+    """Which of the logged calls the device has reached.
+
+    The host only queues a collective, often whole steps ahead. An event in front of each call tells
+    when the device gets there. Events are asked only while the host makes no progress, so a healthy
+    job pays for recording them and nothing else.
+    """
+
+    def __init__(self) -> None:
+        # A ring buffer of events, each with the log's rings of the calls that follow it.
+        self._marks: list[tuple[Any, tuple[int, ...]]] = [(None, ())] * _EVENTS
+        self._count = self._count_seen = self._count_asked = 0
+        self._quiet = 0.0
+        self._open: list[int] = []  # the numbers of the marks that were unreached at the last look
+
+    def mark(self, rings: tuple[int, ...]) -> None:
+        """Before one call, or before a graph's replay with all of its calls."""
+        slot = self._count % _EVENTS
+        if (event := device.mark(event=self._marks[slot][0])) is not None:
+            self._marks[slot] = event, rings
+            self._count += 1
+
+    def forget(self) -> None:
+        self._marks = [(event, ()) for event, _ in self._marks]
+
+    def sample(self, me: Rank, elapsed: float) -> None:
+        count, me.facts.queue = self._count, None
+        self._quiet += elapsed
+        if count != self._count_seen:
+            self._count_seen, self._quiet = count, 0.0
+        if self._quiet < _ASKED_AFTER or (is_idle := device.is_idle()) is None:
+            return
+        if not me.facts.hooks_calls:
+            me.facts.queue = Queue(is_idle)
+            return
+        oldest = max(count - _EVENTS, 0)
+        asked = [n for n in self._open if n >= oldest]
+        asked += range(max(self._count_asked, oldest), count)
+        answers = {n: device.has_reached(self._marks[n % _EVENTS][0]) for n in asked}
+        if None in answers.values() or count != self._count:
+            return
+        still_open = [n for n in asked if not answers[n]]
+        if count == self._count_asked and still_open != self._open:
+            me.progress += 1  # the device gets on, however long its host has waited
+        self._open, self._count_asked = still_open, count
+        unreached: dict[int, int] = {}
+        for number in still_open:
+            for ring in self._marks[number % _EVENTS][1]:
+                unreached[ring] = unreached.get(ring, 0) + 1
+        me.facts.queue = Queue(is_idle, tuple(unreached.items()))

@@ -9,9 +9,9 @@ from __future__ import annotations
 import sys
 from _thread import allocate_lock, get_ident
 
-from . import errors, last_output, rank
+from . import errors, rank
 from .facts import Device
-from .hints import Any, Callable
+from .hints import Any, Callable, T
 from .patching import after_import, guarded, is_own_error, wrap
 
 CAPTURE_BEGINS, CAPTURE_ENDED, REPLAY_BEGINS, REPLAY_ENDED = range(4)
@@ -20,12 +20,11 @@ _RELAXED_CAPTURE_MODE = 2
 # The default stream gives this error while a blocking stream is captured, and must not be queried.
 _BLOCKED_BY_CAPTURE = 906
 _MAX_STREAMS = 32
-_NEW_CONTEXTS_EVERY = 32  # questions
+_NEW_CONTEXTS_EVERY = 32  # calls of `is_idle`
 
 # Each is called with one of the four moments above, and the id of the graph.
 listeners: list[Callable[[int, int], None]] = []
-is_capturing = False  # in any thread
-_captures: set[int] = set()  # the ids of the graphs
+captures: set[int] = set()  # the ids of the graphs that are being captured, in any thread
 _asking = allocate_lock()  # keeps a capture from beginning in the middle of a question
 _module: Any = None  # such as torch.cuda, once the script has initialised it
 _index: int | None = None  # of the rank's device, on which the script has made a context
@@ -36,6 +35,7 @@ _has_moved = False  # the rank's device has changed, so an old event may belong 
 _stream_key: Any = None  # torch's function that gives the current stream as three numbers
 _current_streams: dict[object, Any] = {}
 _questions = 0
+_functions: dict[str, Any] = {}  # of the runtime
 
 
 def install() -> None:
@@ -46,22 +46,20 @@ def install() -> None:
 
 def _attach_to_graphs(graphs: Any) -> None:
     def tell(moment: int, graph: int) -> int:
-        for listener in listeners if rank.current else ():
-            listener(moment, graph)
+        if rank.current:
+            rank.current.progress += 1
+            for listener in listeners:
+                listener(moment, graph)
         return graph
 
     def capture_begins(arguments: tuple[object, ...], _named: object) -> int:
-        global is_capturing
-        _captures.add(id(arguments[0]))
-        is_capturing = True
+        captures.add(id(arguments[0]))
         with _asking:
-            pass
+            pass  # a question that was under way has now ended
         return tell(CAPTURE_BEGINS, id(arguments[0]))
 
     def capture_ended(graph: int, _has_returned: bool = True) -> None:
-        global is_capturing
-        _captures.discard(graph)
-        is_capturing = bool(_captures)
+        captures.discard(graph)
         tell(CAPTURE_ENDED, graph)
 
     def capture_has_begun(graph: int, has_returned: bool) -> None:
@@ -104,8 +102,7 @@ def use(tensor: Any) -> bool:
 def _choose(module: Any, index: int) -> None:
     global _module, _index, _has_moved, _stream_key
     _has_moved = _index is not None
-    kind = module.__name__.rpartition(".")[2]
-    _stream_key = getattr(sys.modules["torch"]._C, f"_{kind}_getCurrentStream", None)
+    _stream_key = binding(module, "getCurrentStream")
     _module, _index = module, index
     about = module.get_device_properties(index)
     address = ""
@@ -113,31 +110,39 @@ def _choose(module: Any, index: int) -> None:
         address = f"{about.pci_domain_id:04x}:{about.pci_bus_id:02x}:{about.pci_device_id:02x}.0"
     if rank.current:
         rank.current.facts.device = Device(index, str(about.name), address)
-        if not _has_moved:
-            guarded(last_output.keep, rank.current)
+        if not _has_moved and (flush := guarded(rank.current.store.keep_last_output)):
+            rank.samplers.append(flush)  # for an unfinished line, such as a progress bar
     _remember(_default_stream(index))
 
 
 def is_usable() -> bool:
     """Whether the rank has a device that may be asked now."""
-    if _has_failed or is_capturing or not rank.current:
+    if _has_failed or captures or not rank.current:
         return False
     return _index is not None or bool(_carefully(_find))
 
 
 def _find() -> bool:
     """Before any collective, the rank's device is the first on which the script has a context."""
-    for kind in _KINDS:
-        module: Any = sys.modules.get(f"torch.{kind}")
-        for index in _with_context(module) if getattr(module, "_initialized", False) else ():
-            _choose(module, index)
-            return True
-    return False
+    module = started()
+    if indexes := module and _with_context(module):
+        _choose(module, indexes[0])
+    return bool(indexes)
+
+
+def started() -> Any:
+    """torch's module for the kind of device that the script has initialised, if any."""
+    modules = (sys.modules.get(f"torch.{kind}") for kind in _KINDS)
+    return next((module for module in modules if getattr(module, "_initialized", False)), None)
+
+
+def binding(module: Any, name: str) -> Any:
+    """torch's C function for that kind of device, such as `_cuda_memoryStats`, or None."""
+    return getattr(sys.modules["torch"]._C, f"_{module.__name__.rpartition('.')[2]}_{name}", None)
 
 
 def _with_context(module: Any) -> list[int]:
-    kind = module.__name__.rpartition(".")[2]
-    has_context = getattr(sys.modules["torch"]._C, f"_{kind}_hasPrimaryContext", None)
+    has_context = binding(module, "hasPrimaryContext")
     return list(filter(has_context, range(module.device_count()))) if has_context else []
 
 
@@ -145,7 +150,7 @@ def _default_stream(index: int) -> Any:
     return getattr(_module, "default_stream", _module.current_stream)(index)
 
 
-def _carefully(action: Callable[..., Any], *arguments: object) -> Any:
+def _carefully(action: Callable[..., T], *arguments: object) -> T | None:
     global _has_failed
     try:
         return action(*arguments)
@@ -189,49 +194,46 @@ def _current_stream() -> Any:
 
 
 def stream_id() -> int | None:
-    """That of the calling thread's current stream."""
+    """The id of the calling thread's current stream."""
     return _carefully(lambda: _current_stream().stream_id) if is_usable() else None
 
 
 def has_reached(event: Any) -> bool | None:
     """Whether the device has done all that was queued before the event. None if we may not ask."""
-    reached: bool | None = _ask(event.query)
-    return reached
+    return _ask(event.query)
 
 
 def seconds_between(first: Any, second: Any) -> float | None:
     """Of two timing events. None until the device has reached both."""
-    seconds: float | None = _ask(
+    return _ask(
         lambda: first.elapsed_time(second) / 1000 if second.query() and first.query() else None
     )
-    return seconds
 
 
 def is_idle() -> bool | None:
     """Whether nothing is queued on any stream that the script is known to use."""
-
-    def ask() -> bool | None:
-        global _questions
-        if _questions % _NEW_CONTEXTS_EVERY == 0:  # one process may spread a model over devices
-            for index in _with_context(_module):
-                _remember(_default_stream(index))
-        _questions += 1
-        for stream in filter(None, list(_streams.values())):
-            if _is_captured(stream):
-                return None
-            if not stream.query():
-                return False
-        return True
-
-    idle: bool | None = _ask(ask)
-    return idle
+    return _ask(_are_streams_empty)
 
 
-def _ask(question: Callable[[], Any]) -> Any:
+def _are_streams_empty() -> bool | None:
+    global _questions
+    if _questions % _NEW_CONTEXTS_EVERY == 0:  # one process may spread a model over devices
+        for index in _with_context(_module):
+            _remember(_default_stream(index))
+    _questions += 1
+    for stream in filter(None, list(_streams.values())):
+        if _is_captured(stream):
+            return None
+        if not stream.query():
+            return False
+    return True
+
+
+def _ask(question: Callable[[], T]) -> T | None:
     if not is_usable() or not _asking.acquire(timeout=0.1):
         return None
     try:
-        if is_capturing:
+        if captures:
             return None
         _carefully(_prepare_thread)
         return None if _has_failed else _carefully(question)
@@ -261,9 +263,6 @@ def _is_captured(stream: Any) -> bool:
     status = ctypes.c_int()
     error = ask(ctypes.c_void_p(stream.cuda_stream), ctypes.byref(status))
     return bool(status.value or error == _BLOCKED_BY_CAPTURE)
-
-
-_functions: dict[str, Any] = {}
 
 
 def _runtime(name: str) -> Any:

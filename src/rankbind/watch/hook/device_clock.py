@@ -8,16 +8,12 @@ device stays between two plain events, which finds the rare long wait, as for a 
 
 from __future__ import annotations
 
+import os
+from _collections import deque  # type: ignore[import-not-found]
 from time import perf_counter
 
 from . import budget
-from .hints import TYPE_CHECKING, Any, Iterator
-from .schedule import GOLDEN_RATIO
-
-if TYPE_CHECKING:
-    from collections import deque
-else:
-    from _collections import deque
+from .hints import Any, Iterator, Record
 
 # What lies between the two events of a span.
 STEP = "step"
@@ -34,42 +30,38 @@ _SHORTEST_LONG_WAIT = 0.2
 
 
 class Span:
-    __slots__ = ("end", "is_always_marked", "kind", "seen", "sightings", "site", "start", "weight")
-
     def __init__(self, kind: str, site: int, start: Any, weight: float, always: bool) -> None:
         self.kind, self.site, self.start = kind, site, start
         self.weight = weight  # the number of steps for which its step stands; 0 if not timed
         self.is_always_marked = always
         self.end: Any = None
         self.seen = 0.0  # seconds for which samples have found the device inside it
-        self.sightings = 0  # the number of those samples; a single one says nothing of its length
+        self.sightings = 0  # the number of those samples; one alone does not show a long wait
 
 
-class Measured:
+class Measured(Record):
     """A step that the device has finished, or a long wait in a step that was not timed."""
 
-    def __init__(self, duration: float, weight: float, waits: dict[int, float], scale: float):
-        self.duration, self.weight = duration, weight
-        self.waits = waits  # seconds by site
-        self.scale = scale  # the number of steps for which the waits stand
+    duration: float
+    weight: float
+    waits: dict[int, float]  # seconds by site
+    scale: float  # the number of steps for which the waits stand
 
 
 class DeviceClock:
-    def __init__(self, device: Any, most_timed: float) -> None:
-        """`most_timed` is the largest share of the steps that may get events which keep time."""
-        self._device, self._most_timed = device, most_timed
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        # Under this setting, events that keep time stop collectives from overlapping other work.
+        has_one_queue = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1"
+        self._most_timed = 0.02 if has_one_queue else 0.5  # a share of the steps
         self._spans: deque[Span] = deque()
-        self._step: Span | None = None  # if this one is timed
+        self.step: Span | None = None  # the present step, if it is timed
         self.stream: int | None = None  # in which the last step ended
         self._waits = self._always_marked = 0  # so far in this step; allowed in every step
         self._last_timed = 0.0
         self._record_cost = 10e-6
         self._finished: list[tuple[Span, float]] = []  # of the step that is being read
         self.has_aside = False
-
-    @property
-    def is_timing(self) -> bool:
-        return self._step is not None
 
     def _mark(self, timing: bool) -> Any:
         if len(self._spans) >= _MAX_SPANS:
@@ -89,8 +81,8 @@ class DeviceClock:
         share = self._most_timed if number < _FIRST_STEPS else share
         self._always_marked, self._waits = int(affordable), 0
         # Every rank picks the same steps, in a pattern that no period of the script's can match.
-        is_timed = number * GOLDEN_RATIO % 1 < share
-        ended, self._step = self._step, None
+        is_timed = number * budget.GOLDEN_RATIO % 1 < share
+        ended, self.step = self.step, None
         if not (ended or is_timed or self.stream is None):
             return
         self.stream = self._device.stream_id()
@@ -99,12 +91,12 @@ class DeviceClock:
             ended.end = event if ended.start else None
             self._spans.append(ended)
         if event and is_timed:
-            self._step = Span(STEP, 0, event, number - self._last_timed, False)
+            self.step = Span(STEP, 0, event, number - self._last_timed, False)
             self._last_timed = number
 
     def begin_wait(self, site: int, is_join: bool = False) -> Span | None:
         self._waits += 1
-        step, always = self._step, self._waits <= self._always_marked and not is_join
+        step, always = self.step, self._waits <= self._always_marked and not is_join
         if not (step or always):
             return None
         is_aside = self._device.stream_id() != self.stream
@@ -121,8 +113,8 @@ class DeviceClock:
         span.end = self._mark(span.weight > 0)
         if span.end:
             self._spans.append(span)
-        elif self._step:
-            self._step.start = None
+        elif self.step:
+            self.step.start = None
 
     def read(
         self, elapsed: float, usual: float, waiting: Span | None, kept_away: float
@@ -142,11 +134,10 @@ class DeviceClock:
                 if span.end and (duration := self._device.seconds_between(span.start, span.end)):
                     yield _add_up(duration, span.weight, finished, long)
             elif span.weight:
-                self._finished.append(
-                    (span, self._device.seconds_between(span.start, span.end) or 0.0)
-                )
+                seconds = self._device.seconds_between(span.start, span.end) or 0.0
+                self._finished.append((span, seconds))
                 del self._finished[: -8 * _MAX_SPANS]
-                unseen -= self._finished[-1][1]
+                unseen -= seconds
             elif (seen := span.seen * (span.sightings > 1) + unseen * (unseen > long)) > long:
                 yield Measured(0.0, 0.0, {span.site: seen}, 1.0)
                 elapsed, unseen = 0.0, 0.0
@@ -166,6 +157,6 @@ def _add_up(
     waits: dict[int, float] = {}
     for span, seconds in spans:
         waits[span.site] = waits.get(span.site, 0.0) + seconds * parts[span.kind]
-    # A long wait at such a span is counted in the other steps too, so it stands for itself alone.
+    # Where every step has events, long waits are found in untimed steps too, so none is scaled up.
     is_rare = any(span.is_always_marked and seconds > long for span, seconds in spans)
     return Measured(duration, weight, waits, 1.0 if is_rare else weight)

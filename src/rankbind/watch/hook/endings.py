@@ -9,8 +9,8 @@ import sys
 from _thread import get_ident
 from time import monotonic
 
-from . import errors, frames, probe_files, rank
-from .facts import UNFINISHED_STATUS, Exit
+from . import errors, frames, rank
+from .facts import REQUEUE_VARIABLE, UNFINISHED_STATUS, UNFINISHED_SUFFIX, Exit
 from .hints import Any, Callable
 from .patching import after_import, guarded, hide_frame, wrap
 from .rank import Rank
@@ -22,6 +22,8 @@ def install() -> None:
     after_import("threading", _attach_to_threads)
     rank.samplers.append(_sample)
     atexit.register(_after_script, _at_exit)  # the first to register runs last
+    if REQUEUE_VARIABLE in os.environ:
+        atexit.register(guarded, _exit_as_unfinished)
     for module, name in ((sys, "exit"), (os, "_exit")):
         setattr(module, name, _Exit(module.__name__, name, getattr(module, name)))
     vars(sys.modules["posix"])["_exit"] = os._exit
@@ -33,7 +35,7 @@ def attach_to_builtins() -> None:
 
 
 def _attach_to_threads(threading: Any) -> None:
-    """Neither of these is a hook that a script may replace."""
+    """Private functions are wrapped, since a script may replace `threading.excepthook`."""
     wrap(threading, "_shutdown", lambda *_: _after_script(_before_joining_threads))
     make_reporter = threading._make_invoke_excepthook
 
@@ -97,24 +99,25 @@ def _note_end(me: Rank) -> None:
     me.facts.ended = me.facts.ended or monotonic()
 
 
-def _is_main(me: Rank | None) -> bool:
-    return me is not None and me.facts.pid == os.getpid() and get_ident() == me.main
+def _own_rank() -> Rank | None:
+    """A child that C code has forked still has its parent's `rank.current`."""
+    return rank.current if rank.current and rank.current.facts.pid == os.getpid() else None
 
 
-def _after_script(action: Callable[[], None]) -> None:
+def _after_script(action: Callable[[Rank], None]) -> None:
     """No script is left to catch what a signal handler raises now, as torch's for SIGCHLD does."""
     for _ in range(2):
         try:
-            action()
+            if (me := _own_rank()) and get_ident() == me.main:
+                action(me)
             break
         except Exception:
             continue
 
 
-def _before_joining_threads() -> None:
-    me = rank.current
-    # multiprocessing calls it too, at the end of a child's function.
-    if me and _is_main(me) and me.lock.acquire(timeout=rank.BEAT):
+def _before_joining_threads(me: Rank) -> None:
+    """multiprocessing calls it too, at the end of a child's function."""
+    if me.lock.acquire(timeout=rank.BEAT):
         try:
             _note_end(me)
             me.write(wakes_parent=True)
@@ -122,11 +125,9 @@ def _before_joining_threads() -> None:
             me.lock.release()
 
 
-def _at_exit() -> None:
-    me = rank.current
-    if me and _is_main(me):
-        me.stop()
-        _finish(me)
+def _at_exit(me: Rank) -> None:
+    me.stop()
+    _finish(me)
 
 
 def _finish(me: Rank) -> None:
@@ -147,7 +148,7 @@ class _Exit:
     def __call__(self, *arguments: object, **named: object) -> object:
         code = next(iter([*arguments, *named.values()]), None)
         # A script that has saved for a requeue has not finished, so `train && publish` must stop.
-        if self.__name__ == "_exit" and code == 0 and guarded(probe_files.is_unfinished):
+        if self.__name__ == "_exit" and code == 0 and guarded(_is_unfinished):
             arguments, named, code = (UNFINISHED_STATUS,), {}, UNFINISHED_STATUS
         guarded(_exit_called, code, sys.exc_info()[1], self.__name__ == "_exit")
         try:
@@ -163,33 +164,29 @@ class _Exit:
         return repr(self.__wrapped__)
 
 
-def _is_after_script(me: Rank, stack: list[frames.Place]) -> bool:
-    """With `threading` the end is noted exactly. Else only the stack can tell."""
-    return bool(me.facts.ended) if "threading" in rank.libraries else not frames.is_script(stack)
-
-
 def _exit_called(code: object, error: BaseException | None, at_once: bool) -> None:
     """Only a note: the script may catch its SystemExit, and the process's status will tell."""
     global _stale
-    me = rank.current
-    if not me or me.facts.pid != os.getpid() or not (at_once or _is_main(me)):
-        return
-    if not me.lock.acquire(timeout=rank.BEAT):
+    me = _own_rank()
+    is_main = me is not None and get_ident() == me.main
+    if not (me and (at_once or is_main) and me.lock.acquire(timeout=rank.BEAT)):
         return
     try:
         stack = frames.of_thread(get_ident())
         if frames.is_script(stack):
             _stale = id(getattr(sys, "last_value", None))
-        status = 0 if code is None else int(code) % 256 if isinstance(code, int) else 1
+        status = int(code) % 256 if isinstance(code, int) else int(code is not None)
         # multiprocessing exits a second time, and knows less than the first call.
         is_relayed = bool(stack) and "/multiprocessing/" in stack[0][0]
+        # With `threading` the script's end is noted exactly. Else only the stack can tell.
+        has_ended = me.facts.ended if "threading" in rank.libraries else not frames.is_script(stack)
         if not (is_relayed and me.facts.exit and me.facts.exit.status == status):
             me.facts.exit = Exit(
                 status,
                 monotonic(),
                 stack=() if is_relayed else frames.as_frames(frames.shorten(stack)),
                 error=errors.describe(error) if isinstance(error, Exception) else (),
-                is_late=_is_main(me) and not is_relayed and _is_after_script(me, stack),
+                is_late=is_main and not is_relayed and bool(has_ended),
             )
         if at_once:
             _finish(me)
@@ -197,3 +194,25 @@ def _exit_called(code: object, error: BaseException | None, at_once: bool) -> No
             me.write()
     finally:
         me.lock.release()
+
+
+def _is_unfinished() -> bool:
+    """Whether this process runs below a wrapper, and its script has been told to save."""
+    me = _own_rank()
+    return me is not None and os.path.exists(f"{rank.folder}/{me.name}{UNFINISHED_SUFFIX}")
+
+
+def _exit_as_unfinished() -> None:
+    """After a save, `train && publish` must stop, so the process exits with 143 instead of 0.
+
+    Python must still shut down in full, which flushes open files. The status is therefore replaced
+    by an exit handler of the C library, which runs after that.
+    """
+    if not _is_unfinished() or getattr(sys, "last_value", None):
+        return
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    # In glibc an exit handler may call `exit`: the other handlers still run, and its status wins.
+    leave = libc.exit if hasattr(libc, "gnu_get_libc_version") else libc._exit
+    libc["__cxa_atexit"](leave, ctypes.c_void_p(UNFINISHED_STATUS), None)

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import gc
 import sys
-from itertools import accumulate, chain, islice, repeat, starmap, takewhile
+from _operator import attrgetter, methodcaller
+from itertools import accumulate, chain, repeat, starmap, takewhile
 
 from . import CODE_NAME
 from .hints import TYPE_CHECKING, Any, Callable, Iterable, Record, Sequence
 
 if TYPE_CHECKING:
-    from operator import attrgetter, methodcaller
     from typing import TypeVar
 
     Place = tuple[str, int, str]  # file, line, function
     F = TypeVar("F", bound=Place)
 else:
-    from _operator import attrgetter, methodcaller
-
     Place = tuple
 
 OWN, INSTALLED, FOREIGN = 0, 1, 2
@@ -59,7 +57,7 @@ def _running(ident: int, read: Callable[[Any], Any]) -> list[Any]:
 
 
 def of_thread(ident: int) -> list[Place]:
-    return _without_hook(_running(ident, _place))
+    return [place for place in _running(ident, _place) if not is_hook(place[0])]
 
 
 def code_of_thread(ident: int) -> list[Any]:
@@ -89,11 +87,7 @@ def of_traceback(step: Any) -> list[Place]:
         code = step.tb_frame.f_code
         places.append((code.co_filename, step.tb_lineno, code.co_name))
         step = step.tb_next
-    return _without_hook(list(islice(reversed(places), _MAX_FRAMES)))
-
-
-def _without_hook(places: list[Place]) -> list[Place]:
-    return [place for place in places if not is_hook(place[0])]
+    return [place for place in reversed(places[-_MAX_FRAMES:]) if not is_hook(place[0])]
 
 
 def is_hook(file: str) -> bool:
@@ -149,9 +143,9 @@ def shorten(stack: Sequence[F]) -> list[F]:
     own = own_frames(stack)[:_OWN_FRAMES]
     depth = stack.index(own[0]) if own else 0
     # Decorators stand between a call and the function whose name the user knows.
-    called = [place for place in stack[:depth] if not _is_decorator(place[2])]
+    called = [place for place in stack[:depth] if not is_decorator(place[2])]
     return [*called[-1:], *own]
 
 
-def _is_decorator(function: str) -> bool:
+def is_decorator(function: str) -> bool:
     return "wrap" in function or "decorate" in function or function in ("inner", "_fn")

@@ -1,6 +1,6 @@
 """Every Python below a watched command begins here, and the table of probes.
 
-One that has its ancestor's rank is a *helper*, such as a loader worker. Its probes stay idle.
+A process with the same rank as its ancestor, such as a loader worker, is an idle *helper*.
 """
 
 from __future__ import annotations

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import frames
 from .facts_pace import DRAINING, HIDDEN, OWN, PAUSED, LineTime
 from .frames import Frame, Place, as_frame
-from .hints import TYPE_CHECKING, Sequence
+from .hints import TYPE_CHECKING, Any, Sequence
 
 if TYPE_CHECKING:
     Where = tuple[Place, str]  # the user's line, and the library's functions below it
@@ -17,7 +19,19 @@ _MAX_KEYS = 400
 _REMEMBERED_SECONDS = 10.0  # of each kind of time, for its commonest lines of late
 _KEPT_RECENT, _KEPT_TOTALS, _KEPT_GROWN = 3, 12, 2
 _MODEL = ("_call_impl", "backward")  # torch's functions that run a model
-_NAMELESS = ("_call_impl", "call_impl", "inner", "_fn", "apply")
+_NAMELESS = ("_call_impl", "call_impl", "apply")
+_FETCHING = {"item", "cpu"}  # methods in C, which no stack shows
+_CO_GENERATOR = 0x20
+SECOND_LOOK = 0.003  # seconds after a sample, to see whether the thread computes at that line
+_SECOND_LOOKS, _READ_CODE_AT = range(3, 28), (4, 8)  # by the number of samples at a line
+
+
+class Sample:
+    def __init__(self, at: float, cpu: float, where: Where | None, steps: float, delay: float):
+        self.at, self.cpu, self.where, self.steps, self.delay = at, cpu, where, steps, delay
+        self.kind = OWN
+        # After this long, Python makes the thread that holds the GIL give it up.
+        self.was_forced = delay >= sys.getswitchinterval()
 
 
 def locate(stack: Sequence[Place]) -> Where | None:
@@ -39,8 +53,8 @@ def _through(called: Sequence[Place]) -> str:
 
 
 def _tells(function: str) -> bool:
-    is_decorator = "wrap" in function or "decorate" in function
-    return not (is_decorator or function.startswith(("<", "__")) or function in _NAMELESS)
+    is_nameless = function.startswith(("<", "__")) or function in _NAMELESS
+    return not (is_nameless or frames.is_decorator(function))
 
 
 class LineLog:
@@ -50,12 +64,12 @@ class LineLog:
         self._in_this_step: dict[Key, float] = {}
         self._totals: dict[Key, float] = {}
         self._recent: dict[str, dict[Place, float]] = {}
-        self._observed: dict[Where, list[int]] = {}  # times seen, and times seen on a CPU
+        self._observed: dict[Where, tuple[int, int]] = {}  # times seen, and times seen on a CPU
         self._at_borders: dict[float, dict[tuple[str, Place], float]] = {0.0: {}}  # by step
         self._visits: dict[Where, int] = {}
         self._in_model: set[Where] = set()
-        self.fetching: set[Place] = set()  # lines that call such a method as `item`
-        self.generators: dict[Place, str] = {}
+        self._fetching: set[Place] = set()  # lines that call such a method as `item`
+        self._generators: dict[Place, str] = {}
         # For a line that the thread reaches without letting go of the GIL, where that began.
         self.gil_taken_at: dict[Where, Key] = {}
         self._growth: dict[tuple[str, Place], float] = {}
@@ -63,19 +77,35 @@ class LineLog:
     def add(self, kind: str, where: Where, seconds: float) -> None:
         _add(self._in_this_step, (kind, where), seconds)
 
-    def observe(self, where: Where, is_computing: bool) -> None:
-        counts = self._observed.setdefault(where, [0, 0])
-        counts[0] += 1
-        counts[1] += is_computing
+    def observe(self, where: Where, last: Sample, now: Sample) -> None:
+        """Learn whether this line computes, and at which earlier line the GIL was taken."""
+        elapsed, cpu, taken_at = now.at - last.at, now.cpu - last.cpu, self.gil_taken_at
+        has_stayed = where == last.where and (now.steps == last.steps or elapsed < 4 * SECOND_LOOK)
+        if now.was_forced:
+            # Without that much CPU time, another thread has held the GIL, or the CPU.
+            is_seen = is_computing = cpu > now.delay / 4
+        else:
+            is_seen, is_computing = has_stayed and not last.was_forced, cpu > elapsed / 5
+        if is_seen:
+            seen, on_cpu = self._observed.get(where, (0, 0))
+            self._observed[where] = seen + 1, on_cpu + is_computing
+        has_kept_gil = last.was_forced and elapsed - now.delay < SECOND_LOOK
+        if has_kept_gil and last.where and where != last.where:
+            taken_at[where] = taken_at.get(last.where, (last.kind, last.where))
 
-    def note_visit(self, where: Where, stack: Sequence[Place]) -> int:
-        """Returns how many samples have found the thread there."""
+    def visit(self, where: Where, stack: Sequence[Place], thread: int, has_device: bool) -> bool:
+        """Note a sample at this line. Returns whether a second look is worth its cost."""
         if len(self._visits) + len(self._observed) + len(self.gil_taken_at) > 8 * _MAX_KEYS:
             self._visits, self._observed, self.gil_taken_at, self._in_model = {}, {}, {}, set()
         visits = self._visits[where] = self._visits.get(where, 0) + 1
         if visits == 1 and any(name in _MODEL and "/torch/" in file for file, _, name in stack):
             self._in_model.add(where)
-        return visits
+        may_fetch = has_device and visits in _READ_CODE_AT and where[0] == stack[0]
+        if may_fetch and fetches_from_device(thread, where[0]):
+            self._fetching.add(where[0])
+        if visits == _READ_CODE_AT[0] and (generator := _generator_of(thread)):
+            self._generators[where[0]] = generator
+        return visits in _SECOND_LOOKS
 
     def end_step(self, had_pause: bool) -> None:
         """Samples count only once their step has ended, so that the job's ending is left out."""
@@ -140,16 +170,45 @@ class LineLog:
             through,
             growth,
             (place, most) in self._in_model,
-            place in self.fetching and not most,
-            self.generators.get(place, ""),
+            place in self._fetching and not most,
+            self._generators.get(place, ""),
         )
 
 
 def _add(sums: dict[Key, float], key: Key, seconds: float) -> None:
     sums[key] = sums.get(key, 0.0) + seconds
     if len(sums) > _MAX_KEYS:
-        # The least lose their library's functions, and those that have none are forgotten.
+        # The smallest sums are added to their plain line, or forgotten if they are a plain line.
         for kind, (place, through) in sorted(sums, key=sums.__getitem__)[: _MAX_KEYS // 2]:
             lost = sums.pop((kind, (place, through)))
             if through:
                 sums[kind, (place, "")] = sums.get((kind, (place, "")), 0.0) + lost
+
+
+def _generator_of(thread: int) -> str:
+    """The name of the user's outermost generator function that is running, if any."""
+    for code in reversed(frames.code_of_thread(thread)):
+        is_own = frames.distance(code.co_filename) == frames.OWN
+        if is_own and code.co_flags & _CO_GENERATOR and code.co_name != "<genexpr>":
+            return str(code.co_name[:100])
+    return ""
+
+
+def fetches_from_device(thread: int, place: Place) -> bool:
+    """`place` is the thread's innermost frame. False before Python 3.10."""
+    codes = frames.code_of_thread(thread)
+    opcode: Any = sys.modules.get("opcode")  # torch has imported it
+    if not (codes and opcode and hasattr(codes[0], "co_lines")):
+        return False
+    code, names = codes[0], set()
+    if (code.co_filename, code.co_name) != (place[0], place[2]):
+        return False
+    instructions, shift = code.co_code, sys.version_info >= (3, 12)
+    for start, end, line in code.co_lines():
+        high = 0
+        for offset in range(start, end, 2) if line == place[1] else ():
+            name, argument = opcode.opname[instructions[offset]], high | instructions[offset + 1]
+            high = argument << 8 if name == "EXTENDED_ARG" else 0
+            if name in ("LOAD_ATTR", "LOAD_METHOD"):
+                names.add(code.co_names[argument >> shift])
+    return bool(names & _FETCHING)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 
 from . import frames
-from .hints import Any, Callable
+from .hints import Any, Callable, Iterable
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
-_awaited: dict[str, list[Callable[[Any], None]]] = {}
+_awaited: dict[str, list[Callable[[Any], object]]] = {}
+kernels: dict[str, object] = {}  # torch's libraries by namespace; dropping one removes its kernels
 
 
 def guarded(action: Callable[..., Any], *arguments: object) -> Any:
@@ -49,9 +50,9 @@ def wrap(
     before: Callable[..., Any],
     after: Callable[[Any, bool], object] | None = None,
 ) -> None:
-    """`before` gets the call's arguments. `after` gets its result, and whether the call returned.
+    """`before` gets the call's arguments. A library that lacks the function is left alone.
 
-    A version of the library that lacks the function is left alone.
+    Unless `before` returns None, `after` gets that result, and whether the call has returned.
     """
     original = getattr(owner, name, None)
     if original is None:
@@ -78,12 +79,12 @@ def disguise(wrapper: Callable[..., object], original: object) -> Callable[..., 
     for attribute in _COPIED:
         if hasattr(original, attribute):
             setattr(wrapper, attribute, getattr(original, attribute))
-    # The last keeps torch.compile from tracing into the wrapper.
+    # `_torchdynamo_disable` keeps torch.compile from tracing into the wrapper.
     vars(wrapper).update(__wrapped__=original, _torchdynamo_disable=True)
     return wrapper
 
 
-def after_import(name: str, attach: Callable[[Any], None]) -> None:
+def after_import(name: str, attach: Callable[[Any], object]) -> None:
     """Call `attach` with that module, as soon as it has been imported."""
     if name in sys.modules:
         guarded(attach, sys.modules[name])
@@ -108,6 +109,21 @@ def on_import(callback: Callable[[str], None]) -> None:
                 guarded(attach, sys.modules.get(str(arguments[0])))
 
     machinery._verbose_message = report
+
+
+def register_kernels(namespace: str, names: Iterable[str], make_kernel: Callable[..., Any]) -> None:
+    """Put a kernel in front of each of those operators that this version of torch has."""
+    torch = sys.modules["torch"]
+    hide_from_compiler(torch)
+    library = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
+    # This key comes after autograd, tensor subclasses and tracing, just before the backend's.
+    later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    meta = torch._C.DispatchKey.Meta  # of tensors without data, whose calls reach no other rank
+    for name in names:
+        if (operator := getattr(getattr(torch.ops, namespace), name, None)) is not None:
+            kernel = make_kernel(name, operator.default, later_keys, meta)
+            library.impl(name, "BackendSelect", kernel, True)
+    kernels[namespace] = library
 
 
 def hide_from_compiler(torch: Any) -> None:

@@ -12,22 +12,17 @@ import sys
 from . import rank
 from .hints import Any
 from .patching import after_import
-from .rank import Rank
 
 _buffer: Any = None
 _library: Any = None
 
 
 def install() -> None:
-    after_import("mpi4py.MPI", lambda _: _import_ctypes())
+    after_import("mpi4py.MPI", lambda _: __import__("ctypes"))  # torch and JAX import it themselves
     rank.samplers.append(_sample)
 
 
-def _import_ctypes() -> None:
-    __import__("ctypes")  # torch and JAX import it themselves
-
-
-def _sample(me: Rank, elapsed: float) -> None:
+def _sample(me: rank.Rank, elapsed: float) -> None:
     global _buffer, _library
     ctypes = sys.modules.get("ctypes")
     if not hasattr(ctypes, "pythonapi") or not ctypes:

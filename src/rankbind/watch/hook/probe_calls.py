@@ -10,16 +10,13 @@ import sys
 from _thread import get_ident
 from time import thread_time
 
-from . import budget, device, probe_recorder, probe_steps, rank
-from .call_log import CallLog
-from .device_queue import DeviceQueue
-from .hints import TYPE_CHECKING, Any
-from .patching import after_import, guarded, hide_frame, hide_from_compiler, wrap
+from . import budget, device, probe_recorder, rank
+from .call_log import CallLog, DeviceQueue
+from .hints import Any
+from .patching import after_import, guarded, hide_frame, kernels, register_kernels, wrap
 from .rank import Rank
 from .store import NO_ROOT
-
-if TYPE_CHECKING:
-    Call = tuple[int, int, int, int]  # its ring, site, size and root
+from .timers import NO_BACKWARD, backward_task
 
 # Each operator's everyday name, and the argument whose size all ranks must agree on.
 _OPERATORS = {
@@ -49,7 +46,7 @@ _OPERATORS = {
 # dispatcher's way into Python and back then doubles that, as measured with an empty kernel.
 _COST_FACTOR = 3.0
 _TIMED_EVERY = 7  # calls, as reading a thread's CPU time is a system call
-_DEAREST_CALLS = 0.004  # seconds; more than that many ordinary calls take
+_DEAREST_CALLS = 0.004  # seconds; more than `_TIMED_EVERY` ordinary calls take
 _MAX_GRAPHS = 1000
 _probe: Probe | None = None
 _queue = DeviceQueue()
@@ -57,10 +54,8 @@ _queue = DeviceQueue()
 
 def install() -> None:
     after_import("torch.distributed.distributed_c10d", _attach)
-    device.listeners.append(_on_graph)
-    rank.samplers.append(
-        lambda me, elapsed: _probe.recorder.sample(me, elapsed) if _probe else None
-    )
+    device.listeners.append(lambda *event: _probe.on_graph(*event) if _probe else None)
+    rank.samplers.append(lambda *sample: _probe.recorder.sample(*sample) if _probe else None)
     rank.samplers.append(_queue.sample)
 
 
@@ -74,7 +69,7 @@ def _attach(c10d: Any) -> None:
         me.facts.asked_world = asked if isinstance(asked, int) and asked > 0 else None
         me.facts.setting_up = True
         if _probe is None or _probe.me is not me:
-            _probe = Probe(me, c10d, _probe)
+            _probe = Probe(me, c10d)
         _probe.begin_world()
         return me
 
@@ -103,28 +98,20 @@ def _attach(c10d: Any) -> None:
     wrap(c10d, "new_group", lambda *call: _probe.note_new_group(*call) if _probe else None)
 
 
-def _on_graph(moment: int, graph: int) -> None:
-    if rank.current:
-        rank.current.progress += 1
-    if _probe and _probe.library:
-        _probe.on_graph(moment, graph)
-
-
 class Probe:
-    def __init__(self, me: Rank, c10d: Any, before_fork: Probe | None) -> None:
+    def __init__(self, me: Rank, c10d: Any) -> None:
         self.me, self.log = me, CallLog(me)
         self.recorder = probe_recorder.Recorder()
         self._c10d = c10d
-        self._torch: Any = sys.modules["torch"]
-        self._graphs: dict[int, list[Call]] = {}  # the calls that each replay makes
-        self._captured: list[Call] = []
+        # The calls that each graph's replay makes, with their ring, site, size and root.
+        self._graphs: dict[int, list[tuple[int, int, int, int]]] = {}
+        self._captured: list[tuple[int, int, int, int]] = []
         self._threads: set[int] = set()  # those that have made calls outside of backward
         self._calls = 0
-        guarded(probe_recorder.turn_on, self._torch)
-        # The kernels stay registered for as long as this object lives.
-        self.library: Any = before_fork and before_fork.library
-        self.library = self.library or guarded(_register_kernels, self._torch)
-        self.is_logging = me.facts.hooks_calls = self.library is not None
+        guarded(probe_recorder.turn_on, sys.modules["torch"])
+        if "c10d" not in kernels:  # a forked child inherits them
+            guarded(register_kernels, "c10d", _OPERATORS, _kernel)
+        self.is_logging = me.facts.hooks_calls = "c10d" in kernels
 
     def begin_world(self) -> None:
         self.log.begin_world()
@@ -150,16 +137,15 @@ class Probe:
         me, tensor = self.me, _first_tensor(arguments)
         ring = self._ring_of(operator, arguments)
         size = 0 if operator.sized is None else _size(arguments[operator.sized])
-        backward = self._torch._C._current_graph_task_id()
-        if backward == -1:
+        backward = backward_task()
+        if backward == NO_BACKWARD:
             self._threads.add(get_ident())
-        site = self.log.site(
-            operator.kind, "" if operator.sized is None else tensor.dtype, backward
-        )
+        dtype = "" if operator.sized is None else tensor.dtype
+        site = self.log.site(operator.kind, dtype, backward)
         root = NO_ROOT if operator.root is None else arguments[operator.root]
         is_on_device = device.use(tensor)
         me.facts.logs_calls = True
-        if is_on_device and device.is_capturing:
+        if is_on_device and device.captures:
             me.facts.graphs = True
             self._captured += [] if ring is None else [(ring, site, size, root)]
             return False
@@ -191,7 +177,7 @@ class Probe:
 
     def on_graph(self, moment: int, graph: int) -> None:
         """A collective that is captured counts each time that its graph is replayed."""
-        if moment == device.CAPTURE_BEGINS:
+        if moment == device.CAPTURE_BEGINS and self.is_logging:
             if len(self._graphs) >= _MAX_GRAPHS:
                 self._stop_logging()
             self._captured = self._graphs[graph] = []
@@ -207,12 +193,12 @@ class Probe:
 
     def _spend(self, seconds: float) -> None:
         # The first call from a site also finds its lines, and the first on a device sets that up.
-        budget.spend_on_calls(min(seconds, _DEAREST_CALLS))
+        budget.spend(min(seconds, _DEAREST_CALLS), on_calls=True)
         if budget.are_calls_too_dear():
             self._stop_logging()
 
     def _stop_logging(self) -> None:
-        """For good, since the ranks could not agree on their calls' numbers again.
+        """The log never resumes, since the ranks could not agree on their calls' numbers again.
 
         torch's flight recorder still tells which ranks wait.
         """
@@ -221,10 +207,10 @@ class Probe:
         facts.too_many_calls, facts.hooks_calls, facts.logs_calls = True, False, False
         # The dispatcher's table may be changed only while no other thread is making a call.
         # During backward, its caller waits.
-        is_backward = self._torch._C._current_graph_task_id() != -1
-        if len(self._threads | (set() if is_backward else {get_ident()})) <= 1:
-            self.library = None
-            probe_steps.unregister_kernels()
+        if backward_task() == NO_BACKWARD:
+            self._threads.add(get_ident())
+        if len(self._threads) <= 1:
+            kernels.clear()
 
 
 class Operator:
@@ -235,19 +221,6 @@ class Operator:
         self.name, (self.kind, self.sized) = name, _OPERATORS[name]
         self.group: int = positions["process_group"]
         self.root, self.async_op = positions.get("root_rank"), positions.get("async_op")
-
-
-def _register_kernels(torch: Any) -> object:
-    hide_from_compiler(torch)
-    library = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
-    # This key comes after autograd, tensor subclasses and tracing, just before the backend's.
-    later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    meta = torch._C.DispatchKey.Meta  # of tensors without data, whose calls reach no other rank
-    for name in _OPERATORS:
-        if hasattr(torch.ops.c10d, name):
-            kernel = _kernel(name, getattr(torch.ops.c10d, name).default, later_keys, meta)
-            library.impl(name, "BackendSelect", kernel, True)
-    return library
 
 
 def _kernel(name: str, overload: Any, later_keys: Any, meta: Any) -> Any:

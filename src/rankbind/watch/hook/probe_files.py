@@ -1,4 +1,4 @@
-"""Saving and resuming: a rank's signal handlers, the files it reads, and its status after a save.
+"""Saving and resuming: a rank's signal handlers, and the files that it reads.
 
 A first attempt without --requeue gets none of this.
 """
@@ -6,7 +6,6 @@ A first attempt without --requeue gets none of this.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import atexit
 import os
 import stat
 import sys
@@ -17,6 +16,7 @@ from .facts import Files, Handler, ReadFile
 from .hints import Any
 from .patching import after_import, guarded, wrap
 
+_RESTART_COUNTS = ("RANKBIND_ATTEMPT", "SLURM_RESTART_COUNT")
 _SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTERM)
 _FRAMEWORKS = ("lightning", "pytorch_lightning", "transformers.trainer", "jax")
 _CODE = (".py", ".pyc", ".so")
@@ -36,18 +36,12 @@ _examined = 0
 _newest: dict[str, float] = {}
 _weights: dict[str, float] = {}
 _loaded: set[str] = set()
-_notes_reads = False
+_notes_reads = any(os.environ.get(name, "0") != "0" for name in _RESTART_COUNTS)
 
 
 def install() -> None:
-    global _notes_reads
-    counts = (os.environ.get(name, "0") for name in ("RANKBIND_ATTEMPT", "SLURM_RESTART_COUNT"))
-    _notes_reads = any(count != "0" for count in counts)
-    may_requeue = facts.REQUEUE_VARIABLE in os.environ
-    if _notes_reads or may_requeue:
+    if _notes_reads or facts.REQUEUE_VARIABLE in os.environ:
         rank.samplers.append(_sample)
-    if may_requeue:
-        atexit.register(guarded, _exit_as_unfinished)
     if _notes_reads:
         sys.addaudithook(_audit)
         after_import("torch", _attach_to_torch)
@@ -160,27 +154,3 @@ def _is_called_by_torch() -> bool:
     while frame and frame.f_code.co_name != "load":
         frame = frame.f_back
     return not (frame and frame.f_back) or frame.f_back.f_code.co_name == "_load_from_bytes"
-
-
-def is_unfinished() -> bool:
-    """Whether this process runs below a wrapper, and its script has been told to save."""
-    me = rank.current
-    if not me or me.facts.pid != os.getpid():
-        return False
-    return os.path.exists(f"{rank.folder}/{me.name}{facts.UNFINISHED_SUFFIX}")
-
-
-def _exit_as_unfinished() -> None:
-    """After a save, `train && publish` must stop, so the process exits with 143 instead of 0.
-
-    Python must still shut down in full, which flushes open files. The status is therefore replaced
-    by an exit handler of the C library, which runs after that.
-    """
-    if not is_unfinished() or getattr(sys, "last_value", None):
-        return
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    # In glibc an exit handler may call `exit`: the other handlers still run, and its status wins.
-    leave = libc.exit if hasattr(libc, "gnu_get_libc_version") else libc._exit
-    libc["__cxa_atexit"](leave, ctypes.c_void_p(facts.UNFINISHED_STATUS), None)

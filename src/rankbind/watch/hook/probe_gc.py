@@ -7,17 +7,10 @@ they raise, Ctrl-C included. So this one is put together from parts that are wri
 from __future__ import annotations
 
 import gc
+from _collections import deque  # type: ignore[import-not-found]
+from _functools import partial  # type: ignore[import-not-found]
 from itertools import accumulate
 from time import perf_counter_ns
-
-from .hints import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections import deque
-    from functools import partial
-else:
-    from _collections import deque
-    from _functools import partial
 
 
 def _adding_the_time_to(total: deque[int]) -> property:

@@ -25,10 +25,9 @@ def _attach(results: Any) -> None:
             logged_at[key] = frames.of_thread(get_ident())
 
     def reducing(arguments: tuple[Any, ...], _named: object) -> rank.Rank | None:
+        key = arguments[0].meta.fx, arguments[0].meta.name
         if rank.current:
-            rank.current.requested_at = logged_at.get(
-                (arguments[0].meta.fx, arguments[0].meta.name)
-            )
+            rank.current.requested_at = logged_at.get(key)
         return rank.current
 
     def reduced(me: rank.Rank, _has_returned: bool) -> None:

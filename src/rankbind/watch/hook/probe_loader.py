@@ -10,8 +10,7 @@ from . import frames, rank
 from .facts_loader import Loader, LoaderUse
 from .facts_pace import LOADER
 from .hints import Any
-from .loader_lines import Lines
-from .loader_worker import Worker
+from .loader_worker import Lines, Worker
 from .patching import after_import, disguise, guarded, hide_frame, hide_from_compiler, wrap
 from .step_log import SHORTEST_STRETCH, is_quick
 
@@ -24,8 +23,13 @@ _SUMS = ("starts", "batches", "seconds", "waited", "waited_at_starts")
 class _Tally:
     """The sums of a `LoaderUse`, as they grow."""
 
-    def __init__(self, use: LoaderUse) -> None:
-        self.use = use
+    def __init__(self, loader: Any, stack: list[frames.Place]) -> None:
+        site = next(map(frames.as_frame, frames.own_frames(stack)), None)
+        workers, dataset = int(loader.num_workers), loader.dataset
+        is_persistent = bool(getattr(loader, "persistent_workers", False))
+        is_stream = isinstance(dataset, sys.modules["torch.utils.data.dataset"].IterableDataset)
+        shards = _shards(dataset) if is_stream else 0
+        self.use = LoaderUse(next(_numbers), site, workers, is_persistent, is_stream, shards)
         self.lines = Lines()
         self.in_epoch = 0
         self.starts = self.batches = self.seconds = self.waited = self.waited_at_starts = 0.0
@@ -71,7 +75,7 @@ class _Quick:
 
 
 class _Loaders:
-    """All that the rank has iterated."""
+    """All loaders that the rank has iterated."""
 
     def __init__(self) -> None:
         # By a loader or an iterator. These are weak keys, so nothing lives longer for our sake.
@@ -89,14 +93,12 @@ class _Loaders:
         if tally is None:
             stack = frames.of_thread(get_ident())
             origin = hash(tuple(stack)), type(loader.dataset), loader.num_workers
-            tally = self.by_origin.pop(origin, None) or _Tally(_first_look(loader, stack))
+            tally = self.by_origin.pop(origin, None) or _Tally(loader, stack)
             self.of[loader] = self.by_origin[origin] = tally
             if len(self.by_origin) > _MOST_LOADERS:
-                del self.by_origin[min([*self.by_origin][:-1], key=self._waited)]
+                others = [*self.by_origin][:-1]
+                del self.by_origin[min(others, key=lambda key: self.by_origin[key].waited)]
         return tally
-
-    def _waited(self, origin: object) -> float:
-        return self.by_origin[origin].waited
 
 
 _loaders: _Loaders
@@ -153,29 +155,12 @@ def _become_worker(*_: object) -> None:
         Worker(f"{rank.folder}/{rank.owner}.workers").start()
 
 
-def _first_look(loader: Any, stack: list[frames.Place]) -> LoaderUse:
-    site = next(map(frames.as_frame, frames.own_frames(stack)), None)
-    is_stream = isinstance(loader.dataset, sys.modules["torch.utils.data.dataset"].IterableDataset)
-    return LoaderUse(
-        next(_numbers),
-        site,
-        int(loader.num_workers),
-        bool(getattr(loader, "persistent_workers", False)),
-        is_stream,
-        _shards(loader.dataset) if is_stream else 0,
-    )
-
-
 def _shards(dataset: Any) -> int:
     """Only Hugging Face's streams are asked, as a property of the user's might do anything."""
     for one in (dataset, getattr(dataset, "__dict__", {}).get("dataset")):  # Accelerate wraps it
         if type(one).__module__.startswith("datasets."):
             return int(getattr(one, "n_shards", 0))
     return 0
-
-
-def _is_training_thread() -> bool:
-    return rank.current is not None and get_ident() == rank.current.timing.thread
 
 
 def _note_iterator(arguments: tuple[Any, ...], _named: object) -> None:
@@ -186,7 +171,7 @@ def _note_iterator(arguments: tuple[Any, ...], _named: object) -> None:
 
 
 def _begin_epoch(arguments: tuple[Any, ...], _named: object) -> float | None:
-    if not _is_training_thread() or _loaders.awaited:
+    if not rank.current or get_ident() != rank.current.timing.thread or _loaders.awaited:
         return None
     _loaders.quick.hand_over()
     tally = _loaders.tally(arguments[0])

@@ -15,7 +15,7 @@ from .rank import Rank
 
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _ON_BY_DEFAULT = (2, 11)
-_ENTRIES = "2000"  # as that version keeps
+_ENTRIES = "2000"  # as many as torch 2.11 keeps
 _ENTRIES_AFTER = 0.6  # seconds without progress
 _WAIT_IS_RECENT = 120.0  # seconds; NCCL's watchdog may sleep for 60 before it aborts a rank
 _NAMED_RECORDERS = ("nccl2", "nccl-lazy")  # from torch 2.15
@@ -95,13 +95,11 @@ class Recorder:
             active = [e for e in entries if not e["retired"] and e["state"] != "completed"]
             unfinished[backend] = len(active)
             if not me.facts.logs_calls:
-                me.facts.entries += tuple(summarise(active, _members()))
+                world = sys.modules["torch.distributed.distributed_c10d"]._world
+                names = list(world.pg_names.items())
+                members = {name: sorted(world.pg_group_ranks[group]) for group, name in names}
+                me.facts.entries += tuple(summarise(active, members))
         return unfinished
-
-
-def _members() -> dict[str, list[int]]:
-    world = sys.modules["torch.distributed.distributed_c10d"]._world
-    return {name: sorted(world.pg_group_ranks[pg]) for pg, name in list(world.pg_names.items())}
 
 
 def summarise(entries: list[Any], members: dict[str, list[int]]) -> list[Entry]:

@@ -7,15 +7,8 @@ import sys
 from _thread import get_ident
 from time import monotonic
 
-from . import frames, rank
-from .facts import (
-    ANOMALY_DETECTION,
-    DEVICE_VARIABLES,
-    DISTRIBUTED_DEBUG,
-    TRACEMALLOC,
-    Setting,
-    TorchState,
-)
+from . import device, facts, frames, rank
+from .facts import Setting, TorchState
 from .frames import Frame
 from .growth import Series
 from .hints import Any
@@ -26,15 +19,10 @@ _READ_MEMORY_EVERY = 1.0  # seconds
 _LONGEST_SOURCE = 1 << 20
 
 
-def _accelerator() -> Any:
-    """torch's module for the kind of device that the script has started, if any."""
-    modules = (sys.modules.get(name) for name in ("torch.cuda", "torch.xpu"))
-    return next((module for module in modules if getattr(module, "_initialized", False)), None)
-
-
 class _Settings:
     def __init__(self) -> None:
-        self.inherited: dict[str, str | None] = {}
+        names = (*facts.DEVICE_VARIABLES, facts.DISTRIBUTED_DEBUG)
+        self._inherited = {name: os.environ.get(name) for name in names}
         self.sites: dict[str, Frame | None] = {}
         self._seconds = 0.0
         self._seconds_on: dict[tuple[str, str], float] = {}
@@ -42,16 +30,16 @@ class _Settings:
 
     def _now_on(self) -> dict[str, str]:
         found = {}
-        if self._device_variables is None and _accelerator():  # a later change has no effect
-            values = {name: os.environ.get(name, "")[:60] for name in DEVICE_VARIABLES}
+        if self._device_variables is None and device.started():  # a later change has no effect
+            values = {name: os.environ.get(name, "")[:60] for name in facts.DEVICE_VARIABLES}
             self._device_variables = {name: value for name, value in values.items() if value}
         if "torch.autograd" in sys.modules and sys.modules["torch._C"].is_anomaly_enabled():
-            found[ANOMALY_DETECTION] = ""
+            found[facts.ANOMALY_DETECTION] = ""
         if "_tracemalloc" in sys.modules and sys.modules["_tracemalloc"].is_tracing():
-            found[TRACEMALLOC] = ""
+            found[facts.TRACEMALLOC] = ""
         c10d = sys.modules.get("torch.distributed.distributed_c10d")
         if c10d and c10d.is_initialized() and (level := c10d.get_debug_level().name) != "OFF":
-            found[DISTRIBUTED_DEBUG] = level
+            found[facts.DISTRIBUTED_DEBUG] = level
         return {**found, **(self._device_variables or {})}
 
     def sample(self, me: rank.Rank, elapsed: float) -> tuple[Setting, ...]:
@@ -60,8 +48,8 @@ class _Settings:
         self._seconds_on = {key: seconds * kept for key, seconds in self._seconds_on.items()}
         for name, value in self._now_on().items():
             self._seconds_on[name, value] = self._seconds_on.get((name, value), 0.0) + elapsed
-            if name not in self.sites and name in self.inherited:
-                is_own = os.environ.get(name) != self.inherited[name]
+            if name not in self.sites and name in self._inherited:
+                is_own = os.environ.get(name) != self._inherited[name]
                 self.sites[name] = _line_that_names(name, me.stack) if is_own else None
         return tuple(
             Setting(name, value, round(seconds / self._seconds, 2), self.sites.get(name))
@@ -81,17 +69,30 @@ def _line_that_names(variable: str, stack: list[frames.Place]) -> Frame | None:
 
 
 class _DeviceMemory:
+    """Only the allocator's own counters are read, which neither waits nor makes a context."""
+
     def __init__(self) -> None:
-        self.series, self.total, self.due = Series(), 0, 0.0
+        self.series, self.total, self._due = Series(), 0, 0.0
         self._device: int | None = None
 
-    def read(self, module: Any, now: float) -> None:
-        """Only the allocator's own counters are read, which neither waits nor makes a context."""
-        kind = module.__name__.rpartition(".")[2]
-        stats = getattr(sys.modules["torch._C"], f"_{kind}_memoryStats")
+    def after_step(self) -> None:
+        """Called by the rank's own thread, as the allocator's lock must not hold up the hook's.
 
-        def held(device: int) -> int:
-            return int(stats(device)["allocated_bytes"]["all"]["current"])
+        Every reading is from the same point of a step, so activations do not blur it.
+        """
+        now = monotonic()
+        if now >= self._due:
+            self._due = now + _READ_MEMORY_EVERY
+            try:
+                if module := device.started():
+                    self._read(module, now)
+            except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+                self._due = float("inf")  # another allocator, or a device in error
+
+    def _read(self, module: Any, now: float) -> None:
+        def held(index: int) -> int:
+            stats = device.binding(module, "memoryStats")(index)
+            return int(stats["allocated_bytes"]["all"]["current"])
 
         if self._device is None:
             fullest = max(range(module.device_count()), key=held)
@@ -101,12 +102,10 @@ class _DeviceMemory:
         self.series.add(now, held(self._device))
 
 
-_settings, _device_memory = _Settings(), _DeviceMemory()
+_settings, device_memory = _Settings(), _DeviceMemory()
 
 
 def install() -> None:
-    names = (*DEVICE_VARIABLES, DISTRIBUTED_DEBUG)
-    _settings.inherited = {name: os.environ.get(name) for name in names}
     after_import("torch.autograd.anomaly_mode", _attach)
     rank.samplers.append(_sample)
 
@@ -119,22 +118,7 @@ def _attach(module: Any) -> None:
 def _note_anomaly_site(arguments: tuple[object, ...], named: dict[str, object]) -> None:
     if arguments[1] if arguments[1:] else named.get("mode", True):
         own = frames.own_frames(frames.of_thread(get_ident()))
-        _settings.sites[ANOMALY_DETECTION] = Frame(*own[0]) if own else None
-
-
-def after_step() -> None:
-    """Called by the rank's own thread, as the allocator's lock must not hold up the hook's.
-
-    Every reading is from the same point of a step, so activations do not blur it.
-    """
-    now = monotonic()
-    if now >= _device_memory.due:
-        _device_memory.due = now + _READ_MEMORY_EVERY
-        if module := _accelerator():
-            try:
-                _device_memory.read(module, now)
-            except (AttributeError, KeyError, RuntimeError, ValueError):
-                _device_memory.due = float("inf")  # another allocator, or a device in error
+        _settings.sites[facts.ANOMALY_DETECTION] = Frame(*own[0]) if own else None
 
 
 def _peak_memory() -> int:
@@ -147,5 +131,5 @@ def _sample(me: rank.Rank, elapsed: float) -> None:
     if me.facts.ended:
         me.facts.torch_state = state._replace(peak_memory=_peak_memory())
     elif "torch" in sys.modules and not any("<frozen importlib" in place[0] for place in me.stack):
-        growth = _device_memory.series.growth(_device_memory.total)
+        growth = device_memory.series.growth(device_memory.total)
         me.facts.torch_state = TorchState(_settings.sample(me, elapsed), growth)

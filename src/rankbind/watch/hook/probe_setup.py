@@ -10,7 +10,7 @@ import sys
 
 from . import device, rank, secrets
 from .facts import Setup
-from .hints import Any
+from .hints import Any, Iterable
 
 _SETTINGS = (
     "NCCL_", "RCCL_", "TORCH_", "PYTORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "CUDA_", "CUDNN_",
@@ -50,7 +50,8 @@ def _sample(me: rank.Rank, _elapsed: float) -> None:
     if not (me.facts.rank or me.facts.group_rank):
         setup = _with_settings(setup)
         if setup.arguments[:1] in ((), ("",), ("-m",)):  # Python has yet to find the script
-            setup = setup._replace(arguments=_arguments())
+            words = [str(word) for word in getattr(sys, "argv", ())[:_MAX_ITEMS]]
+            setup = setup._replace(arguments=_bounded(map(_masked_argument, ["", *words], words)))
     me.facts.setup = setup
     torch = sys.modules.get("torch")
     if torch and not getattr(torch.__spec__, "_initializing", False):
@@ -63,11 +64,6 @@ def _gpus_by_variables() -> int:
         return int(granted)
     listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     return sum(word.strip().isdecimal() or word.startswith(("GPU-", "MIG-")) for word in listed)
-
-
-def _arguments() -> tuple[str, ...]:
-    words = [str(word) for word in getattr(sys, "argv", ())[:_MAX_ITEMS]]
-    return _bounded(list(map(_masked_argument, ["", *words], words)))
 
 
 def _masked_argument(before: str, word: str) -> str:
@@ -92,7 +88,7 @@ def _with_settings(setup: Setup) -> Setup:
     return setup._replace(settings=_bounded(texts))
 
 
-def _bounded(texts: list[str]) -> tuple[str, ...]:
+def _bounded(texts: Iterable[str]) -> tuple[str, ...]:
     kept, room = [], _MAX_CHARACTERS
     for text in texts:
         kept.append(text if len(text) <= _MAX_LENGTH else f"{text[: _MAX_LENGTH - 3]}...")
@@ -107,7 +103,7 @@ def _with_torch(setup: Setup, torch: Any) -> Setup:
     if not setup.torch:
         built_with = torch.version.cuda or torch.version.hip or ""
         setup = setup._replace(torch=str(torch.__version__), cuda=str(built_with))
-    if setup.cuda and torch.cuda._initialized and not device.is_capturing and not _has_cuda_failed:
+    if setup.cuda and torch.cuda._initialized and not device.captures and not _has_cuda_failed:
         try:
             setup = _with_gpus(setup, torch)
         except Exception:

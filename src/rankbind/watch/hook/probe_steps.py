@@ -6,12 +6,11 @@ import sys
 
 from . import budget, device, probe_settings, rank
 from .hints import Any, Callable
-from .patching import after_import, guarded, hide_frame, hide_from_compiler
-from .step_log import OPTIMIZER, REPLAY
+from .patching import after_import, guarded, hide_frame, hide_from_compiler, register_kernels
+from .step_log import REPLAY
 from .timing import Timing
 
 _KERNEL_COST = 20e-6  # seconds for the dispatcher's way into Python and back, as measured
-_libraries: list[object] = []  # a kernel stays registered for as long as its library lives
 
 
 def install() -> None:
@@ -40,16 +39,10 @@ def _stepped(optimizer: int) -> None:
     if me is None:
         return
     me.progress += 1
-    if device.is_capturing:
+    if device.captures:
         me.timing.forget_optimizer()
-        return
-    if me.timing.counts_quickly(optimizer):
-        return
-    if sys.modules["torch"]._C._current_graph_task_id() == -1:  # else in autograd's own thread
-        me.timing.follow_this_thread()
-    me.timing.count("updates")
-    if me.timing.may_end_step(OPTIMIZER, optimizer):
-        probe_settings.after_step()
+    elif me.timing.optimizer_stepped(optimizer):
+        probe_settings.device_memory.after_step()
 
 
 def _on_graph(moment: int, graph: int) -> None:
@@ -64,7 +57,7 @@ def _timed(original: Callable[..., object]) -> Callable[..., object]:
     # as its first argument. So `patching.wrap` would make `super().wait()` recurse.
     def wait(self: object, *arguments: object, **named: object) -> object:
         me = rank.current
-        is_timed = me and me.timing.sees_calls and guarded(me.timing.waits.enter_wait)
+        is_timed = me and me.timing.sees_calls and guarded(me.timing.enter_wait)
         try:
             result = original(self, *arguments, **named)
         except BaseException as error:
@@ -90,24 +83,19 @@ def _attach_to_work(c10d: Any) -> None:
 
 def _attach_to_wait_tensor(_module: object) -> None:
     """DTensor and compiled code wait in this operator, which calls `Work.wait` from C++."""
-    torch: Any = sys.modules["torch"]
-    redispatch = torch.ops._c10d_functional.wait_tensor.default._handle.redispatch_boxed
-    timed, keys = _timed(redispatch), torch._C.DispatchKey
-    later_keys, meta = torch._C._dispatch_keyset_full_after(keys.BackendSelect), keys.Meta
+    register_kernels("_c10d_functional", ["wait_tensor"], _kernel)
 
-    def kernel(given: Any, *arguments: object) -> object:
-        budget.spend_on_calls(_KERNEL_COST)
+
+def _kernel(_name: str, overload: Any, later_keys: Any, meta: Any) -> Any:
+    redispatch = overload._handle.redispatch_boxed
+    timed = _timed(redispatch)
+
+    def kernel(keys: Any, *arguments: object) -> object:
+        budget.spend(_KERNEL_COST, on_calls=True)
         try:
-            return (redispatch if given.has(meta) else timed)(given & later_keys, *arguments)
+            return (redispatch if keys.has(meta) else timed)(keys & later_keys, *arguments)
         except BaseException as error:
             hide_frame(error)
             raise
 
-    hide_from_compiler(torch)
-    _libraries.append(library := torch._C._dispatch_library("IMPL", "_c10d_functional", "", "", 0))
-    library.impl("wait_tensor", "BackendSelect", kernel, True)
-
-
-def unregister_kernels() -> None:
-    """Only while no other thread may be calling one."""
-    _libraries.clear()
+    return kernel

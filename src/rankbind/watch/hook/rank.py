@@ -30,7 +30,7 @@ owner = ""  # the name of `current`, or of the watched process that this one hel
 inherited_descriptor: int | None = None  # faulthandler still writes there after a fork
 libraries: list[str] = []  # those that the judge asks about, once they are imported
 # Probes that are asked at each sample, with the seconds since the last.
-samplers: list[Callable[[Rank, float], None]] = []
+samplers: list[Callable[[Rank, float], object]] = []
 
 
 def become_rank() -> Rank:
@@ -54,7 +54,7 @@ def become_helper() -> None:
 def on_joining_group() -> Rank | None:
     """A helper that forms a group is a rank after all, unless its owner has a group already.
 
-    The first is a child of `torch.multiprocessing.spawn`, the second a checkpoint's writer.
+    So a child of `torch.multiprocessing.spawn` becomes a rank, and a checkpoint's writer does not.
     """
     if current:
         return current
@@ -80,8 +80,6 @@ class Rank:
         self.timing = timing.Timing(self.collector.seconds)
         self.stack: list[Place] = []
         self.requested_at: list[Place] | None = None  # stands for the site of a deferred call
-        self.sites: dict[int, tuple[str, list[Place]]] = {}  # each call's kind and stack, by number
-        self.timing.sites = self.sites
         self.thread = 0  # the hook's own
         self.progress = 0  # grows with each collective, send, receive, batch and step
         self._span: list[Span] = []  # of each of the user's frames, outermost first
@@ -107,9 +105,7 @@ class Rank:
     def _run(self) -> None:
         with self._running:
             self.thread, self.facts.thread = get_ident(), get_native_id()
-            while True:
-                if self._stop.acquire(timeout=min(self.timing.interval, self._interval())):
-                    return
+            while not self._stop.acquire(timeout=min(self.timing.interval, self._interval())):
                 try:
                     with self.lock:
                         self._tick()
@@ -140,7 +136,7 @@ class Rank:
         self.sample()
         has_news = known != (facts.ended, facts.error, facts.world)
         is_due = self._sampled_at - facts.at > (0.25 if facts.idle else 0.8) * BEAT
-        if has_news or is_due or self._sampled_at - self.facts.born < BEAT or not facts.stack:
+        if has_news or is_due or self._sampled_at - facts.born < BEAT or not facts.stack:
             self._describe_threads()
             self.write()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .facts_pace import Period, Window
 
-# What may end a step. The last of these that the script has is used.
+# What may end a step. Of those that occur in the script, the last in this list is used.
 COLLECTIVE, REPLAY, BATCH, OPTIMIZER = range(4)
 
 _WINDOWS = (2, 4, 8, 16, 32, 64, *(256 * 4**power for power in range(8)))  # seconds
@@ -131,12 +131,9 @@ class StepLog:
             marks.append(latest)
         if len(marks) > _MAX_MARKS:
             times = [mark["seconds"] for mark in marks]
-            del marks[
-                min(
-                    range(1, len(marks) - 1),
-                    key=lambda n: (times[n + 1] - times[n - 1]) / (now - times[n - 1]),
-                )
-            ]
+            # Drop the mark whose neighbours are closest together for their age.
+            gaps = [(times[n + 2] - times[n]) / (now - times[n]) for n in range(len(marks) - 2)]
+            del marks[1 + gaps.index(min(gaps))]
 
     def end_period(self) -> list[float]:
         """If a period is over, returns the steps that had been made at each border."""

@@ -1,7 +1,7 @@
 """The one file in which a process leaves its evidence. It outlives a process that crashes.
 
     BEAT_AT    its heartbeat, as one line of JSON (see `facts.py`)
-    OUTPUT_AT  the last message that C code has printed on stderr (see `last_output.py`)
+    OUTPUT_AT  the last message that C code has printed on stderr
     TABLE_AT   a line of JSON for each process group, and for each site that calls into one
     RINGS_AT   for each group, its last calls
     DUMP_AT    stacks, as faulthandler writes them
@@ -17,7 +17,7 @@ import fcntl
 import os
 import sys
 
-from .hints import Any
+from .hints import Any, Callable
 
 CALL = "<QqIQi"  # its number in the group, size, site, the rank's progress so far, and its root
 CALL_SIZE = 32
@@ -31,6 +31,7 @@ RINGS_AT = TABLE_AT + (1 << 19)
 DUMP_AT = RINGS_AT + MAX_GROUPS * RING_CALLS * CALL_SIZE
 WAKE_UP = "wake-up"  # a pipe in the folder, through which a rank wakes its parent
 _READ_AND_WRITE, _SHARED = 3, 1  # for mmap
+_LINE_BUFFERED, _UNBUFFERED = 1, 2  # for setvbuf
 _HIGH_DESCRIPTOR = 700  # a script that closes all descriptors will not soon reuse this one
 
 _encoder: Any = _json.make_encoder(
@@ -86,11 +87,8 @@ class Store:
         os.lseek(self.descriptor, DUMP_AT, os.SEEK_SET)
         self._identity = identity(self.descriptor)
 
-    def _is_open(self) -> bool:
-        return identity(self.descriptor) == self._identity
-
     def write(self, data: bytes, offset: int) -> None:
-        if not self._is_open():
+        if identity(self.descriptor) != self._identity:
             self._open()
         os.pwrite(self.descriptor, data, offset)
 
@@ -108,6 +106,24 @@ class Store:
             raise OSError("the file cannot be mapped")
         return (ctypes.c_char * size).from_address(address)
 
+    def keep_last_output(self) -> Callable[..., object]:
+        """Keep the last message that C code prints on stderr. Returns a function to flush stderr.
+
+        If NCCL's watchdog or a destructor is the first to meet a CUDA error, torch raises no
+        exception in Python. C++ prints the error and aborts, and a pipe or a terminal cannot be
+        read again. So the C library's stderr gets a line buffer that lies in this file. Each line
+        still goes out at once, and the last one stays behind in the buffer.
+        """
+        ctypes, size = sys.modules["ctypes"], TABLE_AT - OUTPUT_AT
+        library = ctypes.CDLL(None)
+        stderr = ctypes.c_void_p.in_dll(library, "stderr")
+        # Without this write, a full disk would raise SIGBUS when the buffer is first used.
+        self.write(bytes(size), OUTPUT_AT)
+        # A forked child must not share the buffer.
+        os.register_at_fork(after_in_child=lambda: library.setvbuf(stderr, None, _UNBUFFERED, 0))
+        library.setvbuf(stderr, self.map(OUTPUT_AT, TABLE_AT), _LINE_BUFFERED, size)
+        return lambda *_: library.fflush(stderr)
+
     def write_beat(self, facts: object) -> None:
         if len(line := as_line(facts)) <= OUTPUT_AT:
             self.write(line, BEAT_AT)
@@ -123,7 +139,7 @@ class Store:
 
     def discard_output(self) -> None:
         """In a forked child, whose crash must not be taken for its parent's."""
-        if self._is_open():
+        if identity(self.descriptor) == self._identity:
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, self.descriptor, inheritable=False)
             os.close(nowhere)
