@@ -9,7 +9,7 @@ from rankbind.watch import judge, stacks
 from rankbind.watch.evidence import GRAPHS, NO_HOOK, Evidence, Frame, Site, Thread
 from rankbind.watch.hook.facts import RawError
 from rankbind.watch.hook.facts_pace import Pace, Window
-from rankbind.watch.interpret import errors
+from rankbind.watch.interpret.script import error_in
 from rankbind.watch.judge import Job, failures
 from support.evidence import (
     CORRUPT,
@@ -290,14 +290,14 @@ NCCL = "NCCL error in: ProcessGroupNCCL.cpp:1, {}\nLast error:\n{}"
 )
 def test_whose_error_it_is(kind, message, from_peer):
     raw = RawError(kind, message)
-    assert errors.interpret([raw]).from_peer == from_peer
-    wrapped = errors.interpret([RawError("RuntimeError", "step failed"), raw])
+    assert error_in([raw]).from_peer == from_peer
+    wrapped = error_in([RawError("RuntimeError", "step failed"), raw])
     assert wrapped.from_peer == from_peer
 
 
 def test_nccls_cause_is_shown():
     raw = RawError("DistBackendError", NCCL.format("invalid usage", "Duplicate GPU detected"))
-    assert errors.interpret([raw]).message == "NCCL error: Duplicate GPU detected"
+    assert error_in([raw]).message == "NCCL error: Duplicate GPU detected"
 
 
 def test_the_users_line_in_an_installed_package():

@@ -33,7 +33,7 @@ TOO_MANY_CALLS = "too-many-calls"
 # What its device has queued. An empty text stands for nothing, or for no device.
 IN_COLLECTIVE = "collective"  # it has reached one, which has not finished
 WORK_QUEUED = "work"  # only the other ranks' evidence can tell whether it waits
-OWN_WORK = "own"  # the judge has found that it does not
+OWN_WORK = "own"  # the judge has found that it does not wait
 UNKNOWN = "unknown"  # the hook could not ask
 
 # The condition under which a site is reached, by the script's source.
@@ -53,12 +53,12 @@ class Error(Record):
 
 
 class Thread(Record):
-    """Or a child process, which a rank may wait for just the same."""
+    """A thread or a child process that a rank may be waiting for."""
 
     name: str  # such as "thread reader"
     is_daemon: bool = True
     stack: tuple[Frame, ...] = ()
-    error: Error | None = None  # that has ended it
+    error: Error | None = None  # the exception that has ended it
 
 
 class Site(Record):
@@ -78,7 +78,7 @@ class History(Record):
     sites: tuple[Site, ...]
     order: tuple[int, ...]  # each call's site
     sizes: tuple[int, ...]
-    roots: tuple[int, ...] = ()  # in the group's own numbers, else negative; empty if none has one
+    roots: tuple[int, ...] = ()  # each call's `src` or `dst` in the group, or below 0; may be empty
 
 
 class Group(Record):
@@ -154,7 +154,7 @@ class Evidence(Record):
     threads: tuple[Thread, ...] = ()  # others that matter, while the main one rests
     starting: bool = False  # it is still importing
     finished: bool = False  # its script has ended, and shown no error
-    has_raised: bool = False  # an uncaught exception, so its status will not be 0
+    has_raised: bool = False  # it has raised an uncaught exception
     is_incomplete: bool = False  # py-spy has been asked for a stack, and has yet to answer
     in_debugger: bool = False
     error: Error | None = None  # what ended the script
@@ -180,7 +180,7 @@ class Evidence(Record):
     waited: float = 0.0  # for other ranks, in one wait
     last_wait: float = 0.0  # the longest recent wait, which may be over
     spun: float = 0.0  # in `loop`, without reading or writing
-    loop: Frame | None = None  # one of the user's, which neither its data nor a clock will end
+    loop: Frame | None = None  # a loop in the user's code that neither data nor a clock will end
 
     # As the hook's probes have written them.
     pace: Pace | None = None

@@ -1,6 +1,6 @@
 """The judge's first step: from what was observed of one rank to its `Evidence`. Pure.
 
-It needs no other rank, so each parent takes it for its own ranks. That tells the parent when to
+It needs no other rank, so each parent runs it for its own ranks. That tells the parent when to
 alert the leader, and keeps what it sends small.
 """
 

@@ -11,7 +11,7 @@ from ..hook.facts import Beat, Entry
 from .observation import Observation
 from .pauses import lacks_recorder
 
-_SIZED = ("all_reduce", "broadcast", "reduce")  # whose inputs the recorder shows alike on all ranks
+_SIZED = ("all_reduce", "broadcast", "reduce")  # the recorder shows the same size on all ranks
 
 
 def read(rank: Evidence, found: Observation) -> Evidence:
@@ -35,11 +35,9 @@ def read(rank: Evidence, found: Observation) -> Evidence:
     unreached = beat.queue.unreached if beat.queue and is_current else None
     counts = dict(unreached or ())
     groups = tuple(_as_reached(group, counts.get(ring, 0)) for ring, group in found.groups.items())
-    queue = (
-        "" if not beat.device else evidence.UNKNOWN if unreached is None else _queue(beat, groups)
-    )
+    queue = evidence.UNKNOWN if unreached is None else _queue(beat, groups)
     logs_calls = beat.hooks_calls and not beat.too_many_groups
-    return rank._replace(groups=groups, logs_calls=logs_calls, queue=queue)
+    return rank._replace(groups=groups, logs_calls=logs_calls, queue=queue if beat.device else "")
 
 
 def _as_reached(group: Group, unreached: int) -> Group:

@@ -80,7 +80,7 @@ def _wait(rank: Evidence, found: Observation) -> tuple[str, bool]:
     beat, stack = found.beat, found.stack
     if rank.state == STOPPED or rank.in_debugger or beat.exiting:
         return "", False
-    if rank.state == FROZEN:  # its last heartbeat is from before that
+    if rank.state == FROZEN:  # its last heartbeat is from before it froze
         call = waits.in_torch(stack) if found.is_fetched and not beat.closing else ""
         return call, bool(call)
     call = ""

@@ -6,8 +6,6 @@ finding wins. A rule decides on fields, words its finding last, and never reads 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ...findings.catalogue import Finding
 from . import (
     coverage,
@@ -26,10 +24,8 @@ from .job import Job
 
 __all__ = ["Job", "remarks", "slowdown", "verdict"]
 
-Rule = Callable[[Job], Finding | None]
-
 # Why the job has failed, or does not get on.
-VERDICTS: tuple[Rule, ...] = (
+VERDICTS = (
     hardware.device_fault,
     mismatch.calls_have_parted,
     stalls.device_stuck,
@@ -48,7 +44,7 @@ VERDICTS: tuple[Rule, ...] = (
     stalls.all_spin,
 )
 # Why a job that gets on is slow. These rules run only once `job.timed` has enough steps.
-SLOWDOWNS: tuple[Rule, ...] = (
+SLOWDOWNS = (
     settings.debug_setting,
     loader.crowded_workers,
     slowing.growing_steps,
@@ -65,7 +61,7 @@ SLOWDOWNS: tuple[Rule, ...] = (
     settings.any_debug_setting,
 )
 # These hold beside any other finding.
-REMARKS: tuple[Rule, ...] = (coverage.split_job, coverage.not_watched, memory.memory_growth)
+REMARKS = (coverage.split_job, coverage.not_watched, memory.memory_growth)
 
 
 def verdict(job: Job) -> Finding | None:

@@ -8,19 +8,10 @@ this correction, the same rules serve NCCL and gloo.
 from __future__ import annotations
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ..evidence import (
-    ENDED,
-    IN_COLLECTIVE,
-    OWN_WORK,
-    STOPPED,
-    UNKNOWN,
-    WORK_QUEUED,
-    Evidence,
-    Group,
-)
-from .history import GroupViews, groups_of, last_call
+from ..evidence import ENDED, IN_COLLECTIVE, OWN_WORK, STOPPED, UNKNOWN, WORK_QUEUED, Evidence
+from .parting import GroupViews, groups_of, last_call
 
 _CLEARLY_STILL = 1.5  # seconds
 # NCCL may finish these on one side, by keeping a small message in its buffers.
@@ -48,11 +39,9 @@ def _corrected(rank: Evidence, peers: _Peers) -> Evidence:
     if rank.is_joining or rank.state == STOPPED or rank.in_debugger:
         return rank
     # A host may have run ahead to destroy_process_group, or to its script's end, and wait there.
-    if rank.queue == IN_COLLECTIVE:
+    if rank.queue == IN_COLLECTIVE or (rank.queue == WORK_QUEUED and peers.holds_up(rank)):
         return rank._replace(waited=rank.blocked)
     if rank.queue == WORK_QUEUED:
-        if peers.holds_up(rank):
-            return rank._replace(waited=rank.blocked)
         # A host that keeps launching kernels is itself the reason for a delay, and not its device.
         is_behind_host = rank.blocked >= _CLEARLY_STILL or any(g.queued for g in rank.groups)
         busy = rank._replace(waited=0.0, still=0.0, waits_at=None, queue="")
@@ -83,30 +72,28 @@ class _Peers:
 
     def __init__(self, ranks: Sequence[Evidence], size: int) -> None:
         self._groups = groups_of(ranks, size)
-        self._last = {key: _furthest_behind(group) for key, group in self._groups.items()}
+        self._last = {views: _furthest_behind(views) for views in self._groups.values()}
         self.not_waiting = [rank for rank in ranks if not rank.waited and not rank.queue][:8]
 
-    def _behind(self, group: Group) -> list[Evidence]:
-        key = group.name, group.members
-        return [peer for peer in self._last[key] if self._groups[key].calls_of(peer) < group.calls]
+    def _behind(self, rank: Evidence) -> Iterator[list[Evidence]]:
+        """For each of its groups, the peers that have made fewer calls."""
+        for group in rank.groups:
+            views = self._groups[group.name, group.members]
+            yield [peer for peer in self._last[views] if views.calls_of(peer) < group.calls]
 
     def awaited_by(self, rank: Evidence) -> list[Evidence]:
         """The peers that lack one of its calls, and are not in a collective themselves."""
-        late = (peer for group in rank.groups for peer in self._behind(group))
-        return [peer for peer in late if peer.queue != IN_COLLECTIVE]
+        return [peer for late in self._behind(rank) for peer in late if peer.queue != IN_COLLECTIVE]
 
     def holds_up(self, rank: Evidence) -> bool:
         """Whether a collective that its device has reached cannot finish."""
-        for group in rank.groups:
-            late, last = self._behind(group), last_call(group)
+        for group, late in zip(rank.groups, self._behind(rank), strict=True):
+            last = last_call(group)
             if late and last and last.site.kind in _ONE_SIDED and last.size <= _BUFFERED_ELEMENTS:
-                late = [peer for peer in late if _rests(peer) or self._is_ahead(peer)]
+                late = [peer for peer in late if _rests(peer) or any(self._behind(peer))]
             if late:
                 return True
         return self.has_mismatch(rank)
-
-    def _is_ahead(self, rank: Evidence) -> bool:
-        return any(self._behind(group) for group in rank.groups)
 
     def has_mismatch(self, rank: Evidence) -> bool:
         groups = (self._groups[group.name, group.members] for group in rank.groups)

@@ -14,18 +14,13 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, NO_HOOK, NO_LIBRARY, NO_PYTHON, RUNNING, Error, Evidence, Frame
 from . import memory, wording
-from .job import Job, has_failed, is_own_fault, is_victim, without
+from .job import CRASHES, Job, has_failed, is_own_fault, is_victim, without
 from .wording import at, exception, finding, numbers, sentence, verb, who
 
 # Seconds that a verdict waits for a culprit to show itself, or for ranks that still import.
 _LONGEST_WAIT = 5.0
 _HEARTBEAT = 1.5
-_NATIVE_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _LATER_CALL = "CUDA reports errors at a later call, so find the line with CUDA_LAUNCH_BLOCKING=1"
-_BLIND = {
-    NO_PYTHON: "rankbind cannot see lines or hangs here, as its hook ran in no Python.",
-    NO_HOOK: "rankbind cannot see lines or hangs here, as its hook did not reach that Python.",
-}
 
 
 def own_fault(job: Job) -> Finding | None:
@@ -66,9 +61,9 @@ def _lead(rank: Evidence) -> float:
     """Seconds since it failed, plus a bonus for a kind of failure that is surely its own."""
     if rank.error:
         margin = 0.5
-    elif rank.status in (None, -signal.SIGTERM):  # as an agent stops the other workers
+    elif rank.status in (None, -signal.SIGTERM):  # torchrun stops the other workers this way
         margin = -0.2
-    elif rank.status == -signal.SIGABRT:  # as NCCL's watchdog answers the end of a peer
+    elif rank.status == -signal.SIGABRT:  # NCCL's watchdog aborts a rank whose peer has ended
         margin = 0.0
     else:
         margin = 1.0 if (rank.status or 0) < 0 else 0.0
@@ -78,7 +73,7 @@ def _lead(rank: Evidence) -> float:
 def _manner(rank: Evidence) -> object:
     if rank.error:
         return rank.error.kind, stacks.own_frame(rank.error.stack)
-    # Only the first of several aborts need be a fault.
+    # Of several aborts, all but the first may be its effects, so no two aborts count as alike.
     return rank.status, rank.rank if rank.status == -signal.SIGABRT and rank.world else None
 
 
@@ -115,7 +110,7 @@ def describe_fault(rank: Evidence, several: bool) -> tuple[str, str, str, Sequen
         fix = f"see its last output, since torch aborts a rank after a CUDA error. {_LATER_CALL}"
     elif -rank.status == signal.SIGABRT and rank.world:
         fix = "see its last output: NCCL and gloo abort a rank after an error of its own"
-    elif -rank.status not in _NATIVE_CRASHES or not rank.stack:
+    elif -rank.status not in CRASHES or not rank.stack:
         fix = f"see the launcher's messages, and the kernel's log on {rank.host}"
     return "rank-killed", what + where, fix, rank.stack
 
@@ -137,8 +132,8 @@ def _circumstances(first: Evidence, job: Job) -> list[str]:
     details = memory.recall(first)
     if first.is_alive and first.still > _HEARTBEAT and not first.has_raised:
         details.append("Its script has ended, but its process has not.")
-    if first.blind in _BLIND:
-        details.append(_BLIND[first.blind])
+    if first.blind in (NO_PYTHON, NO_HOOK):
+        details.append("rankbind cannot see lines or hangs here, as its hook did not run.")
     elif first.blind == NO_LIBRARY and job.size > 1 and not first.starting:
         details.append("Without torch.distributed, rankbind cannot see who waits for whom.")
     if first.health.unchecked:
@@ -150,11 +145,9 @@ def _circumstances(first: Evidence, job: Job) -> list[str]:
 
 def _innocent(job: Job, to: str) -> list[str]:
     rest = [r for r in job.ranks if r.state == RUNNING and not (has_failed(r) or is_victim(r))]
-    ranks = [*job.victims, *rest]
-    if not ranks:
-        return []
     if not job.victims and not any(rank.world and rank.progress for rank in rest):
-        return [sentence(f"{numbers(rest)} had not failed")]
+        return []  # they have no connection to lose
+    ranks = [*job.victims, *rest]
     lost = f"only lost {verb(ranks, 'its', 'their')} connection to {to}"
     return [sentence(f"{numbers(ranks)} {lost}{', or had yet to notice' if rest else ''}")]
 
@@ -167,29 +160,25 @@ def blocked_clean_up(job: Job) -> Finding | None:
     blocked = [rank for rank in handling if rank.closed or rank.waited]
     if not blocked or len(handling) == len(job.alive) > 1:
         return None
-    rank = blocked[0]
-    assert rank.held
-    lines, sites = wording.those_in_need(job, but=[rank])
+    rank, error = blocked[0], blocked[0].held
+    assert error
     place = stacks.place(rank.stack, stacks.called(rank.stack))
-    details = [*wording.callers(rank.held.stack), f"It has not exited, and is in {place}.", *lines]
-    evidence = f"{who([rank])} {_raised(rank.held)}"
-    return finding(
-        "rank-failed", evidence, _fix_for(rank.held), [rank], rank.held.stack, details, sites
-    )
+    waiting = wording.those_in_need(job, but=[rank])
+    details = [*wording.callers(error.stack), f"It has not exited, and is in {place}.", *waiting]
+    evidence = f"{who([rank])} {_raised(error)}"
+    return finding("rank-failed", evidence, _fix_for(error), [rank], error.stack, details)
 
 
 def lost_contact(job: Job) -> Finding | None:
     """The only failures are those of ranks that have lost their connection to another."""
-    cut_off = [rank for rank in job.victims if not wording.gave_up(rank)]
-    if not cut_off or len(cut_off) < len(job.victims):
+    if not job.cut_off or job.timed_out:
         return None  # a rank that times out takes the others' connections with it
-    error = cut_off[0].error or cut_off[0].held
+    error = job.cut_off[0].error or job.cut_off[0].held
     assert error
-    evidence = f"{numbers(cut_off)} lost contact with another rank, but none shows a fault"
-    details = [f"The error was {exception(error)}{at(error.stack)}."]
+    evidence = f"{numbers(job.cut_off)} lost contact with another rank, but none shows a fault"
+    details = [f"The error was {exception(error)}{at(error.stack)}.", *wording.those_in_need(job)]
     fix = "look in the ranks' output for the first error, and try `rankbind check --collective`"
-    sites = wording.locations(job, cut_off)
-    return finding("rank-failed", evidence, fix, details=details, sites=sites)
+    return finding("rank-failed", evidence, fix, details=details)
 
 
 def crash_at_exit(job: Job) -> Finding | None:
@@ -198,17 +187,14 @@ def crash_at_exit(job: Job) -> Finding | None:
     if not crashed or job.alive:
         return None
     first = crashed[0]
-    status = first.status or 0
-    number = status - 128 if status > 128 else -status  # a shell adds 128
+    if first.status and first.status > 128:  # a shell adds 128 to the number of a signal
+        first = first._replace(status=128 - first.status)
+    code, what, _, _ = describe_fault(first._replace(stack=()), len(crashed) > 1)
     fix = "look for native code or an exit handler that fails as Python shuts down"
     if first.world and first.progress and not first.closed:
         # gloo's threads abort the process if they free a tensor while Python finalizes.
         fix = "call torch.distributed.destroy_process_group() before the script ends"
-    if number < 0:
-        what = f"exited with status {status} after the script had ended"
-        return finding("rank-failed", f"{who(crashed)} {what}", fix, crashed)
-    what = f"{verb(crashed, 'was', 'were')} killed by {signal_name(number)}"
-    return finding("rank-killed", f"{who(crashed)} {what} after the script had ended", fix, crashed)
+    return finding(code, f"{who(crashed)} {what} after the script had ended", fix, crashed)
 
 
 def exit_status(job: Job) -> int:

@@ -25,10 +25,9 @@ def device_fault(job: Job) -> Finding | None:
     hit = [rank for rank in job.failed if rank.host in hosts]
     if hit:
         details.append(sentence(f"{numbers(hit[:1])} {describe_fault(hit[0], several=False)[1]}"))
-    lines, sites = wording.those_in_need(job)
     evidence = f"on {hosts[0]}, {faulty[0].health.faults[0]}"
     fix = wording.exclude(hosts[0])
-    found = finding("device-fault", evidence, fix, hit, (), [*details, *lines], sites)
+    found = finding("device-fault", evidence, fix, hit, (), [*details, *wording.those_in_need(job)])
     return found._replace(hosts=hosts)
 
 
@@ -54,7 +53,5 @@ def throttling(rank: Evidence) -> str:
     worst = max(rank.health.throttled, key=lambda throttle: throttle.share, default=None)
     if worst is None or worst.share < _THROTTLED:
         return ""
-    return (
-        f"GPU {worst.pci} was slowed by {worst.cause} for {worst.share:.0%} "
-        f"of the last {worst.seconds:.0f} s."
-    )
+    period = f"{worst.share:.0%} of the last {worst.seconds:.0f} s"
+    return f"GPU {worst.pci} was slowed by {worst.cause} for {period}."

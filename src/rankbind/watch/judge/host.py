@@ -10,19 +10,10 @@ from ...base.text import count
 from ...findings.catalogue import Finding
 from .. import stacks
 from ..hook.facts_pace import COMPILING, DRAINING, GC, OWN, PAUSED, LineTime
-from ..time_split import WAITS_FOR_DEVICE, line_times, lines_of
+from ..time_split import WAITS_FOR_DEVICE, Timed, lines_of
 from . import wording
 from .job import Job
-from .timed import (
-    Timed,
-    above,
-    activity,
-    commonest_line,
-    costliest_lines,
-    is_on_all_hosts,
-    mean_share,
-    the_rest,
-)
+from .timed import above, activity, commonest_line, costliest_lines, is_on_all_hosts, mean_share
 from .wording import about, at, finding, verb, who
 
 # Shares of the time from which a cause is worth a finding.
@@ -35,62 +26,22 @@ _SHOWN_LINES, _LEAST_SHOWN = 3, 0.03
 
 def host_bound(job: Job) -> Finding | None:
     with_device = [one for one in job.timed if one.pace.has_device]
-    if idle := above(with_device, _lost, _IDLE):
-        others = the_rest(with_device, idle)
-        is_all = len(idle) > job.size / 2 or bool(others and is_on_all_hosts(idle, others))
-        return _about_host(idle, is_all)
-    return None
-
-
-def generator_bound(job: Job) -> Finding | None:
-    """Without a device, nothing tells lost time from work, unless it goes into making the data."""
-    on_cpus = [one for one in job.timed if not one.pace.has_device]
-    if slow := above(on_cpus, _generating, _GENERATOR):
-        part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
-        share, stack = fmean(map(_generating, slow)), [part.frame]
-        what = f"wait for data {share:.0%} of the time{at(stack)}"
-        fix = "make the next batches in a background thread, or in a DataLoader with workers"
-        (line,) = lines_of([part])
-        details = (f"The generator {part.generator} runs between the steps, and {activity(line)}.",)
-        return about("loader-bound", job, slow, what, fix, stack, details)
-    return None
-
-
-def _in_generators(one: Timed) -> list[LineTime]:
-    """Its time in generators, except one that runs the model, which is the training loop."""
-    parts = [part for part in line_times(one.rank) if part.kind == OWN and part.generator]
-    loops = {part.generator for part in parts if part.in_model}
-    return [part for part in parts if part.generator not in loops]
-
-
-def _generating(one: Timed) -> float:
-    return sum(part.seconds for part in _in_generators(one)) / one.window.seconds
-
-
-def _lost(one: Timed) -> float:
-    """A single pause, such as a first evaluation's set-up, says nothing about the steps to come."""
-    pauses = one.share("paused") if one.window.pauses > 1 else 0.0
-    return one.on_host + pauses
-
-
-def _about_host(timed: Sequence[Timed], is_all: bool) -> Finding:
+    timed = above(with_device, _lost, _IDLE)
+    if not timed:
+        return None
+    is_all = len(timed) > job.size / 2 or is_on_all_hosts(timed, with_device)
     ranks, share = [one.rank for one in timed], min(fmean(map(_lost, timed)), 1.0)
     kinds = (OWN, PAUSED) if any(one.window.pauses > 1 for one in timed) else (OWN,)
     lines = costliest_lines(timed, *kinds)
     stack = [line.frame for line in lines[:1]]
-    subject = (
-        verb(ranks, "the GPU idles", "the GPUs idle")
-        if is_all
-        else f"the {verb(ranks, 'GPU', 'GPUs')} of {who(ranks)} {verb(ranks, 'idles', 'idle')}"
-    )
-    waits = verb(ranks, "waits", "wait")
-    evidence = f"{subject} {share:.0%} of the time and {waits} for the host{at(stack)}"
-    details = [
+    gpus = verb(ranks, "the GPU", "the GPUs") + ("" if is_all else f" of {who(ranks)}")
+    idles, waits = verb(ranks, "idles", "idle"), verb(ranks, "waits", "wait")
+    evidence = f"{gpus} {idles} {share:.0%} of the time and {waits} for the host{at(stack)}"
+    details: list[wording.Detail] = [
         f"{line.seconds:.0%} of the time: {stacks.place([line.frame])} {activity(line)}."
         for line in lines[:_SHOWN_LINES]
         if line.seconds >= _LEAST_SHOWN
     ]
-    sites = []
     if lines and lines[0].doing == WAITS_FOR_DEVICE:
         fix = (
             "wait for the GPU less often: keep the values on the GPU, and fetch them together or "
@@ -109,18 +60,49 @@ def _about_host(timed: Sequence[Timed], is_all: bool) -> Finding:
                 f"Just before, the host waits for the GPU in {stacks.place(waits_at)}, so no "
                 "queued work is left to hide that time."
             )
-            sites = wording.location(ranks, waits_at)
+            details += wording.location(ranks, waits_at)
             fix += ", or wait for the GPU less often (.item(), .cpu() and print of a tensor wait)"
         if lines and lines[0].seconds >= 0.05:
             fix += f". Steps can get up to {1 / max(1 - lines[0].seconds, 0.02):.1f} times as fast"
-    return finding("host-bound", evidence, fix, ranks, stack, details, sites, blames=not is_all)
+    return finding("host-bound", evidence, fix, ranks, stack, details, blames=not is_all)
+
+
+def _lost(one: Timed) -> float:
+    """A single pause, such as a first evaluation's set-up, says nothing about the steps to come."""
+    pauses = one.share("paused") if one.window.pauses > 1 else 0.0
+    return one.on_host + pauses
 
 
 def _is_in_model(timed: Sequence[Timed]) -> bool:
     """Whether the host mostly runs the model. Samples overrate the idling between small kernels."""
-    own = [part for one in timed for part in line_times(one.rank) if part.kind == OWN]
+    own = [part for one in timed for part in one.line_times() if part.kind == OWN]
     running = [p for p in own if p.in_model and p.computing > p.seconds / 4]
     return sum(part.seconds for part in running) > sum(part.seconds for part in own) / 2
+
+
+def generator_bound(job: Job) -> Finding | None:
+    """Without a device, nothing tells lost time from work, unless it goes into making the data."""
+    on_cpus = [one for one in job.timed if not one.pace.has_device]
+    if slow := above(on_cpus, _generating, _GENERATOR):
+        part = max(_in_generators(slow[0]), key=lambda part: part.seconds)
+        share, stack = fmean(map(_generating, slow)), [part.frame]
+        what = f"wait for data {share:.0%} of the time{at(stack)}"
+        fix = "make the next batches in a background thread, or in a DataLoader with workers"
+        (line,) = lines_of([part])
+        details = (f"The generator {part.generator} runs between the steps, and {activity(line)}.",)
+        return about("loader-bound", job, slow, what, fix, stack, details)
+    return None
+
+
+def _in_generators(one: Timed) -> list[LineTime]:
+    """Its time in generators, except one that runs the model, which is the training loop."""
+    parts = [part for part in one.line_times() if part.kind == OWN and part.generator]
+    loops = {part.generator for part in parts if part.in_model}
+    return [part for part in parts if part.generator not in loops]
+
+
+def _generating(one: Timed) -> float:
+    return sum(part.seconds for part in _in_generators(one)) / one.window.seconds
 
 
 def recompiling(job: Job) -> Finding | None:
@@ -188,9 +170,8 @@ def about_cpus(job: Job, timed: Sequence[Timed]) -> Finding:
         needed = math.ceil(max(worst.quota / max(1 - worst.queued, 0.2), worst.quota + 0.1))
         fix = f"raise the CPU limit to {needed} or more, or use fewer threads and workers"
     else:
-        what = (
-            f"queue for a CPU {worst.queued:.0%} of the time, with {count(worst.cpus, 'CPU')} each"
-        )
+        cpus = count(worst.cpus, "CPU")
+        what = f"queue for a CPU {worst.queued:.0%} of the time, with {cpus} each"
         fix = (
             f"ask for {count(wanted, 'CPU')} a rank (--cpus-per-task={wanted}) that no other "
             "process uses, or use fewer threads and workers"

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, TOO_MANY_CALLS, UNKNOWN, Evidence, Frame
+from ..time_split import Timed
 from . import clocks
-from .history import Call, GroupViews, call_at, groups_of, last_call
-from .timed import Timed, since_first_step
+from .parting import Call, GroupViews, call_at, groups_of, last_call
+from .timed import since_first_step
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then
 _LONG_WAIT = 2.0
-_CRASHES = (
-    signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGKILL,
-)  # fmt: skip
+CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 def is_victim(rank: Evidence) -> bool:
@@ -24,6 +23,12 @@ def is_victim(rank: Evidence) -> bool:
         return error.from_peer
     # NCCL's watchdog aborts a rank after a long wait, but also at once after its own CUDA error.
     return rank.status == -signal.SIGABRT and rank.waited >= _LONG_WAIT
+
+
+def _has_timed_out(victim: Evidence) -> bool:
+    """NCCL's watchdog aborts a rank whose time has run out, without an exception."""
+    error = victim.error or victim.held
+    return error is None or error.is_timeout or bool(victim.device and victim.last_wait >= 2)
 
 
 def has_failed(rank: Evidence) -> bool:
@@ -36,7 +41,7 @@ def is_own_fault(rank: Evidence) -> bool:
         return False
     if rank.error:
         return rank.error.kind != "KeyboardInterrupt"
-    return -(rank.status or 0) in _CRASHES
+    return -(rank.status or 0) in (*CRASHES, signal.SIGKILL)
 
 
 def has_left(rank: Evidence) -> bool:
@@ -54,37 +59,28 @@ def _takes_any_sender(rank: Evidence) -> bool:
     return any(group.name.endswith(":any>") for group in rank.groups)
 
 
-def _comparable(ranks: list[Evidence]) -> list[Evidence]:
-    """If only some ranks have stopped logging their calls, the others' logs cannot be compared."""
-    if not any(rank.blind == TOO_MANY_CALLS for rank in ranks):
-        return ranks
-    return [r._replace(groups=(), logs_calls=False) if r.logs_calls else r for r in ranks]
-
-
 class Job:
     def __init__(
         self, ranks: Iterable[Evidence], size: int = 0, stall: float = 60, option: str = "--stall"
     ) -> None:
-        """`size` is the job's, of which `ranks` may be a part. `option` has set `stall`."""
-        # A tool that starts its own workers has had a rank too, but in a smaller job.
+        """`ranks` may be only some of the job's `size`. `option` is the flag that set `stall`."""
+        # A tool that starts workers has a rank too, in a smaller job. The worker's evidence wins.
         by_number = {rank.rank: rank for rank in sorted(ranks, key=lambda rank: rank.size)}
         self.size = max(size, len(by_number), *(rank.size for rank in by_number.values()))
-        in_order = [by_number[number] for number in sorted(by_number)]
-        self.ranks = clocks.by_the_devices(_comparable(in_order), self.size)
+        ranks = [by_number[number] for number in sorted(by_number)]
+        if any(rank.blind == TOO_MANY_CALLS for rank in ranks):
+            # Some ranks have stopped logging their calls, so the others' logs cannot be compared.
+            ranks = [r._replace(groups=(), logs_calls=False) if r.logs_calls else r for r in ranks]
+        self.ranks = clocks.by_the_devices(ranks, self.size)
         self.stall, self.option = stall, option
         self.alive = [rank for rank in self.ranks if rank.is_alive]
         self.victims = [rank for rank in self.ranks if is_victim(rank)]
-        self.failed = [
-            rank
-            for rank in self.ranks
-            if has_failed(rank) and not (is_victim(rank) or rank.finished)
-        ]
-        self.waiters = [
-            rank
-            for rank in self.alive
-            if rank.waited >= BRIEF and not (rank.error or is_victim(rank))
-        ]
-        self.in_need = [*self.victims, *self.waiters]  # of another rank
+        self.timed_out = [rank for rank in self.victims if _has_timed_out(rank)]
+        self.cut_off = without(self.victims, self.timed_out)  # they have lost their connection
+        others = without(self.ranks, self.victims)
+        self.failed = [rank for rank in others if has_failed(rank) and not rank.finished]
+        self.waiters = [r for r in others if r.is_alive and r.waited >= BRIEF and not r.error]
+        self.in_need = [*self.victims, *self.waiters]  # they need, or needed, another rank
         self._numbers_in_need = {rank.rank for rank in self.in_need}
         # Stacks cannot tell one long wait from many short ones at the same place.
         self.is_by_stacks = any(rank.source == PY_SPY for rank in self.waiters)
@@ -109,13 +105,12 @@ class Job:
         is_seen = all(r.state == ENDED or (r.is_alive and r.source == HOOK) for r in self.ranks)
         return min(rank.stalled for rank in self.alive) if is_whole and is_seen else 0.0
 
-    @property
+    @cached_property
     def is_stalled(self) -> bool:
         """Heartbeats differ in age, so it is enough that the longest wait has reached --stall."""
         longest = max((rank.stalled for rank in self.waiters or self.alive), default=0.0)
-        return longest >= self.stall and self._without_progress >= max(
-            self.stall - 1.5, self.stall / 2
-        )
+        nearly = max(self.stall - 1.5, self.stall / 2)
+        return longest >= self.stall and self._without_progress >= nearly
 
     @property
     def is_held_up(self) -> bool:

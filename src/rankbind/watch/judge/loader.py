@@ -8,18 +8,18 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
 
-from ...base.hints import Record
+from ...base.hints import Record, Sequence
 from ...base.text import count
 from ...findings.catalogue import Finding
-from ..evidence import Frame, WorkerUse
+from ..evidence import WorkerUse
 from ..hook.facts_loader import Line, Loader, LoaderUse
+from ..time_split import Timed
 from .job import Job
-from .timed import Timed, above, commonest_line, mean_share, recent
+from .timed import above, commonest_line, mean_share, recent
 from .wording import about, at
 
-_LOADER = 0.15  # the share of the time from which that is worth a finding
+_LOADER = 0.15  # the share of the time spent waiting for data from which there is a finding
 _RECENT_ENOUGH = 30.0  # a shorter window might only hold the start of an epoch
 _LEAST_GAIN = 1.1
 _MANY_READERS = 8  # workers a rank; storage that is slow with so many is not helped by more
@@ -31,11 +31,11 @@ class _Wait(Record):
 
     use: LoaderUse
     sees_workers: bool  # False if it has none, or if they have not been seen
-    workers: WorkerUse  # then the defaults
+    workers: WorkerUse  # has the default values unless `sees_workers`
     lost: float  # the share that this loader costs
     span: float  # the share that its epochs take; small for a validation loader
     rest: float  # the share that those epochs would take without it
-    computing: float  # the share of a batch's making in which it wants a CPU
+    computing: float  # the share of the time to make a batch in which a CPU is wanted
     cpus: int
     cpus_used: float
 
@@ -64,15 +64,14 @@ def loader_bound(job: Job) -> Finding | None:
 def crowded_workers(job: Job) -> Finding | None:
     """Workers whose threads crowd the CPUs also starve their rank, so this rule goes early."""
     waiting = above(job.timed, lambda one: one.share("loader"), _LOADER / 3)
-    if waiting and _threads(_measure(waiting, waiting[0].share("loader"))):
+    if waiting and _threads(_measure(waiting)):
         starved = max(one.share("loader") + one.queued for one in waiting)
         return about_loader(job, waiting) if starved >= _LOADER else None
     return None
 
 
 def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
-    share = mean_share(timed, "loader")
-    wait = _measure(timed, share)
+    wait = _measure(timed)
     rules = (_slow_starts, _no_workers, _idle_workers, _few_shards, _threads, _busy_workers)
     advice = next(filter(None, (rule(wait) for rule in rules)))
     in_workers = () if advice.is_in_rank else wait.workers.lines
@@ -82,21 +81,21 @@ def about_loader(job: Job, timed: Sequence[Timed]) -> Finding:
     fix = advice.fix
     if line and line.is_collating and wait.computes and not advice.is_in_rank:
         fix = f"use a cheaper collate_fn, such as one that only stacks tensors. Otherwise, {fix}"
-    what = f"wait for data {share:.0%} of the time"
+    what = f"wait for data {mean_share(timed, 'loader'):.0%} of the time"
     found = about("loader-bound", job, _fellow_sufferers(job, wait) or timed, what, fix, stack)
     owner = "Its" if len(found.ranks) == 1 else "Their"
     details = [f"{owner} loader{advice.doing}{at(stack)}.", *_context(wait, line)]
     return found._replace(details=tuple(details))
 
 
-def _measure(timed: Sequence[Timed], share: float) -> _Wait:
+def _measure(timed: Sequence[Timed]) -> _Wait:
     """The rank that waits longest stands for the others."""
     rank = max(timed, key=lambda one: one.share("loader")).rank
     loader, resources = rank.loader or Loader(), rank.resources
     use = max(loader.uses, key=lambda one: one.waited, default=LoaderUse(0))
     workers = next((one for one in resources.worker_uses if one.loader == use.number), None)
     all_waits = sum(one.waited for one in loader.uses)
-    lost = share * (use.waited / all_waits if all_waits else 1)
+    lost = mean_share(timed, "loader") * (use.waited / all_waits if all_waits else 1)
     span = min(max(use.seconds / loader.seconds, lost), 1.0) if loader.seconds else 1.0
     rest = max(span - lost - span * mean_share(timed, "waited"), 0.02 * span)
     if workers:
@@ -137,7 +136,10 @@ def _context(wait: _Wait, line: Line | None) -> list[str]:
     details = []
     if line and (line.is_collating or line.library):
         part = "collate_fn, not the dataset" if line.is_collating else "dataset"
-        details.append(f"The time goes into the {part}{_function(line.library)}.")
+        if frame := line.library:
+            package = frame.file.rpartition("-packages/")[2].partition("/")[0]
+            part += f": {frame.function} in {package} ({os.path.basename(frame.file)})"
+        details.append(f"The time goes into the {part}.")
     if wait.span < 0.8 and wait.use.site:
         details.append(
             f"This is the loader that is iterated{at([wait.use.site]).removeprefix(',')}. "
@@ -146,21 +148,12 @@ def _context(wait: _Wait, line: Line | None) -> list[str]:
     return details
 
 
-def _function(frame: Frame | None) -> str:
-    if frame is None:
-        return ""
-    package = frame.file.rpartition("-packages/")[2].partition("/")[0]
-    return f": {frame.function} in {package} ({os.path.basename(frame.file)})"
-
-
 def _promise(gain: float, condition: str = "") -> str:
     return f". Steps can get up to {gain:.1f} times as fast{condition}" * (gain >= _LEAST_GAIN)
 
 
-def _its_workers(wait: _Wait, one: str, many: str) -> str:
-    if wait.use.workers == 1:
-        return f"'s worker (1 a rank) {one}"
-    return f"'s workers ({wait.use.workers} a rank) {many}"
+def _its_workers(wait: _Wait, doing: str) -> str:
+    return f"'s workers ({wait.use.workers} a rank) {doing}"
 
 
 # The rules for the fix. The first that applies decides.
@@ -202,7 +195,7 @@ def _no_workers(wait: _Wait) -> _Advice | None:
 def _idle_workers(wait: _Wait) -> _Advice | None:
     use, workers = wait.use, wait.workers
     if not wait.sees_workers:
-        doing = _its_workers(wait, "has not been seen", "have not been seen")
+        doing = _its_workers(wait, "have not been seen")
         return _Advice(doing, "time the dataset's __getitem__ and the collate_fn")
     between_batches = workers.later_batch / max(use.workers * workers.active, 1)
     waited = (use.waited - use.waited_at_starts) / max(use.batches, 1)
@@ -238,31 +231,27 @@ def _threads(wait: _Wait) -> _Advice | None:
         return None
     if workers.threads * wait.use.workers <= wait.cpus or not wait.computes:
         return None
-    crowd = f"{workers.threads} threads{'' if wait.use.workers == 1 else ' each'}"
-    crowd += f" on the rank's {count(wait.cpus, 'CPU')}"
+    doing = f"run {workers.threads} threads each on the rank's {count(wait.cpus, 'CPU')}"
     fix = (
         "give each worker one thread, with threadpoolctl.threadpool_limits(1) or "
         "cv2.setNumThreads(0) in the worker_init_fn. More workers would not help"
     )
-    return _Advice(_its_workers(wait, f"runs {crowd}", f"run {crowd}"), fix)
+    return _Advice(_its_workers(wait, doing), fix)
 
 
 def _busy_workers(wait: _Wait) -> _Advice:
-    workers = wait.workers
+    workers, present = wait.workers, wait.use.workers
+    fix = _more_workers(wait, work=present * wait.span)
     if wait.computes:
-        verbs = ("queues for a CPU", "queue for a CPU")
-        doing = _its_workers(wait, *(verbs if workers.queued > 0.3 else ("computes", "compute")))
+        doing = "queue for a CPU" if workers.queued > 0.3 else "compute"
     elif workers.at_lock > 0.25:
-        doing = _its_workers(wait, "waits for I/O behind a lock", "wait for I/O behind a lock")
-        return _Advice(
-            doing, f"more workers would only queue at that lock. Avoid the lock, or {_LOCAL_COPY}"
-        )
+        doing = "wait for I/O behind a lock"
+        fix = f"more workers would only queue at that lock. Avoid the lock, or {_LOCAL_COPY}"
     else:
-        source = "the file system" if workers.at_disk > 0.5 else "I/O"
-        doing = _its_workers(wait, f"waits for {source}", f"wait for {source}")
-        if wait.use.workers >= (_MANY_READERS // 2 if workers.at_disk > 0.5 else _MANY_READERS):
-            return _Advice(doing, f"{_LOCAL_COPY}. More workers are unlikely to help")
-    return _Advice(doing, _more_workers(wait, work=wait.use.workers * wait.span))
+        doing = "wait for the file system" if workers.at_disk > 0.5 else "wait for I/O"
+        if present >= (_MANY_READERS // 2 if workers.at_disk > 0.5 else _MANY_READERS):
+            fix = f"{_LOCAL_COPY}. More workers are unlikely to help"
+    return _Advice(_its_workers(wait, doing), fix)
 
 
 # How many workers.
@@ -274,7 +263,7 @@ def _whole(workers: float) -> int:
 
 
 def _best_workers(wait: _Wait, work: float) -> tuple[int, float]:
-    """Their number and the gain. One worker alone would need the share `work` of the time."""
+    """The best number, and its gain. One worker alone would need the share `work` of the time."""
     present, queued, computes = wait.use.workers, wait.workers.queued, wait.computes
     if computes and queued > 0.3:
         return present, 1.0
@@ -307,10 +296,10 @@ def _more_workers(wait: _Wait, work: float) -> str:
                 "of the stream (torch.utils.data.get_worker_info)"
             )
     if best > use.workers and gain >= _LEAST_GAIN:
-        if wait.computes or best == 1:  # a single worker asks no more of the storage than now
-            return f"raise num_workers to {best}{_promise(gain)}"
-        otherwise = f". If it does not, {_LOCAL_COPY}" if use.workers else ""
-        return f"raise num_workers to {best}{_promise(gain, _condition(wait))}{otherwise}"
+        # A single worker asks no more of the storage than the rank does now.
+        condition = _condition(wait) if best > 1 else ""
+        otherwise = f". If it does not, {_LOCAL_COPY}" if condition and use.workers else ""
+        return f"raise num_workers to {best}{_promise(gain, condition)}{otherwise}"
     if wait.computes:
         enough = max(_whole(work * (1 - wait.workers.queued) / wait.rest), 1)
         wanted = max(enough, wait.cpus) + 1

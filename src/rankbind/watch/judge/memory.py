@@ -11,7 +11,7 @@ from ..hook.growth import Growth
 from .job import Job
 from .wording import duration, finding, who
 
-_PARTS = 4  # of a stretch of the run; memory must have grown in each
+_PARTS = 4  # the run is cut into this many parts, and memory must have grown in each
 _FEWEST_SIZES = 9
 _LEAST_BYTES, _LEAST_SHARE = 100 << 20, 0.05
 _LONG_ENOUGH = 300.0  # seconds of growth, after which a running job is warned
@@ -21,7 +21,7 @@ _SOON, _SOME_DAY = 3600.0, 7 * 86400.0  # seconds until the memory is full
 class Trend(Record):
     """Steady growth that has lasted until the last reading."""
 
-    is_device: bool
+    kind: str  # "GPU" or "host"
     first: int  # bytes
     last: int
     seconds: float
@@ -33,7 +33,7 @@ class Trend(Record):
         return max(self.limit - self.last, 0) / rate if self.limit else float("inf")
 
 
-def _trend(growth: Growth, is_device: bool) -> Trend | None:
+def _trend(growth: Growth, kind: str) -> Trend | None:
     """Over the whole run, or else over its second half, as a leak may begin late.
 
     A cache that fills grows ever more slowly, so the last part must keep up with the others.
@@ -51,14 +51,14 @@ def _trend(growth: Growth, is_device: bool) -> Trend | None:
         is_steady = min(rates) > 0.3 * mean and rates[-1] > 0.6 * mean
         if is_steady and grown >= max(_LEAST_BYTES, _LEAST_SHARE * floor[0]):
             seconds = growth.seconds * ends[-1] / len(everything)
-            return Trend(is_device, floor[0], floor[-1], seconds, growth.limit)
+            return Trend(kind, floor[0], floor[-1], seconds, growth.limit)
     return None
 
 
 def _trends(rank: Evidence) -> list[Trend]:
     """The memory that will be full first comes first."""
     device = rank.torch_state.device_memory if rank.torch_state else Growth()
-    found = filter(None, (_trend(device, True), _trend(rank.resources.memory, False)))
+    found = filter(None, (_trend(device, "GPU"), _trend(rank.resources.memory, "host")))
     return sorted(found, key=lambda trend: trend.seconds_left)
 
 
@@ -86,12 +86,8 @@ def _course(rank: Evidence, trend: Trend) -> str:
     return text
 
 
-def _kind(trend: Trend) -> str:
-    return "GPU memory" if trend.is_device else "host memory"
-
-
 def _is_in_workers(rank: Evidence, trend: Trend) -> bool:
-    return not trend.is_device and rank.resources.worker_memory > (trend.last - trend.first) / 2
+    return trend.kind == "host" and rank.resources.worker_memory > (trend.last - trend.first) / 2
 
 
 def _fix(rank: Evidence, trend: Trend) -> str:
@@ -111,25 +107,25 @@ def memory_growth(job: Job) -> Finding | None:
     if not growing:
         return None
     rank, trend = min(growing, key=lambda pair: pair[1].seconds_left)
-    ranks = [other for other, its in growing if its.is_device == trend.is_device]
+    ranks = [other for other, its in growing if its.kind == trend.kind]
     is_general = len(ranks) > job.size / 2
-    subject = f"the ranks' {_kind(trend)}" if is_general else f"the {_kind(trend)} of {who(ranks)}"
+    kind = f"{trend.kind} memory"
+    subject = f"the ranks' {kind}" if is_general else f"the {kind} of {who(ranks)}"
     details = [f"On rank {rank.rank} it has gone {_course(rank, trend)}."]
     if _is_in_workers(rank, trend):
         details.append("Most of the growth is in the rank's child processes, such as its workers.")
     # The ranks of a host fill its memory together.
-    sharers = 1 if trend.is_device else sum(other.host == rank.host for other in ranks)
+    sharers = 1 if trend.kind == "GPU" else sum(other.host == rank.host for other in ranks)
     if trend.limit:
         details.append(f"At that rate it is full in {duration(trend.seconds_left / sharers)}.")
-    culprits = () if is_general else ranks
-    evidence = f"{subject} grows steadily"
-    return finding("memory-growth", evidence, _fix(rank, trend), culprits, details=details)
+    evidence, fix = f"{subject} grows steadily", _fix(rank, trend)
+    return finding("memory-growth", evidence, fix, ranks, details=details, blames=not is_general)
 
 
 def recall(rank: Evidence) -> list[str]:
     """Sentences for the verdict on a rank that has failed, if its memory had been growing."""
     return [
-        f"Its {_kind(trend)} had grown steadily, {_course(rank, trend)}. "
+        f"Its {trend.kind} memory had grown steadily, {_course(rank, trend)}. "
         f"If the memory ran out, {_fix(rank, trend)}."
         for trend in _trends(rank)[:1]
     ]

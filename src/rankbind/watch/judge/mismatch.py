@@ -10,13 +10,12 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import UNDER_RANK, Site
 from . import parting, stalls, wording
-from .history import Call, GroupViews, call_at
 from .job import Job, has_left
-from .parting import Pairing, Parting, Side, is_among, site_key
+from .parting import Call, GroupViews, Pairing, Parting, Side, call_at, is_among, site_key
 from .wording import exception, finding, numbers, sentence, verb, who
 
 _MAX_SIDES = 4
-# More advice, by the library function that the odd line calls. It never picks a culprit.
+# More advice, by the library function that the odd line calls. Hints do not affect who is blamed.
 _HINTS = {
     "log": ", or pass rank_zero_only=True",
     "log_dict": ", or pass rank_zero_only=True",
@@ -76,15 +75,13 @@ def _lone_call(job: Job, group: GroupViews, pairs: Sequence[Pairing]) -> Finding
     evidence = f"{who(callers)} made a call that the others never reached"
     ended = sentence(f"{numbers(late)} had ended after {count(number - 1, 'call')} in step")
     details = [*_table([Side(callers, call)]), ended]
-    return finding(
-        "collective-mismatch", evidence, _fix_for_extra(call), callers, call.site.stack, details
-    )
+    fix = _fix_for_extra(call)
+    return finding("collective-mismatch", evidence, fix, callers, call.site.stack, details)
 
 
 def waits_cross(job: Job) -> Finding | None:
-    """All wait, but in different groups or for each other's sends, so none can be answered."""
-    is_hung = job.is_stalled or any(map(wording.gave_up, job.victims))
-    if job.awaited or job.is_by_stacks or not (is_hung and job.in_need):
+    """All ranks wait, but in different groups or for each other's sends, so no wait can end."""
+    if job.awaited or job.is_by_stacks or not (job.timed_out or (job.is_stalled and job.in_need)):
         return None
     calls = [(rank, job.call_of(rank)) for rank in job.in_need]
     if not all(call and (rank.logs_calls or not rank.groups) for rank, call in calls):
@@ -122,8 +119,8 @@ def _describe(job: Job, found: Parting) -> Finding:
     call = next(side.call for side in sides if side is not usual)
     what, is_known = f"left the others {after}", is_among(call, found.before)
     if is_one_line or call.site.kind == "new_group" or _differ_in_root(sides):
-        pass
-    elif call.site.condition and not is_known:
+        return _blame(job, sides, usual, what, fix)  # only the arguments differ
+    if call.site.condition and not is_known:
         fix = _fix_for_extra(call)
     elif is_known and usual.call.site.condition != UNDER_RANK:
         call, what = usual.call, f"skipped a call {after}"

@@ -10,40 +10,38 @@ from statistics import fmean, median_high
 from ...findings.catalogue import Finding, Location
 from .. import stacks
 from ..hook.facts_pace import OWN, CallTime
-from ..time_split import infers_waits
+from ..time_split import Timed, infers_waits
 from . import hardware, wording
 from .host import about_collector, about_cpus
 from .job import Job
 from .loader import about_loader
-from .timed import SHORTEST, Timed, commonest_line, is_on_all_hosts, mean_share, recent, the_rest
+from .timed import SHORTEST, commonest_line, is_on_all_hosts, mean_share, recent
 from .wording import at, duration, finding, verb, who
 
 # Shares of the time from which a cause is worth a finding.
 _UNEVEN, _TRANSFERS = 0.12, 0.25
-_LATE, _LATE_OF_LATE = 0.12, 0.18  # in all steps, and in recent ones; 30% slower makes about 0.2
+_LATE, _LATE_OF_LATE = 0.12, 0.18  # in all steps, and in recent ones; a rank 30% slower gives 0.2
 _FEWEST_MEASURED = 3
 _SAMPLED_EVERY = 0.1  # seconds
 _SMALL = 256 << 10  # bytes, up to which a call's time is mostly latency
-_WITHOUT_TRANSFER = ("barrier", "monitored_barrier", "send", "recv")  # a pipeline's bubbles too
+# A wait in these calls is not a transfer. In a send or a receive it may be a pipeline's bubble.
+_WITHOUT_TRANSFER = ("barrier", "monitored_barrier", "send", "recv")
 
 
 def late_rank(job: Job) -> Finding | None:
     """The ranks that wait much less than the others are those that they wait for."""
-    whole, paces = job.timed, [one.pace for one in job.timed]
-    is_inferred = infers_waits(paces)
-    if len(whole) < 2 or not (is_inferred or all(pace.sees_calls for pace in paces)):
+    is_inferred = infers_waits(job.timed)
+    if len(job.timed) < 2 or not (is_inferred or all(one.pace.sees_calls for one in job.timed)):
         return None
-    found = [
-        (gap, late, timed)
-        for timed in (whole, *recent(whole))
-        for gap, late in [_lateness(timed, _LATE if timed is whole else _LATE_OF_LATE)]
-        if late
-    ]
-    if not found:
+    gaps = [(_gap(job.timed, _LATE), job.timed)]
+    gaps += [(_gap(timed, _LATE_OF_LATE), timed) for timed in recent(job.timed)]
+    widest = max(gap for gap, _ in gaps)
+    if not widest:
         return None
-    widest = max(gap for gap, _, _ in found)
-    gap, late, timed = next(one for one in found if one[0] >= 0.8 * widest)
-    others = the_rest(timed, late)
+    gap, timed = next(one for one in gaps if one[0] >= 0.8 * widest)
+    middle = median_high(one.waiting for one in timed) - gap / 2
+    late = [one for one in timed if one.waiting < middle]
+    others = [one for one in timed if one.waiting >= middle]
 
     def explains(share: Callable[[Timed], float]) -> bool:
         return fmean(map(share, late)) - fmean(map(share, others)) > gap / 2
@@ -61,48 +59,46 @@ def late_rank(job: Job) -> Finding | None:
     # If all ranks wait for data longer than for this one, the loader is the thing to mend first.
     if (since is not None and since < SHORTEST) or mean_share(late, "loader") > gap:
         return None
+    when = "since the first step" if since is None else f"for the last {duration(since)}"
     if not late[0].pace.has_device:
-        return _slow_rank(late, others, gap, since) if explains(lambda one: one.working) else None
+        return _slow_rank(late, others, gap, when) if explains(lambda one: one.working) else None
     if explains(lambda one: one.on_host):
-        return None if is_on_all_hosts(late, others) else _slow_rank(late, others, gap, since)
+        return None if is_on_all_hosts(late, timed) else _slow_rank(late, others, gap, when)
     # A device that idles much has time to spare, and the samples of its idling are less exact.
     if late[0].share("idle") < gap and explains(lambda one: one.on_device):
-        return _slow_rank(late, others, gap, since, is_device=True)
+        return _slow_rank(late, others, gap, when, is_device=True)
     return None
 
 
-def _lateness(timed: Sequence[Timed], least: float) -> tuple[float, list[Timed]]:
+def _gap(timed: Sequence[Timed], least: float) -> float:
+    """By how much the lowest share of waiting is below the median. 0 if that may be chance."""
     usual, lowest = median_high(one.waiting for one in timed), min(one.waiting for one in timed)
     gap, window = usual - lowest, timed[0].window
     # How far two ranks' waits would differ by chance, if the late rank changed in every step.
     noise = 2 * fmean(one.window.noise for one in timed)
-    if infers_waits([one.pace for one in timed]):  # from samples of the devices' idling
+    if infers_waits(timed):  # from samples of the devices' idling
         idle = min(mean_share(timed, "idle"), 0.5)
         noise += 2 * window.seconds * _SAMPLED_EVERY * idle * (1 - idle)
     elif timed[0].pace.has_device:  # only some of its steps are measured
         measured = min(one.window.measured_steps for one in timed)
         if measured < _FEWEST_MEASURED:
-            return 0.0, []
+            return 0.0
         noise *= max(window.steady_steps / max(measured, 1), 1.0)
     margin = 2.8 + math.sqrt(2 * math.log(len(timed)))
     if gap < max(least, margin * math.sqrt(noise) / window.seconds) or lowest > 0.6 * usual:
-        return 0.0, []
-    return gap, [one for one in timed if one.waiting < usual - gap / 2]
+        return 0.0
+    return gap
 
 
 def _since(late: Timed, other: Timed, gap: float) -> float | None:
-    """For how many seconds it has been late, by all the waiting it has caused. None for always."""
+    """For how many seconds it has been late, judged by the waits it has caused. None if always."""
     pairs = zip(late.pace.windows[::-1], other.pace.windows[::-1], strict=False)
     caused = max(b.steady_waited - a.steady_waited for a, b in pairs)
     return None if caused / gap > 0.85 * late.pace.windows[-1].steady else caused / gap
 
 
 def _slow_rank(
-    late: Sequence[Timed],
-    others: Sequence[Timed],
-    gap: float,
-    since: float | None,
-    is_device: bool = False,
+    late: Sequence[Timed], others: Sequence[Timed], gap: float, when: str, is_device: bool = False
 ) -> Finding:
     ranks, first, other = [one.rank for one in late], late[0], others[0]
     theirs = dict(other.pace.lines.get(OWN, ()))
@@ -112,7 +108,6 @@ def _slow_rank(
         for frame, share in first.pace.lines.get(OWN, ())
     }
     stack = [max(excess, key=excess.__getitem__)] if excess and not is_device else []
-    when = "since the first step" if since is None else f"for the last {duration(since)}"
     evidence = (
         f"{who(ranks)} {verb(ranks, 'has', 'have')} been slower than the others {when}{at(stack)}"
     )
@@ -136,7 +131,7 @@ def _slow_rank(
     if (is_device or not first.pace.has_device) and (throttling := hardware.throttling(first.rank)):
         details.append(throttling)
         fix = wording.exclude(host)
-    return finding("slow-rank", evidence, fix, ranks, stack, details, sites)
+    return finding("slow-rank", evidence, fix, ranks, stack, [*details, *sites])
 
 
 def uneven_steps(job: Job) -> Finding | None:
@@ -148,15 +143,15 @@ def uneven_steps(job: Job) -> Finding | None:
     if len(timed) > 1 and lost >= _UNEVEN and lost > 2 * max(t.queued for t in timed):
         is_host = fmean(one.on_host for one in timed) > lost / 2
         stack = commonest_line(timed, OWN) if is_host else ()
-        call, waits_at = _waiting_call(timed)
+        call, sites = _waiting_call(timed)
         evidence = (
             f"the ranks wait for each other {waiting:.0%} of the time{call}, and the late one "
             "changes from step to step"
         )
-        details = [f"They work mostly in {stacks.place(stack)}."] if stack else []
+        lines = [f"They work mostly in {stacks.place(stack)}."] if stack else []
         fix = "give the ranks equal work in each step, as by grouping samples of like length"
         ranks = [one.rank for one in timed]
-        return finding("uneven-steps", evidence, fix, ranks, stack, details, waits_at, blames=False)
+        return finding("uneven-steps", evidence, fix, ranks, stack, [*lines, *sites], blames=False)
     return None
 
 
@@ -181,25 +176,17 @@ def transfer_bound(job: Job) -> Finding | None:
     calls = [_least(call, timed) for call in timed[0].pace.calls]
     calls = [call for call in calls if call.kind not in _WITHOUT_TRANSFER]
     share = min(sum(c.waited for c in calls) / window.seconds, *(t.waiting for t in timed))
-    if share >= _TRANSFERS:
-        return _about_transfers(timed, max(calls, key=lambda call: call.waited), share)
-    return None
-
-
-def _least(call: CallTime, timed: Sequence[Timed]) -> CallTime:
-    waits = (next((c.waited for c in one.pace.calls if c[:2] == call[:2]), 0.0) for one in timed)
-    return call._replace(waited=min(waits))
-
-
-def _about_transfers(timed: Sequence[Timed], call: CallTime, share: float) -> Finding:
-    window, stack = timed[0].window, [call.frame] if call.frame else []
+    if share < _TRANSFERS:
+        return None
+    call = max(calls, key=lambda call: call.waited)
+    stack = [call.frame] if call.frame else []
     evidence = (
         f"the ranks spend {share:.0%} of the time in collectives although none is late, mostly in "
         f"{stacks.place(stack, call.kind)}"
     )
-    size, calls = call.size / max(call.calls, 1), call.calls / window.steps
+    size, per_step = call.size / max(call.calls, 1), call.calls / window.steps
     details = [
-        f"A step makes {calls:.3g} such calls of {_bytes(size)} each, and waits "
+        f"A step makes {per_step:.3g} such calls of {_bytes(size)} each, and waits "
         f"{1000 * call.waited / window.steps:.0f} ms for them: {_bytes(call.size / call.waited)}/s."
     ]
     repeats = fmean(
@@ -212,7 +199,7 @@ def _about_transfers(timed: Sequence[Timed], call: CallTime, share: float) -> Fi
             "run all micro-batches but the last under no_sync() (under FSDP2, "
             f"set_requires_gradient_sync(False)). Steps can get up to {gain:.1f} times as fast"
         )
-    elif size < _SMALL and calls >= 4:
+    elif size < _SMALL and per_step >= 4:
         fix = "such small calls cost mostly their latency, so join them, or make them less often"
     else:
         fix = (
@@ -221,6 +208,11 @@ def _about_transfers(timed: Sequence[Timed], call: CallTime, share: float) -> Fi
         )
     ranks = [one.rank for one in timed]
     return finding("transfer-bound", evidence, fix, ranks, stack, details, blames=False)
+
+
+def _least(call: CallTime, timed: Sequence[Timed]) -> CallTime:
+    waits = (next((c.waited for c in one.pace.calls if c[:2] == call[:2]), 0.0) for one in timed)
+    return call._replace(waited=min(waits))
 
 
 def _bytes(size: float) -> str:

@@ -21,14 +21,9 @@ def no_handler(job: Job, signals: str) -> Finding:
     """For a script that trains, and handles none of `signals`."""
     known = [rank.files for rank in job.ranks if rank.files]
     frameworks = {name for files in known for name in files.frameworks}
-    has_trainer = any(
-        function.startswith("_SignalConnector.")
-        for files in known
-        for handler in files.handlers
-        for function in handler.functions
-    )
+    handlers = [name for files in known for one in files.handlers for name in one.functions]
     fix = f"handle {signals}: set a flag there, then save and exit at the end of the step"
-    if has_trainer:
+    if any(name.startswith("_SignalConnector.") for name in handlers):
         fix = (
             "let Lightning's Trainer install its SIGUSR1 handler: leave out --save-signal and "
             "SLURMEnvironment(auto_requeue=False), and install rankbind beside Lightning"
@@ -74,8 +69,7 @@ def hung_save(job: Job, seconds: float) -> Finding | None:
         "ranks; if it is only slow, raise --save-before"
     )
     details = [*wording.callers(stack), *wording.places(job, others, "is", "are")]
-    sites = wording.locations(job, others)
-    return finding("cannot-save", evidence, fix, there, stack, details, sites)
+    return finding("cannot-save", evidence, fix, there, stack, details)
 
 
 def cut_file(ranks: Sequence[Evidence], path: str) -> Finding:

@@ -9,7 +9,7 @@ from .job import Job
 from .wording import about, at
 
 _LEAST_SHARE = 0.2  # of the time; a setting that is on for a few steps costs little
-_OTHER_CAUSES = 0.3  # the share of loading, pauses and compiling from which those are said instead
+_OTHER_CAUSES = 0.3  # loading, pauses and compiling are reported instead if they take this share
 _TRUE = ("1", "true", "yes", "y", "on")
 _ONE_AT_A_TIME = "makes the host wait for every kernel, so the GPU idles between kernels"
 
@@ -74,15 +74,14 @@ def debug_setting(job: Job) -> Finding | None:
 
 
 def any_debug_setting(job: Job) -> Finding | None:
-    affected = [one for one in job.timed if _slowing(one.rank)]
-    if not affected:
+    settings = next(filter(None, (_slowing(one.rank) for one in job.timed)), None)
+    if not settings:
         return None
-    settings = _slowing(affected[0].rank)
     first = settings[0]
     stack = [first.site] if first.site else []
     what = f"run with {_shown(first)}, which is meant for debugging"
     fix = " and ".join(_fix(one) for one in settings)
-    affected = [one for one in affected if first.name in (s.name for s in _slowing(one.rank))]
+    affected = [one for one in job.timed if first.name in (s.name for s in _slowing(one.rank))]
     details = [f"It {_EFFECTS[first.name][1]}."]
     details += [f"It is turned on{at(stack).removeprefix(',')}."] if stack else []
     details += [f"{_shown(s)} is on too, which {_EFFECTS[s.name][1]}." for s in settings[1:]]

@@ -10,12 +10,13 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import Frame
 from ..hook.facts_pace import WAITED, Period
+from ..time_split import Timed
 from .job import Job
-from .timed import Timed, activity, costliest_lines
-from .wording import at, duration, finding, numbers, sentence
+from .timed import activity, costliest_lines
+from .wording import at, duration, finding, numbers
 
 _GROWN, _JUMPED = 1.3, 1.5  # the last quarter's step over the first's
-_LEAST_PART = 0.12  # of the growth, which each quarter must add
+_LEAST_PART = 0.12  # the share of the growth that each quarter must add
 _FEWEST_PERIODS, _FEWEST_STEPS, _ENOUGH_FOR_MEAN = 8, 40, 100
 _SHORTEST_WITH_JUMP = 30.0  # seconds
 
@@ -23,15 +24,16 @@ _SHORTEST_WITH_JUMP = 30.0  # seconds
 def growing_steps(job: Job) -> Finding | None:
     """Each quarter of the run is slower than the one before. The growth is then the cause.
 
-    The second may still be as quick as the first, while a device hides its host's growing work.
+    The second quarter may be as quick as the first, while a device hides its host's growing work.
     """
     if periods := _periods(job.timed[0]):
-        steps = _quarters([_step(period) for period in periods])
+        borders = [round(len(periods) * n / 4) for n in range(5)]
+        steps = [median(map(_step, periods[start:end])) for start, end in pairwise(borders)]
         least = _LEAST_PART * (steps[-1] - steps[0])
         first, *later = (b - a for a, b in pairwise(steps))
         may_hide = job.timed[0].pace.has_device and first > -least
         if steps[-1] >= _GROWN * steps[0] and min(later) >= least and (first >= least or may_hide):
-            return _about(job.timed, periods, steps[0], steps[-1], "Steps have grown steadily")
+            return _about(job, periods, steps[0], steps[-1], "Steps have grown steadily")
     return None
 
 
@@ -41,7 +43,7 @@ def longer_steps(job: Job) -> Finding | None:
         steps, quarter = [period.usual_step for period in periods], len(periods) // 4
         early, late = median(steps[:quarter]), steps[-quarter:]
         if job.timed[0].window.seconds >= _SHORTEST_WITH_JUMP and min(late) >= _JUMPED * early:
-            return _about(job.timed, periods, early, median(late), "Steps have been longer")
+            return _about(job, periods, early, median(late), "Steps have been longer")
     return None
 
 
@@ -59,22 +61,15 @@ def _step(period: Period) -> float:
     return period.usual_step + period.paused / period.steps
 
 
-def _quarters(values: Sequence[float]) -> list[float]:
-    borders = [round(len(values) * n / 4) for n in range(5)]
-    return [median(values[start:end]) for start, end in pairwise(borders)]
-
-
-def _about(
-    timed: Sequence[Timed], periods: Sequence[Period], early: float, late: float, how: str
-) -> Finding:
+def _about(job: Job, periods: Sequence[Period], early: float, late: float, how: str) -> Finding:
     growth = late - early
     # It has begun after the last period in which steps were still as short as at first.
     short = [n for n, period in enumerate(periods) if _step(period) < early + growth / 10]
     since = periods[short[-1] + 1 :] if short else periods
-    first_step = timed[0].window.steps + 1 - sum(period.steps for period in since)
+    first_step = job.timed[0].window.steps + 1 - sum(period.steps for period in since)
     lasted = duration(sum(period.seconds for period in since))
     details = [f"{how} for the last {lasted}, since about step {first_step:.0f}."]
-    frame, grown = _grown_line(timed, growth)
+    frame, grown = _grown_line(job.timed, growth)
     stack = [frame] if frame else []
     ranks = [one.rank for one in grown]
     if frame:
@@ -82,15 +77,13 @@ def _about(
         lines = costliest_lines(grown, *{part.kind for part in grown[0].pace.totals})
         doing = next(activity(line) for line in lines if line.frame == frame)
         details.append(
-            sentence(
-                f"on {numbers(ranks)}, {stacks.place(stack)} takes {_short(added)} more in a step "
-                f"than at first. It {doing}"
-            )
+            f"On {numbers(ranks)}, {stacks.place(stack)} takes {_short(added)} more in a step "
+            f"than at first. It {doing}."
         )
         fix = (
             "look there for something that grows with every step, such as a list, a file or a graph"
         )
-    elif timed[0].pace.has_device and max(one.share("idle") for one in timed) < 0.1:
+    elif job.timed[0].pace.has_device and max(one.share("idle") for one in job.timed) < 0.1:
         details.append("The GPUs are busy, so it is their work or their waits that have grown.")
         fix = (
             "look for inputs that get longer, for a tensor that keeps earlier steps' graphs "
@@ -102,7 +95,7 @@ def _about(
         f"a step takes {_short(late)}, {late / early:.1f} times the {_short(early)} that it took "
         f"at first{at(stack)}"
     )
-    is_few = len(ranks) <= len(timed) / 2
+    is_few = len(ranks) <= len(job.timed) / 2
     return finding("slowing", evidence, fix, ranks, stack, details, blames=is_few)
 
 
@@ -117,10 +110,8 @@ def _growth(one: Timed) -> dict[Frame, float]:
 def _grown_line(timed: Sequence[Timed], growth: float) -> tuple[Frame | None, list[Timed]]:
     """The line that explains most of that growth, and the ranks on which it does."""
     grown = [(one, _growth(one)) for one in timed]
-    most, frame = max(
-        ((added, frame) for _, lines in grown for frame, added in lines.items()),
-        default=(0.0, None),
-    )
+    additions = [(added, frame) for _, lines in grown for frame, added in lines.items()]
+    most, frame = max(additions, default=(0.0, None))
     if frame is None or most < growth / 3:
         return None, []
     return frame, [one for one, lines in grown if lines.get(frame, 0.0) > most / 2]

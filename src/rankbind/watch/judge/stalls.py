@@ -6,19 +6,14 @@ from collections.abc import Sequence
 
 from ...findings.catalogue import Finding
 from .. import stacks
-from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Thread
+from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Frame
 from . import wording
-from .history import last_call
-from .job import Job, has_left
+from .job import Job, has_left, without
+from .parting import last_call
 from .wording import at, exception, finding, numbers, verb, who
 
 _LONG_SILENCE = 25.0  # seconds; by then, a parent whose host is down has been found lost
-_CONDITIONS = {
-    FROZEN: "stuck in native code that holds the GIL",
-    SILENT: "not answering, and nor is rankbind there",
-}
-_FOR_DEAD_THREAD = "correct that error, and pass a thread's errors to its reader"
-# The fix, by the file of the library that the stuck line calls. It never picks a culprit.
+# The fix, by the file of the library that the stuck line calls. Hints do not affect who is blamed.
 _HINTS = {
     "file_baton": "delete the stale lock file that a killed build has left, as in torch_extensions",
     "filelock": "find out who holds that lock file, and delete it if its owner is dead",
@@ -35,7 +30,7 @@ def host_lost(job: Job) -> Finding | None:
         return about_lost(lost, job)
     evidence = f"{who(lost)} vanished, together with the rankbind process above"
     fix = "find out what killed it: see the launcher's messages, and the kernel's log there"
-    return finding("rank-killed", evidence, fix, lost, (), *wording.those_in_need(job))
+    return finding("rank-killed", evidence, fix, lost, (), wording.those_in_need(job))
 
 
 def about_lost(lost: Sequence[Evidence], job: Job) -> Finding:
@@ -46,7 +41,7 @@ def about_lost(lost: Sequence[Evidence], job: Job) -> Finding:
         evidence = f"{rest[0].host}, with {numbers(rest)}, has lost contact with all other hosts"
         return finding("host-lost", evidence, fix, rest)
     evidence = f"{rest[0].host if is_one_left else 'the job'} has lost contact with {who(lost)}"
-    return finding("host-lost", evidence, fix, lost, (), *wording.those_in_need(job))
+    return finding("host-lost", evidence, fix, lost, (), wording.those_in_need(job))
 
 
 def world_too_large(job: Job) -> Finding | None:
@@ -54,13 +49,14 @@ def world_too_large(job: Job) -> Finding | None:
     asking = [r for r in job.in_need if not r.world and (r.asked_world or 0) > job.size]
     if not asking or not job.is_held_up or len(job.in_need) < job.size:
         return None
-    stack = job.stack_of(asking[0])
+    there = wording.by_place(job, asking)[0][1]
+    stack = job.stack_of(there[0])
     evidence = (
         f"{numbers(asking)} {verb(asking, 'waits', 'wait')} in init_process_group for a world of "
         f"{asking[0].asked_world}, but the job has {job.size} ranks{at(stack)}"
     )
     fix = "leave out `world_size`, which then comes from WORLD_SIZE, or start that many ranks"
-    return finding("all-stuck", evidence, fix, (), stack, sites=wording.locations(job, asking))
+    return finding("all-stuck", evidence, fix, there, stack, blames=False)
 
 
 def stopped(job: Job) -> Finding | None:
@@ -82,7 +78,7 @@ def stopped(job: Job) -> Finding | None:
         condition, fix = "paused by a debugger", "continue or detach the debugger"
     stack = first.stack if len(wording.by_place(job, culprits)) == 1 else ()
     evidence = f"{who(culprits)} {verb(culprits, 'is', 'are')} {condition}{at(stack, first.exact)}"
-    return finding("rank-stuck", evidence, fix, culprits, stack, *wording.those_in_need(job))
+    return finding("rank-stuck", evidence, fix, culprits, stack, wording.those_in_need(job))
 
 
 def device_stuck(job: Job) -> Finding | None:
@@ -92,13 +88,12 @@ def device_stuck(job: Job) -> Finding | None:
     """
     late = {rank.rank: rank for ranks in job.behind.values() for rank in ranks}
     stuck = [rank for _, rank in sorted(late.items()) if rank.queue == OWN_WORK]
-    has_timed_out = any(map(wording.gave_up, job.victims))
     is_explained = all(rank in stuck and not rank.error for rank in job.failed)
-    if not stuck or not (has_timed_out or job.is_stalled) or not is_explained:
+    if not stuck or not (job.timed_out or job.is_stalled) or not is_explained:
         return None
     if any(rank not in stuck for rank in job.awaited):
         return None  # the hosts of other ranks are late too
-    first, (lines, sites) = stuck[0], wording.those_in_need(job, but=stuck)
+    first, waiting = stuck[0], wording.those_in_need(job, but=stuck)
     evidence = (
         f"{who(stuck)} {verb(stuck, 'keeps', 'keep')} the others waiting: "
         f"{wording.gpu(first)} has not finished its own kernels"
@@ -106,22 +101,21 @@ def device_stuck(job: Job) -> Finding | None:
     where = at(first.stack, first.exact).removeprefix(",")
     details = [f"Its Python has run ahead, and is{where}."] if first.stack else []
     if call := last_call(first.groups[-1]) if first.groups else None:
-        details.append(
-            f"The kernels come after its {stacks.place(call.site.stack, call.site.kind)}."
-        )
+        after = stacks.place(call.site.stack, call.site.kind)
+        details.append(f"The kernels come after its {after}.")
     limit = "the timeout of init_process_group" if job.victims else job.option
     fix = (
         "find the kernel with CUDA_LAUNCH_BLOCKING=1, and look at that GPU with nvidia-smi; "
         f"if such long work is normal, raise {limit}"
     )
-    return finding("rank-stuck", evidence, fix, stuck, first.stack, [*details, *lines], sites)
+    return finding("rank-stuck", evidence, fix, stuck, first.stack, [*details, *waiting])
 
 
 def rank_stuck(job: Job) -> Finding | None:
     stuck = stuck_ranks(job)
     if not stuck:
         return None
-    lines, sites = wording.those_in_need(job)
+    first, waiting = stuck[0], wording.those_in_need(job)
     is_spread = len(wording.by_place(job, stuck)) > 1
     lines_named = "those lines" if is_spread else "that line"
     fix = f"look at {lines_named}; if such a pause is normal, raise {job.option}"
@@ -131,18 +125,9 @@ def rank_stuck(job: Job) -> Finding | None:
             "or do it before the job"
         )
     if is_spread:
-        details = [*wording.places(job, stuck, "is", "are"), *lines]
-        sites = [*wording.locations(job, stuck), *sites]
-        return finding(
-            "rank-stuck", f"the job waits for {who(stuck)}", fix, stuck, (), details, sites
-        )
-    first = stuck[0]
-    condition = _CONDITIONS.get(first.state) or _condition(first)
-    evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {condition}{at(first.stack, first.exact)}"
-    stack, details = first.stack, _surroundings(first)
-    if (dead := _dead_thread(first)) and dead.error:
-        stack, fix = dead.error.stack, _FOR_DEAD_THREAD
-    elif first.in_debugger:
+        details = [*wording.places(job, stuck, "is", "are"), *waiting]
+        return finding("rank-stuck", f"the job waits for {who(stuck)}", fix, stuck, (), details)
+    if first.in_debugger:
         fix = "continue it there"
     elif first.ago is not None:
         fix = "see its own output for why it has called exit"
@@ -150,7 +135,10 @@ def rank_stuck(job: Job) -> Finding | None:
         fix = f"look at it with `rankbind inspect` on {first.host}"
     elif not job.victims:
         fix = _hint(first) or fix
-    return finding("rank-stuck", evidence, fix, stuck, stack, [*details, *lines], sites)
+    stack, fix, lines = _surroundings(first, fix)
+    where = at(first.stack, first.exact)
+    evidence = f"{who(stuck)} {verb(stuck, 'is', 'are')} {_condition(first)}{where}"
+    return finding("rank-stuck", evidence, fix, stuck, stack, [*lines, *waiting])
 
 
 def stuck_ranks(job: Job) -> list[Evidence]:
@@ -160,16 +148,18 @@ def stuck_ranks(job: Job) -> list[Evidence]:
     there = [rank for rank in job.awaited if rank.is_alive and rank.source and not has_left(rank)]
     there = there or [r for r in job.awaited if r.state == SILENT and r.idle > _LONG_SILENCE]
     if job.victims:  # a rank that has only lost its connection did not wait for anybody
-        return there if any(map(wording.gave_up, job.victims)) else []
+        return there if job.timed_out else []
     if job.is_by_stacks and len(there) > len(job.waiters):
         return []  # by stacks alone, that is one rank at a barrier while the others work
-    if job.is_stalled:
-        return there
     # While some ranks get on, only one that is quite still can be at fault.
-    return [rank for rank in there if rank.still >= job.stall]
+    return [rank for rank in there if job.is_stalled or rank.still >= job.stall]
 
 
 def _condition(rank: Evidence) -> str:
+    if rank.state == FROZEN:
+        return "stuck in native code that holds the GIL"
+    if rank.state == SILENT:
+        return "not answering, and nor is rankbind there"
     if rank.queue == OWN_WORK:
         return f"busy with its own kernels on {wording.gpu(rank)}"
     if rank.in_debugger:
@@ -181,23 +171,23 @@ def _condition(rank: Evidence) -> str:
     return "stuck" if rank.source == PY_SPY or rank.still >= min(rank.idle / 2, 3) else "busy"
 
 
-def _dead_thread(rank: Evidence) -> Thread | None:
-    """A thread that has died, if the main thread may be waiting for it in a queue or at a lock."""
-    waits = bool(rank.stack) and rank.stack[0].file.endswith(("/queue.py", "/threading.py"))
-    return next((thread for thread in rank.threads if thread.error and waits), None)
+def _surroundings(rank: Evidence, fix: str) -> tuple[tuple[Frame, ...], str, list[str]]:
+    """The stack to correct, the fix, and lines on its callers, its threads and its exception.
 
-
-def _surroundings(rank: Evidence) -> list[str]:
-    """What its callers, its other threads, or an exception under way say about the wait."""
-    lines = wording.callers(rank.stack)
-    if (dead := _dead_thread(rank)) and dead.error:
-        error = f"{exception(dead.error)}{at(dead.error.stack)}"
-        lines.append(f"It waits, but its {dead.name} has died of {error}.")
-    elif others := [thread for thread in rank.threads if thread.stack][:2]:
+    If the rank waits in a queue or at a lock, a thread that has died is taken to be the cause.
+    """
+    stack, lines = rank.stack, wording.callers(rank.stack)
+    dead = next((thread for thread in rank.threads if thread.error), None)
+    if dead and dead.error and stack and stack[0].file.endswith(("/queue.py", "/threading.py")):
+        stack, error = dead.error.stack, exception(dead.error)
+        lines.append(f"It waits, but its {dead.name} has died of {error}{at(stack)}.")
+        fix = "correct that error, and pass a thread's errors to its reader"
+    else:
+        others = [thread for thread in rank.threads if thread.stack][:2]
         lines += [f"Its {thread.name} is in {stacks.place(thread.stack)}." for thread in others]
     if rank.held:
         lines.append(f"It is handling {exception(rank.held)}{at(rank.held.stack)}.")
-    return lines
+    return stack, fix, lines
 
 
 def _hint(rank: Evidence) -> str:
@@ -217,36 +207,31 @@ def rank_left(job: Job) -> Finding | None:
     if first.status != 0:
         their = verb(gone, "its", "their")
         how = f"ended {their} script" if first.finished else f"closed {their} process group"
-    stack = first.stack if first.exact and first.finished else ()  # that of its `sys.exit`
+    stack = first.stack if first.exact and first.finished else ()  # where it has called `sys.exit`
     evidence = f"{who(gone)} {how} while the others still needed {verb(gone, 'it', 'them')}"
     fix = f"let all ranks leave the loop together: give each {wording.EVEN_BATCHES}"
-    return finding("rank-left", evidence + at(stack), fix, gone, stack, *wording.those_in_need(job))
+    return finding("rank-left", evidence + at(stack), fix, gone, stack, wording.those_in_need(job))
 
 
 def all_stuck(job: Job) -> Finding | None:
     """Ranks wait, but no culprit can be named."""
     if not (job.victims or (job.waiters and job.is_stalled)) or job.is_by_stacks:
         return None
-    details, sites = wording.those_in_need(job)
-    unseen = [rank for rank in job.awaited if rank.state != ENDED]
-    if unseen or len(job.ranks) < job.size:
-        waits = verb(job.in_need, "waits", "wait")
-        evidence = f"{numbers(job.in_need)} {waits}, and no culprit can be seen"
-        if unseen:
-            details.append(f"Nothing shows what {who(unseen)} {verb(unseen, 'does', 'do')}.")
-        fix = "look at the other ranks with `rankbind inspect`"
-        return finding("all-stuck", evidence, fix, details=details, sites=sites)
     everyone = f"all {job.size} ranks" if len(job.in_need) == job.size > 1 else numbers(job.in_need)
-    evidence = f"{everyone} {verb(job.in_need, 'waits', 'wait')}, and none is behind the others"
+    evidence = f"{everyone} {verb(job.in_need, 'waits', 'wait')}, and no culprit can be seen"
+    details = wording.those_in_need(job)
+    if unseen := [rank for rank in job.awaited if rank.state != ENDED]:
+        details.append(f"Nothing shows what {who(unseen)} {verb(unseen, 'does', 'do')}.")
+    if unseen or len(job.ranks) < job.size:
+        fix = "look at the other ranks with `rankbind inspect`"
+        return finding("all-stuck", evidence, fix, details=details)
     groups = job.in_need[0].groups
-    if job.behind:
-        evidence = f"{everyone} wait, and those that are behind have unfinished calls too"
-    elif len(groups) == 1 and (last := last_call(groups[0])):
+    if not job.behind and len(groups) == 1 and (last := last_call(groups[0])):
         evidence = f"{everyone} entered the same {last.site.kind}, which does not finish"
     if unchecked := next((r.health.unchecked for r in job.ranks if r.health.unchecked), ""):
         details.append(f"The devices were not checked: {unchecked}.")
     fix = "run again with NCCL_DEBUG=INFO, and try `rankbind check --collective` on these hosts"
-    return finding("all-stuck", evidence, fix, details=details, sites=sites)
+    return finding("all-stuck", evidence, fix, details=details)
 
 
 def all_spin(job: Job) -> Finding | None:
@@ -270,30 +255,20 @@ def all_spin(job: Job) -> Finding | None:
 def no_progress(job: Job) -> Finding | None:
     if job.waiters or not job.is_stalled:
         return None
-    ranks = job.alive
-    first = wording.by_place(job, ranks)[0][1][0]
-    seconds = min(rank.still for rank in ranks)
-    evidence = f"no rank has moved for {seconds:.0f} s, and none waits for another"
+    first = wording.by_place(job, job.alive)[0][1][0]
     keeping = [thread for thread in first.threads if not thread.is_daemon]
     if first.finished and keeping:
         stack = keeping[0].stack
-        evidence = f"the script has ended, but Python waits for its {keeping[0].name}"
+        evidence = f"the script has ended, but Python waits for its {keeping[0].name}{at(stack)}"
         fix = "end that before the script does, or start it with daemon=True"
-        ended = [rank for rank in ranks if rank.finished]
-        details = [f"That is so on {numbers(ended)}."]
-        return finding(
-            "no-progress", evidence + at(stack), fix, ended, stack, details, blames=False
-        )
-    in_workers = [rank for rank in ranks if rank.in_worker]
-    others = [rank for rank in ranks if not rank.in_worker]
-    details = [
-        *wording.places(job, in_workers, "waits for a loader worker", "wait for loader workers"),
-        *wording.places(job, others, "rests", "rest"),
-        *_surroundings(first),
-    ]
-    stack, fix = first.stack, _hint(first)
-    if (dead := _dead_thread(first)) and dead.error:
-        stack, fix = dead.error.stack, _FOR_DEAD_THREAD
-    fix = fix or f"find out what that line waits for; if such a pause is normal, raise {job.option}"
-    sites = [*wording.locations(job, in_workers), *wording.locations(job, others)]
-    return finding("no-progress", evidence, fix, (), stack, details, sites)
+        ended = [rank for rank in job.alive if rank.finished]
+        lines = [f"That is so on {numbers(ended)}."]
+        return finding("no-progress", evidence, fix, ended, stack, lines, blames=False)
+    seconds = min(rank.still for rank in job.alive)
+    evidence = f"no rank has moved for {seconds:.0f} s, and none waits for another"
+    fix = f"find out what that line waits for; if such a pause is normal, raise {job.option}"
+    stack, fix, lines = _surroundings(first, _hint(first) or fix)
+    loading = [rank for rank in job.alive if rank.in_worker]
+    details = wording.places(job, loading, "waits for a loader worker", "wait for loader workers")
+    details += wording.places(job, without(job.alive, loading), "rests", "rest")
+    return finding("no-progress", evidence, fix, (), stack, [*details, *lines])

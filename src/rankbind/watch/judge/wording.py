@@ -11,8 +11,10 @@ from ...findings.catalogue import Finding, Location
 from .. import stacks
 from ..evidence import Error, Evidence, Frame
 from ..hook import frames
+from ..time_split import Timed
 from .job import Job, without
-from .timed import Timed
+
+Detail = str | Location  # a line of a finding's text, or a place that the text shows
 
 _MAX_PLACES = 3
 _MAX_CALLERS = 3
@@ -92,55 +94,35 @@ def location(ranks: Sequence[Evidence], stack: Sequence[Frame]) -> list[Location
 
 def by_place(job: Job, ranks: Sequence[Evidence]) -> list[tuple[str, list[Evidence]]]:
     """The commonest place first."""
-    places: dict[object, str] = {}
     found: dict[str, list[Evidence]] = {}
     for rank in ranks:
         call = job.shown_call(rank)
-        key = job.stack_of(rank), call.site.kind if call else ""
-        if key not in places:
-            places[key] = stacks.place(*key)
-        found.setdefault(places[key], []).append(rank)
+        place = stacks.place(job.stack_of(rank), call.site.kind if call else "")
+        found.setdefault(place, []).append(rank)
     return sorted(found.items(), key=lambda item: -len(item[1]))
 
 
-def places(job: Job, ranks: Sequence[Evidence], one: str, many: str) -> list[str]:
-    """A line for each of the commonest, such as `Ranks 0-2 wait in barrier (a.py:3).`"""
+def places(job: Job, ranks: Sequence[Evidence], one: str, many: str) -> list[Detail]:
+    """The commonest places, each with a line such as `Ranks 0-2 wait in barrier (a.py:3).`"""
     found = by_place(job, ranks)
-    lines = [
-        sentence(f"{numbers(there)} {verb(there, one, many)} in {place}")
-        for place, there in found[:_MAX_PLACES]
-    ]
+    details: list[Detail] = []
+    for place, there in found[:_MAX_PLACES]:
+        details.append(sentence(f"{numbers(there)} {verb(there, one, many)} in {place}"))
+        details += location(there, job.stack_of(there[0]))
     if rest := [rank for _, there in found[_MAX_PLACES:] for rank in there]:
-        lines.append(sentence(f"{numbers(rest)} {verb(rest, one, many)} elsewhere"))
-    return lines
+        details.append(sentence(f"{numbers(rest)} {verb(rest, one, many)} elsewhere"))
+    return details
 
 
-def locations(job: Job, ranks: Sequence[Evidence]) -> list[Location]:
-    """Of the places that `places` shows."""
-    shown = by_place(job, ranks)[:_MAX_PLACES]
-    return [site for _, there in shown for site in location(there, job.stack_of(there[0]))]
-
-
-def those_in_need(job: Job, but: Sequence[Evidence] = ()) -> tuple[list[str], list[Location]]:
+def those_in_need(job: Job, but: Sequence[Evidence] = ()) -> list[Detail]:
     """Where the innocent ranks wait, or have given up."""
-    waiters, victims = without(job.waiters, but), without(job.victims, but)
+    waiters, timed_out = without(job.waiters, but), without(job.timed_out, but)
     seconds = f"{max((rank.waited for rank in waiters), default=0):.0f} s"
-    timed_out = [rank for rank in victims if gave_up(rank)]
-    cut_off = [rank for rank in victims if not gave_up(rank)]
-    lines = [
+    return [
         *places(job, waiters, f"has waited {seconds}", f"have waited {seconds}"),
         *places(job, timed_out, "only timed out waiting", "only timed out waiting"),
-        *places(job, cut_off, "lost its connection", "lost their connection"),
+        *places(job, without(job.cut_off, but), "lost its connection", "lost their connection"),
     ]
-    return lines, [
-        site for ranks in (waiters, timed_out, cut_off) for site in locations(job, ranks)
-    ]
-
-
-def gave_up(victim: Evidence) -> bool:
-    """Its time ran out. NCCL's watchdog then aborts it, without an exception."""
-    error = victim.error or victim.held
-    return error is None or error.is_timeout or bool(victim.device and victim.last_wait >= 2)
 
 
 def finding(
@@ -149,15 +131,15 @@ def finding(
     fix: str,
     ranks: Sequence[Evidence] = (),
     stack: Sequence[Frame] = (),
-    details: Iterable[str] = (),
-    sites: Sequence[Location] = (),
+    details: Sequence[Detail] = (),
     blames: bool = True,
 ) -> Finding:
-    """`stack` has the line of `ranks` that is to be corrected. `sites` are those of other ranks.
+    """`stack` has the line of `ranks` that is to be corrected.
 
     Without `blames`, the ranks are shown at that line, but are not named as culprits.
     """
     frame, culprits = stacks.own_frame(stack), ranks if blames else ()
+    sites = [detail for detail in details if isinstance(detail, Location)]
     is_shown = frame and not ranks and any((site.file, site.line) == frame[:2] for site in sites)
     return Finding(
         code,
@@ -167,7 +149,7 @@ def finding(
         ranks=tuple(sorted(rank.rank for rank in culprits)),
         file=frame.file if frame else None,
         line=frame.line if frame else None,
-        details=tuple(details),
+        details=tuple(detail for detail in details if isinstance(detail, str)),
         sites=(*([] if is_shown else location(ranks, stack)), *sites),
     )
 
@@ -179,7 +161,7 @@ def about(
     what: str,
     fix: str,
     stack: Sequence[Frame],
-    details: Iterable[str] = (),
+    details: Sequence[Detail] = (),
 ) -> Finding:
     """`what` begins with a verb in the plural. Nobody is to blame for what most ranks suffer."""
     ranks = [one.rank for one in timed]
