@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import os
 import stat
-from collections.abc import Iterator, Sequence
 
 from ..base import codec, files
 from ..base.errors import RankbindError
-from ..base.hints import Any
+from ..base.hints import Any, Iterator, Sequence
 from ..base.text import masked
 from ..findings.catalogue import Finding
 from . import record as records

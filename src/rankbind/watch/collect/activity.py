@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from ...base import procfs
-from ...base.hints import Record
+from ...base.hints import Record, Sequence
 from ..interpret.observation import Quiet
 
 _SHORTEST_LOOK = 0.45
@@ -51,15 +50,15 @@ class Activity:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._last: _Counters | None = None
-        self._seconds: dict[object, float] | None = None  # by counter; None before the second look
+        self._seconds: dict[object, float] = {}  # by counter; empty before the second look
 
     def look(self, hooks_thread: int | None = None, threads: Sequence[int | None] = ()) -> Quiet:
         before = self._last
         if before is None or time.monotonic() - before.at >= _SHORTEST_LOOK:
             now = self._last = _read(self._pid, hooks_thread, threads)
-            is_fresh = before is None or now.at - before.at > _LONGEST_LOOK
-            self._seconds = None if is_fresh or not before else self._updated(before, now)
-        if self._seconds is None:
+            is_recent = before and now.at - before.at <= _LONGEST_LOOK
+            self._seconds = self._updated(before, now) if before and is_recent else {}
+        if not self._seconds:
             return Quiet()
         by_thread = tuple(self._seconds.get(thread, _EVER) for thread in threads)
         return Quiet(*(self._seconds[name] for name in Quiet._fields[:-1]), by_thread)  # type: ignore[arg-type,call-arg]
@@ -76,8 +75,7 @@ class Activity:
         }
         for thread, count in now.threads_woke.items():
             has_moved[thread] = count != before.threads_woke.get(thread, count)
-        so_far = self._seconds or {}
         return {
-            name: 0.0 if moved else so_far.get(name, _EVER) + seconds
+            name: 0.0 if moved else self._seconds.get(name, _EVER) + seconds
             for name, moved in has_moved.items()
         }

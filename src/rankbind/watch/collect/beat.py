@@ -8,7 +8,7 @@ import stat
 from ...base import codec
 from ...base.errors import RankbindError
 from ..hook import store
-from ..hook.facts import Beat as Beat
+from ..hook.facts import Beat
 
 
 def read_part(path: str, offset: int, size: int) -> bytes:
@@ -24,17 +24,13 @@ def read_part(path: str, offset: int, size: int) -> bytes:
         os.close(descriptor)
 
 
-def first_line(path: str) -> bytes:
-    data = read_part(path, store.BEAT_AT, 1 << 14)
-    if b"\n" not in data:
-        data = read_part(path, store.BEAT_AT, store.OUTPUT_AT)
-    return data.partition(b"\n")[0]
-
-
 def read(path: str) -> Beat | None:
     for _ in range(3):  # it may be rewritten as we read
+        data = read_part(path, store.BEAT_AT, 1 << 14)
+        if b"\n" not in data:
+            data = read_part(path, store.BEAT_AT, store.OUTPUT_AT)
         try:
-            beat = codec.decode(Beat, first_line(path))
+            beat = codec.decode(Beat, data.partition(b"\n")[0])
         except RankbindError:
             continue
         return beat if path.endswith(f"/{beat.name}.rank") else None

@@ -6,7 +6,7 @@ import os
 import time
 
 from ...base import files, procfs
-from ...base.hints import TYPE_CHECKING
+from ...base.hints import TYPE_CHECKING, Callable
 from ...base.text import whole_number
 from ...machine.cgroup import Cgroups
 from ..evidence import ENDED, HOOK, NO_HOOK, NO_PYTHON, Evidence
@@ -45,9 +45,12 @@ class Collector:
     def __init__(self, host: str, size: int | None, folder: Folder | None, root: str = "") -> None:
         self._host, self._size, self._folder = host, size or 0, folder
         self.children: dict[int | None, Process] = {}  # by rank; None for an agent
+        # Called for each new hooked process that is not our child, such as an agent's worker.
+        self.on_grandchild: Callable[[Process], None] = lambda process: None
         self._hooked: dict[str, Process] = {}  # by the name of its file
         self._beats: dict[str, Beat] = {}
         self._running: dict[str, Beat] = {}
+        self._chosen: dict[int, Beat] = {}
         self._memory_cgroup = next(iter(Cgroups(root).folders("memory")), "")
         self._memory_kills = [self._count_memory_kills()] * 2
         self._counted_at = time.monotonic()
@@ -66,16 +69,16 @@ class Collector:
                 return whole_number(files.table(text, " ").get("oom_kill", "")) or 0
         return 0
 
-    def grandchildren(self) -> list[Process]:
-        """Running processes with a heartbeat, whose status only their own parent gets."""
-        own = self.children.values()
-        return [p for p in self._hooked.values() if p not in own and p.ended_at is None]
-
     def note_unreaped(self, process: Process) -> None:
         """A process that has ended shows its status in /proc until its parent reaps it."""
         fields = procfs.stat(process.pid or 0)
         known = len(fields) > 49 and fields[0] == "Z"
         self.note_end(process, os.waitstatus_to_exitcode(int(fields[49])) if known else None)
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The ranks that were known at the last look."""
+        return tuple(sorted(rank for rank in {*self._chosen, *self.children} if rank is not None))
 
     @property
     def wants_samples(self) -> bool:
@@ -95,7 +98,7 @@ class Collector:
         by_age = dict(sorted(self._beats.items(), key=lambda i: (int(i[1].start or 0), i[1].pid)))
         running = {name for name in by_age if self._hooked[name].ended_at is None}
         self._running = {name: by_age[name] for name in running}
-        chosen = roles.choose(by_age, running, self.children, self._size)
+        chosen = self._chosen = roles.choose(by_age, running, self.children, self._size)
         needed = running | {beat.name for beat in chosen.values()}
         for name in [name for name in by_age if name not in needed][:-_KEPT_PROCESSES]:
             self._folder.forget(name)
@@ -107,6 +110,8 @@ class Collector:
             pid = tasks.locate(beat.name, os.getpid())
             own = [child for child in self.children.values() if child.pid == (pid or beat.pid)]
             self._hooked[beat.name] = own[0] if own else Process(pid)
+            if pid and not own:
+                self.on_grandchild(self._hooked[beat.name])
         self._beats[beat.name], process = beat, self._hooked[beat.name]
         is_child = process in self.children.values()
         if not is_child and procfs.start_time(process.pid or 0) != beat.start:
@@ -115,7 +120,7 @@ class Collector:
     def gather(self, thorough: bool = False) -> list[Evidence]:
         chosen = self.beats()
         found = []
-        for rank in sorted({*chosen, *(rank for rank in self.children if rank is not None)}):
+        for rank in self.numbers:
             child = self.children.get(rank)
             evidence = self._evidence(rank, child, chosen.get(rank), thorough)
             log = child.log if child else ""

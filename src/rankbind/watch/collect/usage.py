@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from ...base import files, procfs
-from ...base.hints import Record
+from ...base.hints import Record, Sequence
 from ...base.text import whole_number
 from ...machine.cgroup import Cgroups, throttling
 from ..evidence import Resources
-from ..hook.growth import Growth, Series
+from ..hook.growth import Series
 
 _LONGEST_SURVEY = 0.02  # seconds, after which no further worker's memory is read
 _REST = 200  # the pause between two surveys, as a multiple of a survey's own duration
@@ -74,23 +73,39 @@ def free_memory(cgroups: Sequence[str], root: str = "") -> int:
     return min(filter(None, free), default=0)
 
 
-class _Family:
-    """What a rank uses together with its workers and other children."""
+class Usage:
+    """What a rank uses together with its workers and other children.
 
-    def __init__(self, pid: int, cgroups: Sequence[str]) -> None:
-        self._pid, self._cgroups = pid, cgroups
-        self.cpus_used = 0.0
-        self.own_peak = self.childrens_peak = self.childrens_growth = 0
-        self.growth = Growth()
-        self._first: tuple[float, float] | None = None  # a time, and the CPU seconds by then
+    Memory counts from the first look on, and CPU time from the first look at a stepping rank.
+    """
+
+    def __init__(self, pid: int) -> None:
+        cgroups = Cgroups(pid=pid)
+        self._pid, self._memory_cgroups = pid, cgroups.folders("memory")
+        quota, self._cpu_cgroup = cgroups.quota() or (0.0, "")
+        self._used = Resources(quota=quota)
+        self._own_peak = self._childrens_peak = self._job_peak = 0
+        self._first = self._last = _Reading(0.0, 0.0, 0, 0)
+        self._first_cpu: tuple[float, float] | None = None  # a time, and the CPU seconds by then
         self._children: dict[int, _Memory] = {}  # the one read longest ago comes first
         self._series, self._childrens_series = Series(), Series()
-        self._due = 0.0
+        self._survey_due = 0.0
 
-    def survey(self, has_stepped: bool, is_stepping: bool) -> None:
-        now, before = time.monotonic(), time.thread_time()
-        if now < self._due and (self._first or not has_stepped):
+    def look(self, has_stepped: bool = True, is_stepping: bool = True) -> None:
+        if time.monotonic() >= self._survey_due or (has_stepped and not self._first_cpu):
+            self._survey(has_stepped, is_stepping)
+        if not has_stepped:
             return
+        periods = throttling(self._cpu_cgroup) if self._cpu_cgroup else (0, 0)
+        reading = _Reading(time.monotonic(), procfs.schedule(self._pid)[1], *periods)
+        if not self._first.at:
+            self._first = reading
+            self._used = self._used._replace(cpus=len(procfs.affinity(self._pid)))
+        if reading.queued >= self._last.queued:  # else the process has just gone
+            self._last = reading
+
+    def _survey(self, has_stepped: bool, is_stepping: bool) -> None:
+        now, before = time.monotonic(), time.thread_time()
         children = procfs.below(self._pid)
         cpu_seconds = procfs.cpu_seconds((self._pid, *children))
         self._children = dict.fromkeys(set(children) - self._children.keys(), _Memory()) | {
@@ -103,68 +118,36 @@ class _Family:
                 break
         own = _rank_memory(self._pid)
         if own.peak:  # else it has just gone
-            self.own_peak = max(self.own_peak, own.peak)
+            self._own_peak = max(self._own_peak, own.peak)
             peaks = sum(memory.peak for memory in self._children.values())
-            self.childrens_peak = max(self.childrens_peak, peaks)
-            if has_stepped:
-                self._note_cpus(now, cpu_seconds)
+            self._childrens_peak = max(self._childrens_peak, peaks)
+            if has_stepped and self._first_cpu:
+                cpus = (cpu_seconds - self._first_cpu[1]) / (now - self._first_cpu[0])
+                self._used = self._used._replace(cpus_used=round(max(cpus, 0.01), 2))
+            elif has_stepped:
+                self._first_cpu = now, cpu_seconds
             if is_stepping:  # what a script frees after its loop must not hide a leak
                 self._note_growth(now, own.held)
-        self._due = now + max(_REST * (time.thread_time() - before), _SHORTEST_REST)
-
-    def _note_cpus(self, now: float, seconds: float) -> None:
-        if self._first:
-            self.cpus_used = max((seconds - self._first[1]) / (now - self._first[0]), 0.01)
-        self._first = self._first or (now, seconds)
+        self._survey_due = now + max(_REST * (time.thread_time() - before), _SHORTEST_REST)
 
     def _note_growth(self, now: float, own: int) -> None:
         childrens = sum(memory.held for memory in self._children.values())
         self._series.add(now, own + childrens)
         self._childrens_series.add(now, childrens)
-        free = free_memory(self._cgroups)
-        self.growth = self._series.growth(free and own + childrens + free)
+        free = free_memory(self._memory_cgroups)
+        growth = self._series.growth(free and own + childrens + free)
         sizes = self._childrens_series.growth(0).sizes
-        self.childrens_growth = sizes[-1] - sizes[0]
-
-
-class Usage:
-    """Memory counts from the first look on, and CPU time from the first look at a stepping rank."""
-
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        cgroups = Cgroups(pid=pid)
-        self._quota, self._cgroup = cgroups.quota() or (0.0, "")
-        self._job_cgroup = job_cgroup(cgroups.folders("memory"))
-        self._cpus = self._job_peak = 0
-        self._first = self._last = _Reading(0.0, 0.0, 0, 0)
-        self._family = _Family(pid, cgroups.folders("memory"))
-
-    def look(self, has_stepped: bool = True, is_stepping: bool = True) -> None:
-        self._family.survey(has_stepped, is_stepping)
-        if not has_stepped:
-            return
-        periods = throttling(self._cgroup) if self._cgroup else (0, 0)
-        reading = _Reading(time.monotonic(), procfs.schedule(self._pid)[1], *periods)
-        if not self._first.at:
-            self._first, self._cpus = reading, len(procfs.affinity(self._pid))
-        if reading.queued >= self._last.queued:  # else the process has just gone
-            self._last = reading
+        self._used = self._used._replace(memory=growth, worker_memory=sizes[-1] - sizes[0])
 
     def describe(self, own_peak: int = 0) -> Resources:
-        """`own_peak` is the rank's last word on its memory, which may be newer than our look."""
+        """`own_peak` is the peak that the rank has reported, which may be newer than our look."""
         spent = _Reading(*(b - a for a, b in zip(self._first, self._last, strict=True)))  # type: ignore[arg-type]
-        family = self._family
-        if self._job_cgroup:  # it outlives the rank
-            peak = _first_number(self._job_cgroup, "memory.peak", "memory.max_usage_in_bytes")
+        if cgroup := job_cgroup(self._memory_cgroups):  # it outlives the rank
+            peak = _first_number(cgroup, "memory.peak", "memory.max_usage_in_bytes")
             self._job_peak = max(self._job_peak, peak)
-        return Resources(
-            cpus=self._cpus,
-            cpus_used=round(family.cpus_used, 2),
-            peak_memory=max(family.own_peak, own_peak) + family.childrens_peak,
+        return self._used._replace(
+            peak_memory=max(self._own_peak, own_peak) + self._childrens_peak,
             job_peak_memory=self._job_peak,
-            memory=family.growth,
-            worker_memory=family.childrens_growth,
             queued=round(spent.queued / max(spent.at, 0.4), 3),
-            quota=self._quota,
             throttled=round(spent.throttled / max(spent.periods, 1), 3),
         )

@@ -8,7 +8,6 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
 from ...base import codec, procfs
 from ...base.errors import RankbindError
@@ -149,8 +148,8 @@ def _summarise(loader: int, reports: Sequence[WorkerReport], samples: _Samples) 
     looks = max(samples.states.total(), 1)
     return WorkerUse(
         loader,
-        active=fmean(bool(r.first_batch or r.busy_since) for r in reports),
-        first_batch=fmean(r.first_batch for r in started) if started else 0.0,
+        active=sum(bool(r.first_batch or r.busy_since) for r in reports) / len(reports),
+        first_batch=sum(r.first_batch for r in started) / len(started) if started else 0.0,
         later_batch=sum(r.seconds for r in started) / later if later else 0.0,
         computing=sum(r.computing * (r.first_batch + r.seconds) for r in started) / (loading or 1),
         queued=samples.queued,

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator
 
 from ...base import procfs
-from ...base.hints import Record
+from ...base.hints import Iterable, Iterator, Record
 
 _NO_DATA = ("/dev/", "/proc/", "/sys/", "/memfd:")
 _LOGS = (".log", ".out", ".err", ".lock", ".wandb")

@@ -12,7 +12,7 @@ from ...base.options import Options
 from ...base.text import printable, say
 from ...findings.catalogue import Finding
 from .. import record as records
-from ..record import JobRecord
+from ..record import JobRecord, runs
 
 if TYPE_CHECKING:
     from .notifier import Notifier
@@ -52,7 +52,6 @@ class Output:
         self._is_silent = not is_backup
         self._leader_lost_at = time.time() - lost_ago / 2
         from .. import record_file
-        from ..record import runs
 
         for path in self._paths:
             try:
@@ -85,29 +84,23 @@ class Output:
 
     def whole(self, record: JobRecord) -> JobRecord:
         """The protocol keeps the record of this run. The job may have had other runs before."""
-        if record.job and self._paths and not self._has_looked_back:
-            from .. import record_file
-
-            def look_back() -> None:
-                report = next((path for path in self._paths if path != _in_logs(record)), None)
-                self._earlier = record_file.earlier_runs(report, record)
-
-            self._has_looked_back = True
-            self._in_thread(look_back, _WRITE_WAIT)
         if self._earlier and self._earlier.attempts:
-            from ..record import runs
-
             record = runs.continued(self._earlier, record)
         return record._replace(updated=records.clock_time(time.time()))
 
     def save(self, record: JobRecord, is_last: bool) -> None:
         if not (self._paths and self.speaks_for_job):
             return
-        from .. import record_file
+        from .. import record_file  # it imports json, which a job without a record never needs
 
+        def look_back() -> None:
+            report = next((path for path in self._paths if path != _in_logs(record)), None)
+            self._earlier = record_file.earlier_runs(report, record)
+
+        if record.job and not self._has_looked_back:
+            self._has_looked_back = True
+            self._in_thread(look_back, _WRITE_WAIT)
         wait = _LAST_WRITE_WAIT if is_last else _WRITE_WAIT
-        if not self._has_looked_back:
-            self.whole(record)
         # Wait until the earlier record has been read, or we would replace it unread.
         if self._is_idle_within(wait if is_last else 0):
             text = record_file.render(self.whole(record))
@@ -135,43 +128,34 @@ class Output:
     def _write(self, record: JobRecord, text: str, is_last: bool) -> None:
         from .. import record_file
 
+        # The earlier step's record is expected in a file only until we have first replaced it.
+        earlier_runs = [self._earlier.run] if self._earlier else []
         for position, path in enumerate(self._paths):
+            known_runs = [record.run] if path in self._written else [record.run, *earlier_runs]
             if record_file.is_stream(path):
-                is_due = is_last
-            else:
-                is_due = not self._leader_still_writes(path)
-                path = self._paths[position] = self._beside_other_step(path, record)
+                if not is_last:
+                    continue
+            elif self._leader_lost_at is not None:
+                if self._has_changed_since(path, self._leader_lost_at):
+                    continue  # the leader still writes it
+            elif record.job and record_file.has_other_writer(path, record, known_runs):
+                stem, suffix = os.path.splitext(path)
+                note = f"note: another step of this job writes {path} too"
+                path = self._paths[position] = f"{stem}.{record.run}{suffix}"
+                say(f"{note}, so this step's record is {path}")
             try:
-                if is_due:
-                    record_file.write(path, text)
-                    self._written[path] = os.stat(path).st_ino
+                record_file.write(path, text)
+                self._written[path] = os.stat(path).st_ino
             except OSError as error:
                 # Warn only once, and try again next time, since a full disk may have room by then.
                 if path not in self._warned:
                     self._warned.add(path)
                     say(f"warning: cannot write the report {path}: {error.strerror}")
 
-    def _beside_other_step(self, path: str, record: JobRecord) -> str:
-        """`path`, or a file beside it if a job step that runs at the same time writes there."""
-        from .. import record_file
-
-        if not record.job or self._leader_lost_at is not None:
-            return path
-        known = [record.run]
-        # The earlier step's record is expected there only until we have first replaced it.
-        if self._earlier and path not in self._written:
-            known.append(self._earlier.run)
-        if not record_file.has_other_writer(path, record, known):
-            return path
-        stem, suffix = os.path.splitext(path)
-        own = f"{stem}.{record.run}{suffix}"
-        say(f"note: another step of this job writes {path} too, so this step's record is {own}")
-        return own
-
-    def _leader_still_writes(self, path: str) -> bool:
+    def _has_changed_since(self, path: str, moment: float) -> bool:
+        """Whether someone else has replaced the file."""
         try:
             facts = os.stat(path)
         except OSError:
             return False
-        is_new = self._leader_lost_at is not None and facts.st_mtime > self._leader_lost_at
-        return is_new and facts.st_ino != self._written.get(path)
+        return facts.st_mtime > moment and facts.st_ino != self._written.get(path)

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from ...base import procfs
-from ...base.hints import Record
+from ...base.hints import Iterator, Record, Sequence
 from ..evidence import HOOK, Evidence
 from ..hook.facts import Files
 

@@ -15,7 +15,8 @@ from ..collect import tasks
 from ..evidence import Evidence
 from ..folder import Folder
 from ..hook.facts import UNFINISHED_SUFFIX
-from ..protocol.messages import AFTER_SAVE, FINISH, SAVE, WATCH_FILES, Order, Status
+from ..protocol.messages import AFTER_SAVE, FINISH, SAVE, WATCH_FILES, Order
+from ..protocol.state import NEVER
 from . import save_signal
 from .loop import GuardedLoop, run_shell
 from .open_files import Writes
@@ -39,23 +40,12 @@ class Saver:
     ) -> None:
         self._loop, self._attempt, self._folder = loop, attempt, folder
         self._options, self._report = options, report
-        self._can_save = self._was_told = self._may_have_saved = False
-        self._file_in_progress: str | None = None
-        self._after_save: str | None = None
+        self.news: dict[str, object] = {}  # our fields of the parent's `Status`
         self._ranks: Sequence[Evidence] = ()
-        self._tell_at = float("inf")
+        self._tell_at = NEVER
         self._told: set[int] = set()
         self._writes = Writes(folder.path if folder else None)
-        self._must_finish = self._has_finished = False
-
-    def with_news(self, status: Status) -> Status:
-        return status._replace(
-            can_save=self._can_save,
-            was_told=self._was_told,
-            may_have_saved=self._may_have_saved,
-            writes=self._file_in_progress,
-            after_save=self._after_save,
-        )
+        self._must_finish = False
 
     def obey(self, order: Order, look: Callable[[], Sequence[Evidence]]) -> None:
         if order.kind == SAVE:
@@ -63,7 +53,7 @@ class Saver:
             self.update(look())
             self._report()
         elif order.kind == WATCH_FILES:
-            self._watch_files(order.seconds)
+            self._watch_files(time.monotonic() + order.seconds)
         elif order.kind == FINISH:
             self._must_finish = True
             self._finish_if_idle()
@@ -72,7 +62,7 @@ class Saver:
             self._loop.in_background(lambda: run_shell(command), self._after_save_ended)
 
     def _after_save_ended(self, problem: str) -> None:
-        self._after_save = problem
+        self.news["after_save"] = problem
         self._report()
 
     def tell_in(self, seconds: float) -> None:
@@ -82,7 +72,7 @@ class Saver:
     def update(self, ranks: Sequence[Evidence]) -> None:
         self._ranks = ranks
         targets = save_signal.find(list(self._attempt.running), ranks, self._options.save_signal)
-        self._can_save = bool(targets)
+        self.news["can_save"] = bool(targets)
         if time.monotonic() >= self._tell_at and not self._attempt.parent.ended_by:
             for target in targets:
                 self._tell(target)
@@ -93,7 +83,7 @@ class Saver:
             return
         self._told.add(target.pid)
         self._expect_exit(target.may_exit, target.below_wrapper)
-        received = self._attempt.parent.received.get(target.signal, -float("inf"))
+        received = self._attempt.parent.received.get(target.signal, -NEVER)
         if time.monotonic() - received > _SAME_SIGNAL:
             send(target.pid, target.signal)
 
@@ -103,8 +93,9 @@ class Saver:
         self._expect_exit(any(save_signal.may_exit(files, number) for files in known), None)
 
     def _expect_exit(self, may_exit: bool, below_wrapper: int | None) -> None:
-        self._was_told = True
-        self._may_have_saved |= may_exit
+        self.news["was_told"] = True
+        if may_exit:
+            self.news["may_have_saved"] = True
         if may_exit and below_wrapper and self._folder:
             name = tasks.name_of(below_wrapper) + UNFINISHED_SUFFIX
             with suppress(OSError), open(f"{self._folder.path}/{name}", "w"):
@@ -114,33 +105,27 @@ class Saver:
         children = self._attempt.running
         return [pid for child in children for pid in (child, *procfs.below(child))]
 
-    def _watch_files(self, cautious_for: float) -> None:
+    def _watch_files(self, cautious_until: float, last_seen: float = -NEVER) -> None:
         """Keep `writes` up to date. At first a short gap between two files counts as writing."""
-        cautious_until, last_seen = time.monotonic() + cautious_for, -float("inf")
-
-        def look() -> None:
-            nonlocal last_seen
-            now = time.monotonic()
-            if path := self._writes.current(self._processes()):
-                self._file_in_progress, last_seen = path, now
-            elif now > min(last_seen + _BETWEEN_FILES, cautious_until):
-                self._file_in_progress = ""
-                self._finish_if_idle()
-            self._report()
-            if self._attempt.running:
-                self._loop.call_later(_FILE_POLL, look)
-
-        look()
+        now = time.monotonic()
+        if path := self._writes.current(self._processes()):
+            self.news["writes"], last_seen = path, now
+        elif now > min(last_seen + _BETWEEN_FILES, cautious_until):
+            self.news["writes"] = ""
+            self._finish_if_idle()
+        self._report()
+        if self._attempt.running:
+            self._loop.call_later(_FILE_POLL, lambda: self._watch_files(cautious_until, last_seen))
 
     def _finish_if_idle(self) -> None:
         """After FINISH, end the scripts at the first moment in which none of them writes a file."""
-        if self._has_finished or not self._must_finish:
+        if not self._must_finish:
             return
         # A wrapper is left to go on, as `train; copy` must still copy.
         scripts = save_signal.scripts(list(self._attempt.running), self._ranks)
         signal_trees(scripts, signal.SIGSTOP)  # so that none opens a file while we look
         if not self._writes.current(self._processes()):
-            self._has_finished = True
+            self._must_finish = False
             for pid in scripts:
                 send(pid, signal.SIGTERM)
             if self._options.after_save:  # otherwise Slurm kills them, after the requeue

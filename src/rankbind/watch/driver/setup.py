@@ -11,16 +11,16 @@ from ...base.hints import TYPE_CHECKING, Mapping, Record, Sequence
 from ...base.options import Options
 from ...base.text import say, whole_number
 from ...machine.model import Device
+from ...meeting.link import Link
 from ...supervisor.model import LocalJob
 from ...supervisor.parent import Parent
 from .. import record as records
 from ..protocol.messages import HELLO, Order
 from ..protocol.state import Settings
 from ..record import JobRecord
+from ..step_variable import LaunchStep
 
 if TYPE_CHECKING:
-    from ...meeting.link import Link
-    from ..step_variable import LaunchStep
     from .slurm_job import SlurmJob
 
 

@@ -13,6 +13,7 @@ from ...base.errors import OWN_FAILURE, RankbindError
 from ...base.hints import TYPE_CHECKING, Callable, Sequence
 from ...base.options import Options
 from ...base.text import say
+from ...meeting import ports
 from ...supervisor.attempt import Attempt
 from ...supervisor.listener import Listener
 from ...supervisor.model import Child, Ending, LocalJob
@@ -20,6 +21,7 @@ from ...supervisor.parent import Parent
 from ...supervisor.processes import signal
 from ...supervisor.signals import NOTICES
 from .. import folder as folders
+from ..collect.collector import Collector, Process
 from ..evidence import STALE, Evidence
 from ..hook.facts import REQUEUE_VARIABLE
 from ..protocol.messages import ASK, END, START, STOP, THOROUGH, WATCH_FILES, Order, Status
@@ -27,12 +29,11 @@ from ..record import REQUEUED
 from . import setup
 from .loop import GuardedLoop
 from .output import Output, record_paths
-from .own_ranks import OwnRanks
+from .own_devices import OwnDevices
 from .setup import ParentInfo as ParentInfo
 from .uplink import Uplink
 
 if TYPE_CHECKING:
-    from ...meeting.ports import Reservation
     from .saver import Saver
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.5, 2.0
@@ -81,7 +82,9 @@ def _make_folder(options: Options) -> folders.Folder | None:
 class Watcher(Listener):
     # `started` sets these before the loop first runs.
     _attempt: Attempt
-    _ranks: OwnRanks
+    _collector: Collector
+    _devices: OwnDevices
+    _has_failed: bool
 
     def __init__(
         self, parent: Parent, options: Options, info: ParentInfo, folder: folders.Folder | None
@@ -95,7 +98,7 @@ class Watcher(Listener):
         self._saver: Saver | None = None  # under --requeue
         self._is_saving = False
         self._was_thorough = self._has_said_debugger = False
-        self._reservation: Reservation | None = None
+        self._reservation: ports.Reservation | None = None
         self._loop = loop = GuardedLoop(parent.loop, parent.helpers, self._give_up)
         output = Output(
             record_paths(record, options),
@@ -125,23 +128,12 @@ class Watcher(Listener):
         return {**hook, REQUEUE_VARIABLE: "1"} if self._options.requeue else hook
 
     def started(self, attempt: Attempt) -> None:
-        def begin() -> None:
-            self._ranks = OwnRanks(self._loop, attempt, self._folder)
-            self._ranks.devices.monitor(self._info.devices, self._info.nics)
-            if self._options.requeue:
-                from .saver import Saver
-
-                self._saver = Saver(self._loop, attempt, self._folder, self._options, self._report)
-                if self._is_saving:  # the order to save came before this attempt had started
-                    self._saver.tell_in(0.0)
-            self._report()
-
         self._attempt = attempt
-        self._loop.call(begin)
+        self._has_failed = bool(attempt.status)  # a child could not be forked
+        self._loop.call(lambda: self._begin(attempt))
 
     def rank_ended(self, attempt: Attempt, ending: Ending) -> None:
-        self._loop.call(lambda: self._ranks.note_end(ending))
-        self._loop.call(self._report)
+        self._loop.call(lambda: self._note_end(ending))
         if self._loop.has_failed:
             super().rank_ended(attempt, ending)
 
@@ -150,6 +142,61 @@ class Watcher(Listener):
             self._saver.note_signal(number)
         if self._parent.ended_by or (self._saver and number in NOTICES):
             self._loop.call(self._report)
+
+    # Following our own ranks.
+
+    def _begin(self, attempt: Attempt) -> None:
+        local_job = self._parent.local_job
+        self._collector = Collector(local_job.host, local_job.world_size, self._folder)
+        self._collector.children = {c.rank: Process(pid) for pid, c in attempt.running.items()}
+        self._collector.on_grandchild = self._follow
+        self._devices = OwnDevices(self._loop, attempt)
+        self._devices.monitor(self._info.devices, self._info.nics)
+        if self._options.requeue:
+            from .saver import Saver
+
+            self._saver = Saver(self._loop, attempt, self._folder, self._options, self._report)
+            if self._is_saving:  # the order to save came before this attempt had started
+                self._saver.tell_in(0.0)
+        self._report()
+
+    def _follow(self, process: Process) -> None:
+        """Watch an agent's worker, to read its status before the agent reaps it."""
+
+        def ended() -> None:
+            self._collector.note_unreaped(process)
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+
+        try:
+            descriptor = os.pidfd_open(process.pid or 0)
+        except (OSError, AttributeError):
+            return  # before Linux 5.3 there is no pidfd, so only the heartbeat tells
+        self._loop.add_reader(descriptor, ended)
+
+    def _look(self) -> list[Evidence]:
+        ranks = self._collector.gather()
+        self._has_failed |= any(rank.has_raised and not rank.in_debugger for rank in ranks)
+        return ranks
+
+    def _wake_up(self, pipe: int) -> None:
+        """A rank's hook has written to the pipe, as it does when it starts and when it ends."""
+        os.read(pipe, 4096)
+        if self._attempt.running and not self._stop:
+            if any(beat.error for beat in self._collector.beats().values()):
+                self._look()  # full evidence is taken only if a rank has raised
+            self._report()
+
+    def _note_end(self, ending: Ending) -> None:
+        number = ending.child.rank
+        child = self._collector.children[number]
+        child.log = ending.log_file or ""
+        self._collector.note_end(child, ending.status)
+        # A crash after the script's end harms no other rank, and one may be saving the model.
+        if ending.status:
+            finished = [rank.rank for rank in self._look() if rank.finished and rank.status]
+            self._has_failed |= number not in finished
+        self._report()
 
     # Reporting to the leader.
 
@@ -161,15 +208,13 @@ class Watcher(Listener):
         # If a signal has ended our ranks, we report a failure, so that the others stop theirs too.
         is_ended = bool(parent.ended_by and (self._attempt.status or not self._attempt.running))
         status = self._status._replace(
-            ranks=self._ranks.numbers,
-            has_failed=self._ranks.has_failed or is_ended,
+            ranks=self._collector.numbers,
+            has_failed=self._has_failed or is_ended,
             status=self._attempt.status,
             signal=number,
             is_notice=bool(number) and not parent.ended_by,
             has_killed=self._attempt.has_killed,
-        )._replace(**news)  # type: ignore[arg-type]
-        if self._saver:
-            status = self._saver.with_news(status)
+        )._replace(**news, **(self._saver.news if self._saver else {}))  # type: ignore[arg-type]
         if status != self._status:
             self._status = status._replace(evidence=None, answers="")
             self.uplink.send(
@@ -183,10 +228,13 @@ class Watcher(Listener):
             self._stop_blocked_exits(self._stop)
             interval = _SHORTEST_POLL
         elif self._attempt.running:
-            alive = [rank for rank in self._look() if rank.is_alive]
-            left = self._settings.stall - max((r.without_progress for r in alive), default=0.0)
+            ranks = self._look()
+            if self._saver:
+                self._saver.update(ranks)
+            longest = max((r.without_progress for r in ranks if r.is_alive), default=0.0)
+            left = self._settings.stall - longest
             self._report(is_stalled=self._settings.watches and left <= 0)
-            if self._settings.watches and self._ranks.collector.wants_samples:
+            if self._settings.watches and self._collector.wants_samples:
                 interval = _SAMPLING_POLL
             elif left > 0:
                 interval = min(interval, max(left, _SHORTEST_POLL))
@@ -194,19 +242,6 @@ class Watcher(Listener):
         is_signalled = self._parent.ended_by and self._options.requeue
         is_answered = self._stop or self._is_saving or is_signalled
         self.uplink.check(awaits_order=self._status.has_failed and not is_answered)
-
-    def _look(self) -> list[Evidence]:
-        ranks = self._ranks.look()
-        if self._saver:
-            self._saver.update(ranks)
-        return ranks
-
-    def _wake_up(self, pipe: int) -> None:
-        """A rank's hook has written to the pipe, as it does when it starts and when it ends."""
-        os.read(pipe, 4096)
-        if self._attempt.running and not self._stop:
-            self._ranks.note_processes()
-            self._report()
 
     # Carrying out the leader's orders.
 
@@ -222,20 +257,23 @@ class Watcher(Listener):
             self._is_saving = True
             if order.kind == WATCH_FILES:
                 self._answer(THOROUGH)  # for the lines of a save that hangs
-            self._saver.obey(order, self._ranks.look)
+            self._saver.obey(order, self._look)
 
     def _answer(self, depth: str) -> None:
         self._was_thorough = depth == THOROUGH
-        evidence = self._ranks.evidence(self._was_thorough, with_devices=True)
+        evidence = self._evidence(self._was_thorough)
         if self._saver:
             self._saver.update(evidence)
         self._report(answers=depth, evidence=evidence)
+
+    def _evidence(self, thorough: bool) -> tuple[Evidence, ...]:
+        return tuple(self._devices.with_health(self._collector.gather(thorough), thorough))
 
     def _stop_unless_debugged(self, order: Order) -> None:
         if self._attempt.is_stopping:
             return
         may_stay = self._attempt.running and self._settings.hang_timeout is None
-        paused = [rank for rank in self._ranks.look() if rank.in_debugger] if may_stay else []
+        paused = [rank for rank in self._look() if rank.in_debugger] if may_stay else []
         if not paused:
             self._attempt.stop(spare=order.ranks)
         elif not self._has_said_debugger:
@@ -247,7 +285,7 @@ class Watcher(Listener):
         """Stop a rank that was left to exit, if it waits for stopped ranks, as in MPI_Finalize."""
         if not (order.ranks and self._attempt.is_stopping):
             return
-        beats, now = self._ranks.collector.beats(), time.monotonic()
+        beats, now = self._collector.beats(), time.monotonic()
         over = {rank for rank, beat in beats.items() if beat.exiting and now - beat.at > STALE}
         if blocked := [pid for pid, child in self._attempt.running.items() if child.rank in over]:
             self._attempt.family.terminate(blocked)
@@ -270,7 +308,7 @@ class Watcher(Listener):
             if attempt.is_stopping:
                 attempt.tidy()
             order, self._order = self._order, None
-            self._ranks.devices.close()
+            self._devices.close()
             if order is None or order.kind == END:
                 return order
             self._status, self._stop = Status(parent.local_job.host, order.attempt), None
@@ -295,15 +333,13 @@ class Watcher(Listener):
     def _report_done(self) -> None:
         # After a failure the leader bases its verdict on this evidence, so it must be thorough.
         is_needed = self._was_thorough or self._status.has_failed
-        evidence = self._ranks.evidence(is_needed, with_devices=is_needed)
+        evidence = self._evidence(thorough=True) if is_needed else tuple(self._collector.gather())
         has_port = self._info.has_first_rank and self._settings.max_restarts
         port = self._reserve_port() if has_port else 0
         self._report(is_done=True, is_stalled=False, evidence=evidence, port=port)
 
     def _reserve_port(self) -> int:
         """Reserve a MASTER_PORT for the next attempt. 0 means that the old one is used again."""
-        from ...meeting import ports
-
         try:
             fresh = ports.reserve_any(self._options.port_range)
         except RankbindError:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ...base.hints import Record
+from ...base.hints import Record, Sequence
 from .. import record as records
 from . import JobRecord, Shares
 from .summaries import Totals, added
