@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from rankbind.watch.protocol import Phase
 from rankbind.watch.protocol.messages import ASK, END, START, STOP, Status
 from rankbind.watch.protocol.state import (
     CLOSED,
     DOWN,
     NEVER,
     OUTAGE,
-    OVER,
     OWN,
     UP,
     Announce,
@@ -24,8 +24,9 @@ from rankbind.watch.protocol.state import (
     Settings,
 )
 from rankbind.watch.protocol.step import begin, step
-from rankbind.watch.record import JobRecord
+from rankbind.watch.record import JobRecord, runs, totals
 from support.evidence import CORRUPT, cut_off, ended, still, training, waiting
+from support.made_up_jobs import MadeUpJob
 
 SIZE, STALL, RUN_TIME = 4, 5.0, 100.0
 PARENTS = (OWN, 1, 2, 3)  # of ranks 0 to 3
@@ -69,7 +70,7 @@ class Simulation:
             self.at(outage[2], self.lead, Event(links=((outage[0], UP),)))
         if closed := self.plan.closed:
             self.at(closed[1], self.lead, Event(links=((closed[0], CLOSED),)))
-        while self.state.phase != OVER and self.now < 2000:
+        while self.state.phase != Phase.OVER and self.now < 2000:
             if self.state.wake_at < (self.queue[0][0] if self.queue else NEVER):
                 self.now = max(self.now + 1e-3, self.state.wake_at)
                 self.lead(Event())
@@ -154,7 +155,7 @@ class Simulation:
         elif order.kind == START:
             self.attempts[parent] = order.attempt, self.now
             self.stopped.discard(parent)
-        assert order.kind != END or self.state.phase == OVER
+        assert order.kind != END or self.state.phase == Phase.OVER
 
     @property
     def findings(self):
@@ -235,6 +236,16 @@ def test_a_refused_connection_is_tried_again_ever_later():
     assert [line.split()[4] for line in run.lines] == ["1", "2", "4", "8", "16"]
 
 
+def test_a_parent_that_takes_over_from_the_leader_continues_its_attempt():
+    made = MadeUpJob().start(5).train(100)
+    left = runs.taken_over(made.record)
+    made.record = begin(Settings(SIZE), {OWN: Peer(Status())}, left, made.now).record
+    made.ranks = made.ranks[2:]  # it hears nothing from the other host
+    record = made.train(0).train(30).end()
+    assert [(attempt.number, attempt.nodes) for attempt in record.attempts] == [(0, 2)]
+    assert (totals.steps(record).number, totals.of_job(record).seconds) == (131, 135)
+
+
 def random_plan(pick):
     def sometimes(value):
         return value if pick.random() < 0.3 else None
@@ -258,7 +269,7 @@ def test_random_histories(batch):
         plan, restarts = random_plan(pick), pick.choice([0, 2])
         limit = pick.choice([20, 40]) if plan.fault == "hang" else pick.choice([None, 20, 40])
         run = simulate(plan, seed, hang_timeout=limit, max_restarts=restarts)
-        assert run.state.phase == OVER, (seed, plan)
+        assert run.state.phase == Phase.OVER, (seed, plan)
         assert len(run.state.record.attempts) <= restarts + 1
         # Never a stop without a fact.
         for time, age in run.stops:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from rankbind.watch.protocol import Phase
 from rankbind.watch.protocol.messages import (
     AFTER_SAVE,
     ASK,
@@ -18,7 +19,6 @@ from rankbind.watch.protocol.messages import (
 )
 from rankbind.watch.protocol.state import (
     NEVER,
-    OVER,
     OWN,
     PREEMPTED,
     Announce,
@@ -84,7 +84,7 @@ class Run:
                     answer = Limit(refusal="no") if self.is_refused else Limit(fate="requeued")
                 elif isinstance(action, Send):
                     self.obey(action.peer, action.order, now)
-            if state.phase == OVER:
+            if state.phase == Phase.OVER:
                 break
         self.state, self.end = state, state.record.end
         return self

@@ -10,28 +10,10 @@ from ...base.hints import TYPE_CHECKING, Any, Callable
 from ...base.text import count, say
 from ...supervisor.loop import Timer
 from ..evidence import Evidence
+from ..protocol import Phase
+from ..protocol import state as protocol
 from ..protocol.messages import Order, Status
-from ..protocol.state import (
-    CLOSED,
-    DOWN,
-    NEVER,
-    OUTAGE,
-    OVER,
-    OWN,
-    REQUEUING,
-    UP,
-    Action,
-    Announce,
-    Event,
-    ExpectRequeue,
-    Limit,
-    NoteTraining,
-    Requeue,
-    Save,
-    Say,
-    Send,
-    State,
-)
+from ..protocol.state import CLOSED, DOWN, NEVER, OUTAGE, OWN, UP, Action, Event, Limit, State
 from ..protocol.step import step
 from .loop import GuardedLoop
 from .output import Output
@@ -81,7 +63,7 @@ class Leader:
 
     def _save_early(self) -> None:
         """Write a first record, in case the job is killed before any evidence is collected."""
-        if self.state.phase != OVER:
+        if self.state.phase != Phase.OVER:
             self._output.save(self.state.record, is_last=False)
 
     def _listen(self, number: int, connection: Connection) -> None:
@@ -150,15 +132,19 @@ class Leader:
         self._explain_signal()
         event = Event(tuple(self._statuses), tuple(self._links), self._limit, self._questions > 0)
         self._statuses, self._links, self._limit = [], [], None
-        self.state, actions = step(self.state, event, time.monotonic())
+        before = self.state
+        self.state, actions = step(before, event, time.monotonic())
+        job, since = self._job, self.state.trained_since
+        if job and since and not before.trained_since and self.state.phase != Phase.OVER:
+            self._loop.in_background(lambda: job.note_training(since), lambda _: None)
         for action in actions:
-            if isinstance(action, Say):
+            if isinstance(action, protocol.Say):
                 self._output.say(action.text)
-            elif isinstance(action, Announce):
+            elif isinstance(action, protocol.Announce):
                 self._output.announce(action.finding)
         # Save before sending orders: once one parent has exited, a launcher may kill the rest.
-        if any(isinstance(action, Save) for action in actions):
-            self._output.save(self.state.record, is_last=self.state.phase in (REQUEUING, OVER))
+        if any(isinstance(action, protocol.Save) for action in actions):
+            self._output.save(self.state.record, is_last=self.state.phase in Phase.FINAL)
         notifier = self._output.notifier
         if actions and notifier and self._output.speaks_for_job:
             notifier.tell(self.state, actions, self._output.whole, lambda: self._carry_out(actions))
@@ -170,14 +156,12 @@ class Leader:
     def _carry_out(self, actions: list[Action]) -> None:
         job = self._job
         for position, action in enumerate(actions):
-            if isinstance(action, Send):
+            if isinstance(action, protocol.Send):
                 self._send(action.peer, action.order)
-            elif job and isinstance(action, NoteTraining):
-                self._note_training(job, action.since)
-            elif job and isinstance(action, Requeue):
+            elif job and isinstance(action, protocol.Requeue):
                 self._requeue(job, action)
-            elif job and isinstance(action, ExpectRequeue):
-                self._expect_requeue(job, action, actions[position + 1 :])
+            elif job and isinstance(action, protocol.ExpectRequeue):
+                self._expect_requeue(job, action.forbids_others, actions[position + 1 :])
                 return
 
     def _send(self, number: int, order: Order) -> None:
@@ -190,7 +174,7 @@ class Leader:
                 self._lose(number)
 
     def close(self) -> None:
-        self.state.enter(OVER)
+        self.state.enter(Phase.OVER)
         for number in list(self._connections):
             self._lose(number)
 
@@ -239,19 +223,16 @@ class Leader:
                 lambda description: self._hear_limit(job.after_signal(description)),
             )
 
-    def _note_training(self, job: SlurmJob, since: float) -> None:
-        self._loop.in_background(lambda: job.note_training(since), lambda _: None)
-
-    def _expect_requeue(self, job: SlurmJob, action: ExpectRequeue, rest: list[Action]) -> None:
+    def _expect_requeue(self, job: SlurmJob, forbids_others: bool, rest: list[Action]) -> None:
         """`rest` has the orders to save, which must wait until Slurm would refuse a requeue."""
 
         def done(answer: str) -> None:
             job.has_forbidden |= answer == "forbidden"
             self._carry_out(rest)
 
-        self._ask_slurm(lambda: job.expect_requeue(action.forbids_others), done)
+        self._ask_slurm(lambda: job.expect_requeue(forbids_others), done)
 
-    def _requeue(self, job: SlurmJob, action: Requeue) -> None:
+    def _requeue(self, job: SlurmJob, action: protocol.Requeue) -> None:
         def await_other_steps() -> None:
             """A requeue would end them too, perhaps in the middle of a checkpoint."""
             if job.other_steps() and time.monotonic() < action.deadline:
@@ -262,10 +243,7 @@ class Leader:
         def ask() -> None:
             # This blocks the loop on purpose. The ranks have ended or are out of time. And the
             # SIGTERM that the requeue brings must not let us exit before bad hosts are excluded.
-            try:
-                self._hear_limit(Limit(fate=job.requeue()))
-            except RankbindError as error:
-                self._hear_limit(Limit(refusal=error.message))
+            self._hear_limit(job.requeue())
 
         if action.is_counted:
             job.count_requeue()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from ...base.text import say
 from ...findings.catalogue import SLOWDOWNS
 from .. import record_file
-from ..protocol.state import OVER, REQUEUING, Action, Announce, State
+from ..protocol import Phase
+from ..protocol.state import Action, Announce, State
 from ..record import JobRecord
 from ..step_variable import LAST_ENDS
 from .loop import GuardedLoop, run_shell
@@ -50,14 +51,14 @@ class Notifier:
             if isinstance(action, Announce) and action.finding.code not in _NO_VERDICTS:
                 # Only the last call's record has an end, by which the command can tell them apart.
                 self._add(whole(state.record)._replace(ended=None, end=None, status=None))
-        is_last, end = state.phase in (REQUEUING, OVER), state.record.end
+        is_last, end = state.phase in Phase.FINAL, state.record.end
         has_ended = is_last or (state.outcome and state.outcome.is_from_outside)  # SIGKILL may come
         is_ours = state.settings.spares is None or end in LAST_ENDS
         if has_ended and is_ours and end != self._told_end:
             self._told_end = end
             self._add(whole(state.record))
         deadline = time.monotonic() + (_LONGEST_WAIT if is_last else 0.0)
-        if state.phase == REQUEUING:
+        if state.phase == Phase.REQUEUING:
             deadline = min(deadline, state.limit.ends_at - _REQUEUE_TIME)
         self._when_idle(then, deadline)
 

@@ -122,7 +122,7 @@ class SlurmJob:
         return Limit(end - time.time() + time.monotonic(), end - start, fate)
 
     def _fate(self, job: Mapping[str, str]) -> str:
-        state = job["JobState"]
+        state = job.get("JobState", "RUNNING")  # `job` is empty if Slurm has not answered
         if (whole_number(job.get("Restarts", "")) or 0) > self.restarts or state == "PENDING":
             return REQUEUED
         if state in _ALIVE:
@@ -190,6 +190,7 @@ class SlurmJob:
         self.trained_since = min(filter(None, times), default=None)
 
     def note_training(self, since: float) -> str:
+        """Remember for the job's next run that this one has made steps."""
         self._notes.add("trained", self._command, self.restarts, round(since))
         return ""
 
@@ -229,27 +230,27 @@ class SlurmJob:
         while self._tee_logs:
             requeue_logs.set_aside(self._tee_logs.pop(), self.restarts, by_copy=True)
 
-    def requeue(self) -> str:
-        """Returns the job's fate, which someone else may have settled. Raises RankbindError.
+    def requeue(self) -> Limit:
+        """Returns the job's fate, which someone else may have settled, or Slurm's refusal.
 
         Slurm would also requeue a job that was cancelled a moment ago, so it is asked first.
         """
-        description = self.describe()
-        job, fate = fields(description, self.id), (self.limit(description) or Limit()).fate
+        job = fields(self.describe(), self.id)
+        fate = self._fate(job)
         if fate != CANCELLED:
             self._set_logs_aside()
         if fate in (CANCELLED, REQUEUED):
-            return fate
+            return Limit(fate=fate)
         try:
             if job.get("Requeue") == "0" and self._is_forbidden_by_us():
                 self._update("Requeue=1", TIMEOUT)
             self._scontrol("requeue", self._id_for_changes)
-        except RankbindError:
+        except RankbindError as error:
             # Another step, or the script itself, may have requeued it meanwhile.
-            if (self.limit(self.describe()) or Limit()).fate != REQUEUED:
-                raise
+            if self._fate(fields(self.describe(), self.id)) != REQUEUED:
+                return Limit(refusal=error.message)
         self._exclude_bad_hosts()
-        return REQUEUED
+        return Limit(fate=REQUEUED)
 
     def expect_requeue(self, forbids_others: bool) -> str:
         """Lightning and submitit requeue the job as soon as they have saved, without any count.

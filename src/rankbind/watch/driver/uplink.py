@@ -5,18 +5,17 @@ from __future__ import annotations
 import time
 
 from ...base.errors import RankbindError
-from ...base.hints import TYPE_CHECKING, Callable
+from ...base.hints import Callable
+from ...meeting.link import Connection
+from ..protocol import Phase
 from ..protocol.messages import END, HELLO, Order, Status
-from ..protocol.state import ASKING, CLOSED, DOWN, OUTAGE, OWN, RUNNING, Peer, Settings
+from ..protocol.state import CLOSED, DOWN, OUTAGE, OWN, Peer, Settings
 from ..protocol.step import begin
 from ..record import JobRecord
 from .leader import Leader
 from .loop import GuardedLoop
 from .output import Output
 from .setup import ParentInfo
-
-if TYPE_CHECKING:
-    from ...meeting.link import Connection
 
 _LEADER = 0  # the lost leader's key among the peers of a parent that has taken over
 
@@ -92,7 +91,7 @@ class Uplink:
         if connection is None:
             if leader:
                 leader.check_links()
-        elif leader and leader.state.phase not in (RUNNING, ASKING):
+        elif leader and leader.state.phase not in (Phase.RUNNING, Phase.ASKING):
             self._hang_up()  # our ranks are being stopped, so there is no way back
         elif connection.silence() >= OUTAGE:
             self._take_over(DOWN)

@@ -10,13 +10,13 @@ import os
 from ...base.errors import shell_status
 from ...base.text import signal_name
 from ...findings.catalogue import Finding
-from .. import judge, stacks, time_split
+from .. import judge, stacks
 from .. import record as records
 from ..evidence import HOOK, LOST, RUNNING, SILENT, Evidence
 from ..judge import Job, failures, saving
 from ..judge.job import is_own_fault
-from . import notices
-from .state import LAST_CALL, NEVER, OUTAGE, Outcome, Stall, State
+from . import Phase, notices
+from .state import NEVER, OUTAGE, Outcome, Stall, State
 
 _HUNG_STATUS = 124
 _EVIDENCE_TIMEOUT = 10.0  # how long after a failure we wait for evidence that is still to come
@@ -83,7 +83,6 @@ def review_save(state: State) -> None:
     That is so only if the script has raised. Any other end may be its answer to the signal.
     """
     job, now = _job(state), state.now
-    notices.note_training(state, job)
     was_told = any(status.was_told for status in state.statuses)
     refused = [rank for rank in job.failed if was_told and _could_not_requeue(rank)]
     if faulty := [rank for rank in job.failed if is_own_fault(rank) and rank not in refused]:
@@ -100,7 +99,7 @@ def review_save(state: State) -> None:
         if any(r.error and now - (r.ago or 0) < signalled_at - _SIGNAL_MARGIN for r in faulty):
             remark = "the job has failed, so it is not requeued"
             state.outcome = Outcome(records.FAILED, _status(state, job), remark=remark)
-    elif was_told and state.phase == LAST_CALL and not refused:
+    elif was_told and state.phase == Phase.LAST_CALL and not refused:
         seconds, is_writing = now - state.told_at, any(status.writes for status in state.statuses)
         if not is_writing and (hung := saving.hung_save(job, seconds)):
             if job.waiters and (usual := judge.verdict(Job(job.ranks, job.size, seconds / 2))):
@@ -131,7 +130,7 @@ def _note_outcome(state: State, outcome: Outcome, job: Job) -> None:
     attempt = state.record.attempts[-1]._replace(
         failure=_failure_and_place(job, state.stall if outcome.end == records.HUNG else None),
         may_pass=bool(error and error.kind.rpartition(".")[2] in _TRANSIENT_ERRORS),
-        has_trained=bool(time_split.of_ranks(job.ranks)),
+        has_trained=any(rank.pace for rank in job.ranks),
     )
     state.outcome, state.record = outcome, records.with_attempt(state.record, attempt)
 

@@ -10,7 +10,7 @@ from .. import judge, time_split
 from .. import record as records
 from ..evidence import LOST, SILENT
 from ..judge import Job, saving, stalls, wording
-from .state import CLOSED, DOWN, NoteTraining, Save, Stall, State
+from .state import CLOSED, DOWN, Save, Stall, State
 
 _FIRST_STEPS = 3  # by which a script has installed its handlers and loaded its checkpoint
 _SURE_AFTER = 15.0  # seconds of steps, before a slowdown is said during the run
@@ -186,18 +186,8 @@ def _slowdown(state: State, job: Job) -> None:
     state.suspected = kind
 
 
-def note_training(state: State, job: Job) -> None:
-    """Note when the job made its first step, for the attempts after this one."""
-    if state.trained_since is None and (splits := time_split.of_ranks(job.ranks).values()):
-        ago = max(split.seconds + split.since_last_step for split in splits)
-        state.trained_since = state.settings.epoch + state.now - ago
-        if state.settings.requeues:
-            state.actions.append(NoteTraining(state.trained_since))
-
-
 def saving_and_resuming(state: State, job: Job) -> None:
     """After the first steps, say if the script has not resumed, or will not be able to save."""
-    note_training(state, job)
     if all(split.steps < _FIRST_STEPS for split in time_split.of_ranks(job.ranks).values()):
         return
     if state.should_resume and state.trained_since is not None:

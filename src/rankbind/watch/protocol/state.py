@@ -6,8 +6,10 @@ from ...base.errors import shell_status
 from ...base.hints import Any, Iterable, Record, Sequence
 from ...findings.catalogue import Finding
 from .. import record as records
+from .. import time_split
 from ..evidence import LOST, NO_LIBRARY, NO_PYTHON, SILENT, Evidence
 from ..record import JobRecord
+from . import Phase
 from .messages import END, Order, Status
 
 # A wrapper may take this long to start its Python, and a script to import its libraries.
@@ -15,8 +17,6 @@ _START_UP = {NO_PYTHON: 30.0, NO_LIBRARY: 60.0}
 _FIRST_LOOK = 3.0
 _ONCE_A_JOB = {"split-job", "not-watched", "cannot-save", "not-resumed"}  # not once an attempt
 
-RUNNING, ASKING, STOPPING, RESTARTING, OVER = "running", "asking", "stopping", "restarting", "over"
-SAVING, LAST_CALL, AFTER_SAVING, REQUEUING = "saving", "last-call", "after-saving", "requeuing"
 # The state of a connection. DOWN means silent for OUTAGE seconds; it may still come back.
 UP, DOWN, CLOSED = "up", "down", "closed"
 OUTAGE = 20.0
@@ -122,13 +122,7 @@ class ExpectRequeue(Record):
     forbids_others: bool  # only rankbind may requeue it now
 
 
-class NoteTraining(Record):
-    """Remember for the next run that this one has made steps."""
-
-    since: float
-
-
-Action = Send | Say | Announce | Save | Requeue | ExpectRequeue | NoteTraining
+Action = Send | Say | Announce | Save | Requeue | ExpectRequeue
 
 
 class State:
@@ -151,7 +145,10 @@ class State:
             key: Peer(Status(p.status.host, number, p.status.ranks), p.link, is_backup=p.is_backup)
             for key, p in self.peers.items()
         }
-        self.record = records.with_attempt(self.record, records.Attempt(number, self._clock_time))
+        # A parent that takes over from a lost leader finds the attempt in the record already.
+        if all(attempt.number != number for attempt in self.record.attempts):
+            attempt = records.Attempt(number, self._clock_time)
+            self.record = records.with_attempt(self.record, attempt)
         self.said &= _ONCE_A_JOB
         # Running and asking. Evidence is next collected at `look_at`, if no alarm comes first.
         self.look_at = self.now + _FIRST_LOOK if self.settings.watches else NEVER
@@ -168,7 +165,7 @@ class State:
         # Stopping.
         self.outcome: Outcome | None = None
         self.stop_at = self.speak_at = self.spoke_at = NEVER
-        self.enter(RUNNING, self.look_at)
+        self.enter(Phase.RUNNING, self.look_at)
 
     def enter(self, phase: str, wake_at: float = NEVER) -> None:
         """A step is due at `wake_at` even without an event."""
@@ -257,7 +254,10 @@ class State:
         self.actions += [action, Save()]
 
     def note_ranks(self, ranks: Sequence[Evidence]) -> None:
-        self.record = records.with_ranks(self.record, ranks, self.settings.epoch + self.now)
+        now, splits = self.settings.epoch + self.now, time_split.of_ranks(ranks)
+        self.record = records.with_splits(self.record, ranks, splits, now)
+        if splits and self.trained_since is None:
+            self.trained_since = now - max(s.seconds + s.since_last_step for s in splits.values())
 
     def note_attempts_end(self, end: str, status: int) -> None:
         attempt = self.record.attempts[-1]._replace(ended=self._clock_time, end=end, status=status)
@@ -268,6 +268,6 @@ class State:
 
     def dismiss(self, status: int | None) -> None:
         """Let all parents exit, with `status`, or each with its own if that is None."""
-        self.enter(OVER)
+        self.enter(Phase.OVER)
         self.actions.append(Save())
         self.send(self.peers, END, status=status)

@@ -5,30 +5,9 @@ from __future__ import annotations
 from .. import policy
 from .. import record as records
 from ..evidence import ENDED
-from . import time_limit
+from . import Phase, time_limit
 from .messages import ASK, BRIEF, HELLO, START, STOP, THOROUGH
-from .state import (
-    AFTER_SAVING,
-    ASKING,
-    CLOSED,
-    DOWN,
-    LAST_CALL,
-    NEVER,
-    OVER,
-    OWN,
-    REQUEUING,
-    RESTARTING,
-    RUNNING,
-    SAVING,
-    STOPPING,
-    UP,
-    Action,
-    Event,
-    Outcome,
-    Peer,
-    Settings,
-    State,
-)
+from .state import CLOSED, DOWN, NEVER, OWN, UP, Action, Event, Outcome, Peer, Settings, State
 
 _SLOW_ANSWER = 4.0  # a parent may take this long on a loaded host
 _VERDICT_DELAY = 0.6  # so that the verdict is printed after the ranks' own tracebacks
@@ -51,13 +30,13 @@ def begin(
 
 
 def step(before: State, event: Event, now: float) -> tuple[State, list[Action]]:
-    if before.phase == OVER:
+    if before.phase == Phase.OVER:
         return before, []
     state = before.copy(now)
     _absorb(state, event)
     _greet(state, before)
     phase = None
-    while state.phase not in (phase, OVER) and not event.awaits_scheduler:
+    while state.phase not in (phase, Phase.OVER) and not event.awaits_scheduler:
         phase = state.phase
         _PHASES[phase](state)
     return state, state.actions
@@ -118,16 +97,14 @@ def _alarms(state: State) -> frozenset[object]:
 def _running(state: State) -> None:
     if time_limit.is_due(state):
         time_limit.begin_saving(state)
-    elif _alarms(state) != state.alarms:
-        state.enter(ASKING, state.now)
-    elif not state.busy:
+    elif _alarms(state) != state.alarms or (state.busy and state.now >= state.look_at):
+        state.enter(Phase.ASKING, state.now)
+    elif state.busy:
+        state.wake_at = min(state.look_at, time_limit.while_running(state))
+    else:
         state.wake_at = max(peer.heard_at for peer in state.peers.values()) + _LINK_TIMEOUT
         if DOWN not in state.losses.values() or state.now >= state.wake_at:
             _all_are_done(state)
-    elif state.now < state.look_at:
-        state.wake_at = min(state.look_at, time_limit.while_running(state))
-    else:
-        state.enter(ASKING, state.now)
 
 
 def _all_are_done(state: State) -> None:
@@ -139,7 +116,7 @@ def _all_are_done(state: State) -> None:
         from . import decisions  # only now: importing the judge would slow down a short job
 
         decisions.review(state)
-    state.enter(STOPPING)
+    state.enter(Phase.STOPPING)
 
 
 def _asking(state: State) -> None:
@@ -163,14 +140,14 @@ def _asking(state: State) -> None:
         if not decisions.decide(state):
             state.wake_at = now + min(0.05 + (now - state.since) / 10, 0.5)
         elif state.outcome is None:
-            state.enter(RUNNING)
+            state.enter(Phase.RUNNING)
         elif state.outcome.is_from_outside:
             # We report at once, since SIGKILL may follow. The signal's sender stops the ranks.
             state.speak_at = now
-            state.enter(STOPPING)
+            state.enter(Phase.STOPPING)
         else:
             state.speak_at, state.stop_at = now + _VERDICT_DELAY, now
-            state.enter(STOPPING)
+            state.enter(Phase.STOPPING)
 
 
 def _ask(state: State, alarms: frozenset[object]) -> None:
@@ -256,7 +233,7 @@ def _announce_restart(state: State, bad_hosts: dict[str, str]) -> None:
     when = f" in {pause:g} s" if pause else ""
     count = f"restart {state.attempt + 1} of at most {state.settings.max_restarts}"
     state.say(f"restarting all ranks{when}: {count}")
-    state.enter(RESTARTING, min(state.now + pause, time_limit.save_at(state)))
+    state.enter(Phase.RESTARTING, min(state.now + pause, time_limit.save_at(state)))
 
 
 def _restarting(state: State) -> None:
@@ -272,12 +249,12 @@ def _restarting(state: State) -> None:
 
 
 _PHASES = {
-    RUNNING: _running,
-    ASKING: _asking,
-    STOPPING: _stopping,
-    RESTARTING: _restarting,
-    SAVING: time_limit.saving,
-    LAST_CALL: time_limit.last_call,
-    AFTER_SAVING: time_limit.after_saving,
-    REQUEUING: time_limit.requeuing,
+    Phase.RUNNING: _running,
+    Phase.ASKING: _asking,
+    Phase.STOPPING: _stopping,
+    Phase.RESTARTING: _restarting,
+    Phase.SAVING: time_limit.saving,
+    Phase.LAST_CALL: time_limit.last_call,
+    Phase.AFTER_SAVING: time_limit.after_saving,
+    Phase.REQUEUING: time_limit.requeuing,
 }

@@ -13,22 +13,9 @@ from __future__ import annotations
 from ...findings.catalogue import Finding
 from .. import record as records
 from ..hook.facts import UNFINISHED_STATUS
+from . import Phase
 from .messages import AFTER_SAVE, ASK, FINISH, SAVE, THOROUGH, WATCH_FILES
-from .state import (
-    AFTER_SAVING,
-    ASKING,
-    LAST_CALL,
-    NEVER,
-    PREEMPTED,
-    REQUEUING,
-    RUNNING,
-    SAVING,
-    STOPPING,
-    UP,
-    ExpectRequeue,
-    Requeue,
-    State,
-)
+from .state import NEVER, PREEMPTED, UP, ExpectRequeue, Requeue, State
 
 _SIGTERM = 15
 # In seconds before the limit.
@@ -144,15 +131,15 @@ def begin_saving(state: State) -> None:
     state.send(state.peers, SAVE, seconds=delay)
     state.near_limit_since = min(state.near_limit_since, state.now)
     state.is_round_open, state.told_at = False, state.now
-    state.enter(SAVING)
+    state.enter(Phase.SAVING)
 
 
 def saving(state: State) -> None:
     now, busy = state.now, state.busy
     if _is_ended_from_outside(state):
-        state.enter(ASKING, now)
+        state.enter(Phase.ASKING, now)
     elif _has_finished(state):
-        state.enter(RUNNING)
+        state.enter(Phase.RUNNING)
     elif not busy or state.limit.fate == records.TIME_LIMIT:
         if not _has_failed_to_save(state):
             took = f"the ranks have ended in {now - state.told_at:.0f} s"
@@ -164,7 +151,7 @@ def saving(state: State) -> None:
     else:
         # For a third of the time that is left we wait out the short gaps between a save's files.
         state.send(busy, WATCH_FILES, seconds=(_files_deadline(state) - now) / 3)
-        state.enter(LAST_CALL)
+        state.enter(Phase.LAST_CALL)
 
 
 def last_call(state: State) -> None:
@@ -177,7 +164,7 @@ def last_call(state: State) -> None:
     state.wake_at = deadline
     if state.finish_ordered_at == NEVER:
         if not busy or _is_ended_from_outside(state):
-            state.enter(SAVING)
+            state.enter(Phase.SAVING)
             return
         if (is_writing and not is_late) or _has_failed_to_save(state):
             return
@@ -197,8 +184,8 @@ def _has_failed_to_save(state: State) -> bool:
     decisions.review_save(state)
     if state.outcome:
         state.stop_at = state.now
-        state.enter(STOPPING)
-    return state.phase == STOPPING
+        state.enter(Phase.STOPPING)
+    return state.phase == Phase.STOPPING
 
 
 def _close_attempt(state: State, what: str) -> None:
@@ -212,7 +199,7 @@ def leave(state: State, what: str) -> None:
     if state.settings.has_after_save:
         state.say(f"{what}: running --after-save")
         state.send(_one_on_each_host(state), AFTER_SAVE)
-        state.enter(AFTER_SAVING)
+        state.enter(Phase.AFTER_SAVING)
     else:
         _requeue(state, what)
 
@@ -254,7 +241,7 @@ def _requeue(state: State, what: str) -> None:
     state.note_jobs_end(records.REQUEUED, UNFINISHED_STATUS)
     state.say(f"{what}: {count}")
     state.actions.append(Requeue(_deadline(state), is_counted))
-    state.enter(REQUEUING)
+    state.enter(Phase.REQUEUING)
 
 
 def requeuing(state: State) -> None:

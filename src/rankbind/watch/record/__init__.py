@@ -6,7 +6,7 @@ import time
 
 from ...base.hints import Mapping, Record, Sequence, T
 from ...findings.catalogue import Finding
-from .. import stacks, time_split, timeline
+from .. import stacks, timeline
 from ..evidence import Evidence
 from ..time_split import Split
 from ..timeline import Period
@@ -193,40 +193,36 @@ def with_event(record: JobRecord, event: Event) -> JobRecord:
 
 
 def with_attempt(record: JobRecord, attempt: Attempt) -> JobRecord:
-    """Add an attempt, or update the last one. What `with_ranks` has noted about it stays."""
-    earlier, last = record.attempts, record.attempts[-1] if record.attempts else None
-    attempt = attempt._replace(logs=record.logs and f"{record.logs}/attempt_{attempt.number}")
-    if last and last[:2] == attempt[:2] and not last.ended:
-        attempt = attempt._replace(
-            before=last.before, nodes=last.nodes, gpus=last.gpus, training=last.training
-        )
-        return record._replace(attempts=(*earlier[:-1], attempt))
-    before = seconds_between(last.ended if last else record.started, attempt.started)
-    attempt = attempt._replace(before=before)
-    if last:
-        attempt = attempt._replace(nodes=last.nodes, gpus=last.gpus)
-    return with_attempts(record, (*earlier, attempt))
-
-
-def with_ranks(record: JobRecord, ranks: Sequence[Evidence], now: float) -> JobRecord:
-    """What is no longer known of a rank stays as it was. `now` is in seconds since 1970."""
-    return with_splits(record, ranks, time_split.of_ranks(ranks), now)
+    """Add an attempt, or replace the last one if that has the same number."""
+    # The first attempt follows the record's start as the others follow their predecessor's end.
+    last = record.attempts[-1] if record.attempts else Attempt(-1, "", ended=record.started)
+    if last.number == attempt.number:
+        return record._replace(attempts=(*record.attempts[:-1], attempt))
+    attempt = attempt._replace(
+        logs=record.logs and f"{record.logs}/attempt_{attempt.number}",
+        before=seconds_between(last.ended, attempt.started),
+        nodes=last.nodes,
+        gpus=last.gpus,
+    )
+    return with_attempts(record, (*record.attempts, attempt))
 
 
 def with_splits(
     record: JobRecord, ranks: Sequence[Evidence], splits: Mapping[int, Split], now: float
 ) -> JobRecord:
-    """`splits` are sums over the attempt so far. What they have gained is added to the record."""
+    """Add what `splits`, which are sums over the last attempt so far, have gained to the record.
+
+    What is no longer known of a rank stays as it was. `now` is in seconds since 1970.
+    """
     rows = {row.rank: row for row in record.ranks}
-    attempt = record.attempts[-1].number if record.attempts else 0
-    tally = Tally()
+    attempt, tally = record.attempts[-1], Tally()
     tally.add_shares(record.lines, rank_seconds(record))
     news: dict[int, list[float]] = {}  # each rank's seconds since the last look
     idle: dict[int, float] = {}
     for rank in ranks:
         row = _with_facts(rows.get(rank.rank, RankRow(rank.rank, rank.host)), rank)
         split = splits.get(rank.rank)
-        old = row.counted[1] if row.counted and row.counted[0] == attempt else _NO_TIME
+        old = row.counted[1] if row.counted and row.counted[0] == attempt.number else _NO_TIME
         if split and old and split.seconds > old.seconds + 1e-6:
             news[rank.rank] = [a - b for a, b in zip(split[:4], old[:4], strict=True)]
             if split.device_idle is not None:
@@ -234,26 +230,20 @@ def with_splits(
             tally.add_rank(rank.rank, split.lines, old.lines, split.seconds)
             row = with_time(row, news[rank.rank], idle.get(rank.rank))
         if split and (rank.rank in news or old is None):  # for None, see `runs.taken_over`
-            row = row._replace(counted=(attempt, split))
+            row = row._replace(counted=(attempt.number, split))
         rows[rank.rank] = row
     peaks = (rank.resources.job_peak_memory for rank in ranks)
-    record = record._replace(
-        ranks=tuple(rows[number] for number in sorted(rows)),
-        setup=summaries.updated_setup(record.setup, ranks),
-        node_peak_memory=max([record.node_peak_memory or 0, *peaks]) or None,
-    )
-    if not record.attempts:
-        return record
-    last = record.attempts[-1]
-    known = training = last.training
+    setup = summaries.updated_setup(record.setup, ranks)
+    known = training = attempt.training
     if splits:
         training = summaries.updated_training(known, ranks, [*splits.values()], now)
-    last = last._replace(
-        nodes=len({rank.host for rank in ranks}) or last.nodes,
-        gpus=record.setup.gpus_held if record.setup else 0,
-        training=training,
+    nodes = max(len({rank.host for rank in ranks}), attempt.nodes)
+    attempt = attempt._replace(nodes=nodes, gpus=setup.gpus_held if setup else 0, training=training)
+    record = with_attempt(record, attempt)._replace(
+        ranks=tuple(rows[number] for number in sorted(rows)),
+        setup=setup,
+        node_peak_memory=max([record.node_peak_memory or 0, *peaks]) or None,
     )
-    record = record._replace(attempts=(*record.attempts[:-1], last))
     if not news or not training:
         return record
     # The timeline gets a period for the steps since the last look.
