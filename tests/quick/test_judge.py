@@ -9,7 +9,7 @@ from rankbind.watch import judge, stacks
 from rankbind.watch.evidence import GRAPHS, NO_HOOK, Evidence, Frame, Site, Thread
 from rankbind.watch.hook.facts import RawError
 from rankbind.watch.hook.facts_pace import Pace, Window
-from rankbind.watch.interpret.script import error_in
+from rankbind.watch.interpret.errors import error_in
 from rankbind.watch.judge import Job, failures
 from support.evidence import (
     CORRUPT,

@@ -188,8 +188,10 @@ def test_what_a_rank_leaves_behind_can_still_print(tmp_path):
         assert job.finish().stdout == "[rank0]: late\n"
 
 
-def test_many_ranks_fit_a_low_limit_of_open_files_and_get_it_back(tmp_path):
-    command = [RANKBIND, "run", "--per-node", 12, "--log-dir", tmp_path, "sh", "-c", "ulimit -n"]
+@pytest.mark.parametrize("watch", [[], ["--watch"]])
+def test_many_ranks_fit_a_low_limit_of_open_files_and_get_it_back(tmp_path, watch):
+    flags = ["--per-node", 12, "--log-dir", tmp_path, *watch]
+    command = [RANKBIND, "run", *flags, "sh", "-c", "ulimit -n"]
     result = succeeded(local.run("sh", "-c", 'ulimit -Sn 40; exec "$@"', "sh", *command))
     assert [line.split()[1] for line in console(result)] == ["40"] * 12
 

@@ -18,7 +18,7 @@ from ..findings.catalogue import Finding
 
 _STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
 _GAP = "  "
-_PROGRESS_INTERVAL = 5.0  # seconds between two lines
+_PROGRESS_INTERVAL = 5.0  # seconds between two lines in a log
 
 
 def aligned(rows: Sequence[Sequence[str]], gap: str = _GAP, widest: int = sys.maxsize) -> list[str]:
@@ -28,15 +28,19 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = _GAP, widest: int = sys.ma
 
 
 class Progress:
-    """A count on stderr, now and then."""
+    """A count on stderr. On a terminal it is one line that changes; a log gets one now and then."""
 
     def __init__(self, verb: str, noun: str) -> None:
         self._verb, self._noun, self._said_at = verb, noun, time.monotonic()
 
     def __call__(self, done: int, total: int) -> None:
-        if done < total and time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
+        text = f"{self._verb} {done} of {count(total, self._noun)}"
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            shown = f"rankbind: {text}" if done < total else ""
+            print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
+        elif done < total and time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
             self._said_at = time.monotonic()
-            say_unmasked(f"{self._verb} {done} of {count(total, self._noun)}")
+            say_unmasked(text)
 
 
 class Screen:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import subprocess
 import time
 
 from ..base.errors import RankbindError, UsageError
@@ -25,15 +24,10 @@ from ..watch import record as records
 from ..watch.driver import notifier
 from ..watch.driver.slurm_job import SlurmJob
 from ..watch.record import JobRecord
-from . import hosts, start
+from . import hosts, reach, start
 from .launch import Launch, prepare
 
 _RESTARTS_PER_SPARE = 2  # a host that is not lost must fail twice to be left out
-# For the probes that look for lost hosts:
-_TIMEOUT = 15.0
-_SHORTEST_TIMEOUT, _SLOWER = 3.0, 4  # once a host has answered, the others get 4 times its time
-_SECOND_CHANCE = 1.0  # for a host that the ranks have lost, once the others have answered
-_AT_ONCE = 32
 
 
 class SpareLaunch:
@@ -161,7 +155,7 @@ class SpareLaunch:
         # An engine that loses a host may kill the job before there is a verdict.
         if was_cut_off or not (verdict and record and record.attempts[-1].ended):
             suspects = filter(None, map(ours, verdict.hosts)) if verdict else ()
-            bad |= dict.fromkeys(_lost_hosts(launch, list(suspects)), "it does not answer")
+            bad |= dict.fromkeys(reach.lost_hosts(launch, list(suspects)), "it does not answer")
         return bad if bad or was_cut_off or 0 < len(named) <= len(self._spares) else None
 
     def _replace_hosts(self, launch: Launch) -> bool:
@@ -232,64 +226,3 @@ class SpareLaunch:
         if self._options.notify:
             notifier.warn(notifier.run_command(self._options.notify, self._record))
         return status
-
-
-def _lost_hosts(launch: Launch, suspects: Sequence[str]) -> list[str]:
-    """The hosts on which the engine cannot run `true`.
-
-    Empty if no host answers, as then the fault may well be ours.
-    """
-    assert launch.request
-    hosts = list(launch.request.tasks)
-    others = [host for host in hosts if host not in suspects]
-    if suspects and others and len(suspects) < _AT_ONCE:
-        first, *rest = _answers(launch, [others, *([host] for host in suspects)], trusts_first=True)
-        if first:
-            return [host for host, answer in zip(suspects, rest, strict=True) if not answer]
-    elif len(hosts) > _AT_ONCE and all(_answers(launch, [hosts])):
-        return []
-    lost = []
-    for index in range(0, len(hosts), _AT_ONCE):
-        some = hosts[index : index + _AT_ONCE]
-        answers = _answers(launch, [[host] for host in some])
-        lost += [host for host, answer in zip(some, answers, strict=True) if not answer]
-    return lost if len(lost) < max(len(hosts), 2) else []
-
-
-def _answers(
-    launch: Launch, groups: Sequence[Sequence[str]], trusts_first: bool = False
-) -> list[bool]:
-    began = time.monotonic()
-    deadline = began + _TIMEOUT
-    probes: list[subprocess.Popen[bytes]] = []
-    try:
-        probes.extend(_probe(launch, hosts) for hosts in groups)
-        while None in [probe.poll() for probe in probes] and time.monotonic() < deadline:
-            if trusts_first and probes[0].returncode == 0:
-                deadline = min(deadline, time.monotonic() + _SECOND_CHANCE)
-            elif not trusts_first and 0 in [probe.returncode for probe in probes]:
-                allowed = max(_SHORTEST_TIMEOUT, _SLOWER * (time.monotonic() - began))
-                deadline = min(deadline, began + allowed)
-            time.sleep(0.02)
-        return [probe.returncode == 0 for probe in probes]
-    finally:
-        for probe in probes:
-            if probe.returncode is None:
-                signal_trees([probe.pid], signal.SIGKILL)
-                probe.wait()
-
-
-def _probe(launch: Launch, hosts: Sequence[str]) -> subprocess.Popen[bytes]:
-    assert launch.engine and launch.request
-    request = launch.request._replace(tasks=dict.fromkeys(hosts, 1), command=["true"])
-    environ = dict(request.environ)
-    words = start.command_line(launch.engine.invocation(request), environ)
-    return subprocess.Popen(
-        words,
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        close_fds=False,  # for a host file
-        start_new_session=True,
-    )

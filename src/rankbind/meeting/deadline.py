@@ -37,6 +37,9 @@ class Deadline:
     def shorten(self, seconds: float) -> None:
         self._end = min(self._end, time.monotonic() + seconds)
 
+    def report_within(self, seconds: float) -> None:
+        self._next_report = min(self._next_report, seconds)
+
     def check(self, awaited: Callable[[], str], fix: str = "") -> None:
         """Raise if the time is up. Until then, say now and then what we are waiting for."""
         if not self.left:

@@ -65,4 +65,5 @@ class Suspicion(Record):
 
     cause: str
     fix: str
+    is_urgent: bool = True  # so likely that it is reported after a few seconds
     is_certain: Callable[[float], bool] | None = None  # given the seconds without any caller

@@ -17,6 +17,7 @@ from .outcome import Meeting
 Review = Callable[[list[list[Member]]], None]
 
 _LINGER = 5.0  # seconds after a failure in which late members are still told of it
+_SUSPECT_AFTER = 3.0
 _HANG_UP_TIME = 2.0
 
 
@@ -93,6 +94,8 @@ class Server:
         def awaited() -> str:
             return f"{roll.missing()} ({suspicion.cause})" if suspicion else roll.missing()
 
+        if suspicion and suspicion.is_urgent:
+            deadline.report_within(_SUSPECT_AFTER)
         fix = suspicion.fix if suspicion else ""
         while not roll.is_complete:
             is_certain = suspicion.is_certain if suspicion and self.is_alone else None

@@ -155,7 +155,8 @@ def suspicion(claim: Claim, endpoint: Endpoint) -> Suspicion | None:
         return None
     fix = f"set MASTER_ADDR to {endpoint.server}'s host, or unset it under a launcher"
     if hostlist.is_loopback(address) and endpoint.loopback:
-        return Suspicion(f"other hosts cannot reach {claim.cite('master_addr')}", fix)
+        cause = f"other hosts cannot reach {claim.cite('master_addr')}"
+        return Suspicion(cause, fix, is_urgent=False)
     if addresses.is_own(address):
         return None
     cause = f"{claim.cite('master_addr')} is not an address of this host, {clip(claim.hostname)}"

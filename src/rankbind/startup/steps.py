@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 from ..base.errors import RankbindError
 from ..base.hints import TYPE_CHECKING, Record
 from ..base.options import Options
-from ..base.text import whole_number
 from ..launchers import rows
 from ..launchers.claim import Claim
+from .channels import LauncherChannel
 from .decide import decide
 from .model import AGENT, ALONE, Command, Decision, Observation
 from .observe import observe
@@ -36,7 +34,7 @@ def prepare(
     claim: Claim, command: Command, options: Options, in_program: bool = False, talks: bool = False
 ) -> Prepared:
     """With `talks`, an agent's workers hold a roll call too, as they do under --watch."""
-    launcher = _LauncherChannel(claim, options.timeout, in_program)
+    launcher = LauncherChannel(claim, options.timeout, in_program)
     try:
         if options.meet != "off" and not claim.under_agent:
             launcher.complete_claim()
@@ -78,7 +76,7 @@ def _may_split(seen: Observation) -> bool:
 
 
 def _meet(
-    claim: Claim, seen: Observation, options: Options, launcher: _LauncherChannel, talks: bool
+    claim: Claim, seen: Observation, options: Options, launcher: LauncherChannel, talks: bool
 ) -> tuple[Observation, Meeting | None]:
     has_peers = getattr(claim, claim.size_field) != 1
     if (options.meet == "off" and has_peers) or (claim.under_agent and not talks):
@@ -113,77 +111,3 @@ def _network(seen: Observation, layout: Layout | None, options: Options) -> dict
     else:
         interface = gloo_interface("", seen.job.master_addr or "")
     return {"GLOO_SOCKET_IFNAME": interface} if interface else {}
-
-
-class _LauncherChannel:
-    """The connection to the launcher's PMI or PMIx server, which observing and meeting share.
-
-    It is opened only when needed, because rankbind must then stay as the command's parent.
-    """
-
-    def __init__(self, claim: Claim, timeout: float, in_program: bool) -> None:
-        self._claim = claim
-        self._timeout = timeout
-        self._in_program = in_program  # `init()`, which cannot stay behind as a parent
-        self._failure: RankbindError | None = None
-        self.opened: Channel | None = None
-
-    def open(self) -> Channel:
-        if self._failure:
-            raise self._failure
-        if self.opened is None:
-            try:
-                self.opened = self._connect()
-            except RankbindError as error:
-                self._failure = error
-                raise
-        return self.opened
-
-    def _connect(self) -> Channel:
-        from ..meeting.deadline import Deadline
-
-        claim, kind = self._claim, self._claim.channel
-        deadline = Deadline(self._timeout)
-        if self._in_program:
-            from ..meeting.init_channels import Mpi, PmixHelper, initialised_world
-
-            world = initialised_world()
-            if world is not None and claim.world_size in (None, world.Get_size()):
-                claim.fill("world_size", world.Get_size(), "MPI")
-                return Mpi()
-        if not kind.startswith("pmix"):
-            from ..meeting.pmi import Pmi
-
-            descriptor = claim.environ.get("PMI_FD", "")
-            return Pmi(descriptor, kind == "pmi-names", claim.row.needs_finalize).start(deadline)
-        if "ds21" in os.environ.get("PMIX_GDS_MODULE", ""):
-            # Open MPI 4's shared-memory store allows one client per rank. The hash store also
-            # allows the program's own MPI.
-            os.environ.setdefault("PMIX_MCA_gds", "hash")
-        if self._in_program:
-            return PmixHelper(kind == "pmix-names", deadline)
-        from ..meeting.pmix import Pmix
-
-        return Pmix(kind == "pmix-names", deadline)
-
-    def job_fact(self, key: str) -> str | None:
-        """None if the launcher does not know, or cannot be asked."""
-        try:
-            return self.open().job_fact(key)
-        except RankbindError:
-            return None
-
-    def complete_claim(self) -> None:
-        """Some launchers keep the world size out of the environment."""
-        claim = self._claim
-        if claim.role != "rank" or claim.world_size is not None:
-            return
-        claim.fill("world_size", whole_number(self.job_fact("pmix.job.size") or "") or None, "PMIx")
-        if claim.world_size is None:
-            reason = self._failure.message if self._failure else "it has no job size"
-            raise RankbindError(
-                f"{claim.cite('rank')} is set, but no world size is, and PMIx gave none: {reason}",
-                "export PMI_SIZE",
-            )
-        claim.check()
-        claim.deduce()

@@ -11,7 +11,8 @@ from _thread import get_ident
 from time import thread_time
 
 from . import budget, device, probe_recorder, rank
-from .call_log import CallLog, DeviceQueue
+from .call_log import CallLog
+from .device_queue import DeviceQueue
 from .hints import Any
 from .patching import after_import, guarded, hide_frame, kernels, register_kernels, wrap
 from .rank import Rank

@@ -11,7 +11,7 @@ import signal
 from collections.abc import Iterator, Sequence
 
 from ..evidence import ENDED, IN_COLLECTIVE, OWN_WORK, STOPPED, UNKNOWN, WORK_QUEUED, Evidence
-from .parting import GroupViews, groups_of, last_call
+from .history import GroupViews, groups_of, last_call
 
 _CLEARLY_STILL = 1.5  # seconds
 # NCCL may finish these on one side, by keeping a small message in its buffers.

@@ -9,7 +9,7 @@ from functools import cached_property
 from ..evidence import ENDED, HOOK, PY_SPY, STOPPED, TOO_MANY_CALLS, UNKNOWN, Evidence, Frame
 from ..time_split import Timed
 from . import clocks
-from .parting import Call, GroupViews, call_at, groups_of, last_call
+from .history import Call, GroupViews, call_at, groups_of, last_call
 from .timed import since_first_step
 
 BRIEF = 0.5  # every rank of a healthy job waits this long now and then

@@ -10,8 +10,9 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import UNDER_RANK, Site
 from . import parting, stalls, wording
+from .history import Call, GroupViews, call_at
 from .job import Job, has_left
-from .parting import Call, GroupViews, Pairing, Parting, Side, call_at, is_among, site_key
+from .parting import Pairing, Parting, Side, is_among, site_key
 from .wording import exception, finding, numbers, sentence, verb, who
 
 _MAX_SIDES = 4

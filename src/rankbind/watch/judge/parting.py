@@ -1,4 +1,4 @@
-"""The calls that ranks have made in their groups, where they part, and which side is the odd one.
+"""Where the ranks' calls part, and which side is the odd one.
 
 A group's call number N must be the same on all of its members. Healthy ranks may make it from
 different lines, so a difference of sites counts only where it leads into one of kinds or sizes.
@@ -7,84 +7,15 @@ different lines, so a difference of sites counts only where it leads into one of
 from __future__ import annotations
 
 import os
-from functools import cached_property, lru_cache
-from itertools import repeat
+from functools import lru_cache
 
-from ...base import codec
 from ...base.hints import Callable, Record, Sequence
-from ..evidence import UNDER_RANK, Evidence, Group, History, Site
+from ..evidence import UNDER_RANK, Evidence, Group, Site
+from .history import Call, GroupViews, call_at, calls_in
 
-_RECENT_CALLS = 64
 _HEALED_AFTER = 8  # after this many matching calls, an earlier mismatch explains nothing
 
-GroupKey = tuple[str, tuple[tuple[int, int, int], ...]]
 SiteKey = tuple[object, ...]
-
-
-class Call(Record):
-    site: Site
-    size: int = 0
-    root: int = -1  # the source of a broadcast, or the target of a gather
-
-
-@lru_cache(maxsize=4096)
-def _calls_in(history: str) -> tuple[Call, ...]:
-    """Oldest first."""
-    if not history:
-        return ()
-    read = codec.decode(History, history)
-    sites = (read.sites[index] for index in read.order)
-    return tuple(map(Call, sites, read.sizes, read.roots or repeat(-1)))
-
-
-def call_at(group: Group, number: int) -> Call | None:
-    """The group's calls count from 1. Only the last ones are known."""
-    calls = _calls_in(group.history)
-    index = number - (group.calls - len(calls)) - 1
-    return calls[index] if 0 <= index < len(calls) else None
-
-
-def last_call(group: Group) -> Call | None:
-    return call_at(group, group.calls)
-
-
-class GroupViews:
-    """One group, with the view of each member that has made a call in it."""
-
-    def __init__(self, name: str, members: list[Evidence], seen: dict[int, Group]) -> None:
-        self.name, self.members, self.seen = name, members, seen
-        self.is_channel = next(iter(seen.values())).is_channel
-
-    def calls_of(self, rank: Evidence) -> int:
-        return self.seen[rank.rank].calls if rank.rank in self.seen else 0
-
-    @cached_property
-    def has_mismatch(self) -> bool:
-        """Whether two members' recent calls with the same number differ."""
-        views = set(self.seen.values())
-        last = min(view.calls for view in views)
-        for number in range(last, last - _RECENT_CALLS, -1):
-            calls = filter(None, (call_at(view, number) for view in views))
-            if len({(c.site.kind, c.size, c.root) for c in calls if c.site.kind}) > 1:
-                return True
-        return False
-
-
-def groups_of(ranks: Sequence[Evidence], size: int) -> dict[GroupKey, GroupViews]:
-    """`size` is the job's. Members that are not among `ranks` are left out."""
-    by_number = {rank.rank: rank for rank in ranks}
-    seen: dict[GroupKey, dict[int, Group]] = {}
-    for rank in ranks:
-        for group in rank.groups:
-            seen.setdefault((group.name, group.members), {})[rank.rank] = group
-    found = {}
-    for (name, spans), views in seen.items():
-        ranges = (
-            range(max(start, 0), min(stop, size), max(step, 1)) for start, stop, step in spans
-        )
-        members = [by_number[n] for numbers in ranges for n in numbers if n in by_number]
-        found[name, spans] = GroupViews(name, members, views)
-    return found
 
 
 class Side(Record):
@@ -139,7 +70,7 @@ def pairings(group: GroupViews) -> list[Pairing]:
     for rank in group.members:
         if rank.rank in group.seen:
             alike.setdefault(group.seen[rank.rank], []).append(rank)
-    known = (range(g.calls - len(_calls_in(g.history)) + 1, g.calls + 1) for g in alike)
+    known = (range(g.calls - len(calls_in(g.history)) + 1, g.calls + 1) for g in alike)
     found = []
     for number in sorted({number for numbers in known for number in numbers}):
         sides = [

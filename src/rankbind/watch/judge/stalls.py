@@ -8,8 +8,8 @@ from ...findings.catalogue import Finding
 from .. import stacks
 from ..evidence import ENDED, FROZEN, LOST, OWN_WORK, PY_SPY, SILENT, STOPPED, Evidence, Frame
 from . import wording
+from .history import last_call
 from .job import Job, has_left, without
-from .parting import last_call
 from .wording import at, exception, finding, numbers, verb, who
 
 _LONG_SILENCE = 25.0  # seconds; by then, a parent whose host is down has been found lost
