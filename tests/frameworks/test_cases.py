@@ -1,4 +1,4 @@
-"""--watch as a black box, on every script of tests/cases/. The answers are model-labelled."""
+"""--watch as a black box, on the scripts of tests/cases/. The answers are model-labelled."""
 
 from dataclasses import replace
 
@@ -23,10 +23,17 @@ NCCL_HEALTHY = cases.select(
 )
 # These scripts take turns with gloo and NCCL. ALL_CASES=1 runs each with both.
 WITH_NCCL = (NCCL_FAULTS + NCCL_HEALTHY)[::2]
+# Each of these differs little from another script, and runs only with ALL_CASES=1.
+NEAR_TWINS = cases.select(
+    cases.HANGS + REPORTS + cases.HEALTHY,
+    """best_model_by_own_score early_stop_on_own_loss loss_key_missing metric_on_rank_0
+    zero_save_on_rank_0 accelerate_script""".split(),  # noqa: SIM905
+)
 
 
 def with_gloo(table):
-    return each(combinations(table, [case for case in table if case not in WITH_NCCL]))
+    usual = [case for case in table if case not in WITH_NCCL + NEAR_TWINS]
+    return each(combinations(table, usual))
 
 
 def with_nccl(table):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support import local
+from support.cases import NO_DEEPSPEED_BUILD
 from support.cluster import MPIS, NODES, launcher_on, shell
 from support.local import EXAMPLES, RANKBIND, check_disjoint, program, records, succeeded
 from support.needs import combinations, need_modules, need_two_cores
@@ -46,9 +47,7 @@ def our_strategy(module, owner="Trainer", arguments=""):
         (FABRIC, "lightning", "mpich4"),
         ("accelerate_loop", "accelerate", "openmpi5"),
         ("hf_trainer", "transformers", "mpich5"),
-        pytest.param(
-            "deepspeed_loop", "deepspeed", "openmpi4", marks=pytest.mark.xdist_group("ds")
-        ),
+        ("deepspeed_loop", "deepspeed", "openmpi4"),
         ("jax_loop", "jax", "intel"),
     ],
 )
@@ -56,12 +55,9 @@ def our_strategy(module, owner="Trainer", arguments=""):
 def test_unchanged_script(cluster, tmp_path, name, module, mpirun, under):
     need_modules(module)
     launcher = launcher_on(mpirun if under == "mpirun" else "srun", [A, B])
-    # DeepSpeed compiles for a minute, and again if it finds another ninja.
-    builds = {"TORCH_EXTENSIONS_DIR": tmp_path.parent / "builds", "PATH": f"{local.BIN}:/usr/bin"}
-    variables = ["env", *(f"{name}={value}" for name, value in (OFFLINE | builds).items())]
-    succeeded(
-        cluster.run("login", *launcher, *variables, RANKBIND, "run", *example(name, tmp_path))
-    )
+    variables = ["env", *(f"{name}={value}" for name, value in OFFLINE.items())]
+    script = example(name, tmp_path, *(NO_DEEPSPEED_BUILD if module == "deepspeed" else ()))
+    succeeded(cluster.run("login", *launcher, *variables, RANKBIND, "run", *script))
     check_training(tmp_path, 2)
 
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support import faults, local
+from support.cases import NO_DEEPSPEED_BUILD
 from support.cluster import NODES, launcher_on
 from support.faults import check_verdict, findings
 from support.local import EXAMPLES, RANKBIND, program, succeeded
@@ -34,21 +35,18 @@ def test_gloo(cluster, report, fault):
         ("lightning_trainer", "lightning", "x, y = batch"),
         ("accelerate_loop", "accelerate", "optimizer.zero_grad()"),
         ("hf_trainer", "transformers", 'return {"loss"'),
-        pytest.param(
-            "deepspeed_loop", "deepspeed", "engine.step()", marks=pytest.mark.xdist_group("ds")
-        ),
+        ("deepspeed_loop", "deepspeed", "engine.step()"),
         ("jax_loop", "jax", "weight -= "),
     ],
 )
 def test_a_crash_in_a_framework(cluster, report, tmp_path, name, module, before):
     need_modules(module)
-    lines = (EXAMPLES / f"{name}.py").read_text().splitlines()
+    lines = (EXAMPLES / f"{name}.py").read_text().replace(*NO_DEEPSPEED_BUILD).splitlines()
     (index,) = [n for n, line in enumerate(lines) if before in line]
     lines.insert(index, lines[index].partition(before)[0] + FAILS)
     script = tmp_path / "train.py"
     script.write_text("\n".join(lines))
-    builds = {"TORCH_EXTENSIONS_DIR": tmp_path.parent / "builds", "PATH": f"{local.BIN}:/usr/bin"}
-    variables = ["env", *(f"{name}={value}" for name, value in (OFFLINE | builds).items())]
+    variables = ["env", *(f"{name}={value}" for name, value in OFFLINE.items())]
     command = [*variables, RANKBIND, "run", "--report", report, sys.executable, script]
     result = cluster.run("login", *launcher_on("srun", [A, B]), *command)
     assert result.returncode == 1, result.stderr

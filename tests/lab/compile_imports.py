@@ -15,7 +15,6 @@ MODULES = (
     "lightning", "pytorch_lightning", "transformers.trainer", "deepspeed", "jax",
 )  # fmt: skip
 
-importlib.import_module("quick_imports")
 sys.dont_write_bytecode = False
 for name in MODULES:
     if importlib.util.find_spec(name.partition(".")[0]):

@@ -231,14 +231,18 @@ def _widened(spans: list[Span] | None, lines: list[Place]) -> list[Span]:
 
 def start_thread(work: Callable[[], None]) -> None:
     """Start a thread of the hook. It blocks the script's signals, so that it never takes one."""
+    starting = allocate_lock()
+    starting.acquire()
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _FAULTS)
     try:
-        start_new_thread(_unseen_by_profilers, (work,))
+        start_new_thread(_unseen_by_profilers, (work, starting.release))
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    # In Python 3.15, faulthandler prints no stack of a crash while a thread has yet to begin.
+    starting.acquire(timeout=BEAT)
 
 
-def _unseen_by_profilers(work: Callable[[], None]) -> None:
+def _unseen_by_profilers(work: Callable[[], None], has_begun: Callable[[], None]) -> None:
     """From Python 3.12, cProfile sees all threads and mixes them up.
 
     Python reports no events of a thread that is inside a profiler's callback, so we stay in one.
@@ -246,6 +250,7 @@ def _unseen_by_profilers(work: Callable[[], None]) -> None:
 
     def callback(*_: object) -> None:
         sys.setprofile(None)
+        has_begun()
         work()
 
     sys.setprofile(callback)  # it is called as this function returns
