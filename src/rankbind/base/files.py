@@ -8,6 +8,8 @@ from .errors import RankbindError
 
 _CHUNK = 65536
 
+_first_limits: tuple[int, int] | None = None  # on open files, if we have raised them
+
 
 def read(path: str, limit: int = 1 << 22) -> str | None:
     """A file of /sys or /proc, stripped; None if it is absent or not ours to read."""
@@ -86,3 +88,30 @@ def read_user_text(path: str, megabytes: int) -> str:
     if len(text) > megabytes << 20:
         raise RankbindError(f"{path} is larger than the limit of {megabytes} MB")
     return text
+
+
+def raise_open_limit(wanted: int) -> int:
+    """Allow this many open files until `restore_open_limit`. Returns how many we have got."""
+    global _first_limits
+    if not 0 <= os.sysconf("SC_OPEN_MAX") < wanted:  # negative if there is no limit
+        return wanted
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    except (OSError, ValueError):
+        return soft
+    _first_limits = _first_limits or (soft, hard)
+    return limit
+
+
+def restore_open_limit() -> None:
+    """Go back to the limit that the job started with, however often it has been raised."""
+    global _first_limits
+    limits, _first_limits = _first_limits, None
+    if limits:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

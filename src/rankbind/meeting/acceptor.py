@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import errno
-import os
 import time
 
+from ..base import files
 from ..base.errors import RankbindError
 from ..base.hints import Callable, Iterator, Sequence
 from . import wire
@@ -15,21 +15,6 @@ from .sockets import Poller, Socket
 _SILENCE = 20.0  # seconds that a caller may take over its one line
 _SPARE_FILES = 256  # for callers who have proved nothing yet, and for the process itself
 _MAX_UNPROVEN_BYTES = 1 << 24
-
-
-def _raise_file_limit(wanted: int) -> tuple[int, Callable[[], None]]:
-    """How many open files we have got, and a function that restores the earlier limit."""
-    if not 0 <= os.sysconf("SC_OPEN_MAX") < wanted:  # negative if there is no limit
-        return wanted, lambda: None
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-    except (OSError, ValueError):
-        limit = soft
-    return limit, lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def _plain(address: str) -> str:
@@ -67,7 +52,7 @@ class Acceptor:
         self._token = token
         self._unproven: dict[Caller, bytes] = {}  # what each has sent so far; oldest first
         self._unproven_bytes = 0
-        self.capacity, self.restore_file_limits = _raise_file_limit(size + _SPARE_FILES)
+        self.capacity = files.raise_open_limit(size + _SPARE_FILES)
         self._poller = Poller()
         for listener in listeners:
             listener.setblocking(False)

@@ -6,7 +6,7 @@ import _socket
 
 from ..base import codec
 from ..base.errors import RankbindError
-from ..base.hints import Callable, Record, Sequence, T
+from ..base.hints import Record, Sequence, T
 from .model import Member
 from .sockets import Socket
 from .wire import MAX_ANSWER
@@ -66,5 +66,3 @@ class Link(Record):
     serves: bool  # the server is usually, but not always, rank 0's member
     peers: dict[int, Connection]  # by member number; a client has only the server, under 0
     members: Sequence[Member] = ()  # known to the server only
-    # Gives a forked rank the limit on open files that the job had before the server raised it.
-    restore_file_limits: Callable[[], None] = lambda: None

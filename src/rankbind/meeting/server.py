@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+from ..base import files
 from ..base.errors import RankbindError
 from ..base.hints import Callable
 from ..base.hostlist import is_loopback
@@ -133,7 +134,7 @@ class Server:
             except wire.OtherVersion:
                 continue  # it has been told
         self._acceptor.close()
-        self._acceptor.restore_file_limits()
+        files.restore_open_limit()
         for listener in self._listeners:
             listener.release()
 
@@ -156,7 +157,7 @@ class Server:
         link = None
         if keep_open:
             peers = {number: Connection(caller.sock) for number, caller in self._callers.items()}
-            link = Link(True, peers, members, self._acceptor.restore_file_limits)
+            link = Link(True, peers, members)
         else:
             self._hang_up()
         return Meeting(self._me, mine, self._endpoint.token, members, reservation, link)
@@ -171,7 +172,7 @@ class Server:
                     sock.recv(1)
                 except OSError:
                     continue
-        self._acceptor.restore_file_limits()
+        files.restore_open_limit()
 
     def _layouts(self, members: list[Member], nodes: list[list[Member]]) -> list[Layout]:
         routes = self._routes(nodes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..base import procfs
+from ..base import files, procfs
 from ..base.errors import RankbindError
 from ..base.hints import Callable, Mapping, MutableMapping, NoReturn, Sequence
 from ..base.options import Options
@@ -33,6 +33,7 @@ def become(
         split_check.start(applied.placed.me)
     if before_exec:
         before_exec()
+    files.restore_open_limit()
     command.become(prepared.seen.command.path, spec.argv)
 
 

@@ -116,18 +116,12 @@ def _on_own_store(spec: Spec, port: int) -> Spec:
 
 def _child(prepared: Prepared, spec: Spec, announces: bool) -> Child:
     def start(variables: Mapping[str, str], before_exec: Callable[[], None]) -> NoReturn:
-        def last_steps() -> None:
-            before_exec()
-            # The roll call raised the open-file limit before the logs did, so it is undone last.
-            if prepared.meeting and prepared.meeting.link:
-                prepared.meeting.link.restore_file_limits()
-
         more = dict(variables)
         # The rank's variables are passed into containers, where this would replace the image's own.
         if "PYTHONPATH" in more:
             os.environ["PYTHONPATH"] = more.pop("PYTHONPATH")
         whole = spec._replace(variables={**spec.variables, **more})
-        become(prepared, whole, announces, last_steps)
+        become(prepared, whole, announces, before_exec)
 
     me = spec.placed.me
     return Child(me.rank if me.role != "node" else None, me.local_rank or 0, start)

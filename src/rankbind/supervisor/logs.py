@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import resource
 import socket
 from string import Template
 
 from ..base.errors import UsageError
+from ..base.files import raise_open_limit
 from ..base.hints import Callable, Mapping, Sequence
 from ..base.options import Options
 from ..base.text import say, shown
@@ -57,12 +57,8 @@ class Logs:
         self._writers: dict[tuple[int, int], int] = {}  # by local rank and stream
         self.error_files: dict[int, str] = {}
         self.hidden_stderr: dict[int, str] = {}
-        soft, hard = self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = soft + 6 * len(local_job.children)  # a pipe and a file for each of two streams
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
-        except (ValueError, OSError):
-            pass  # an infinite limit cannot be raised
+        # Each child needs a pipe and a file for each of two streams.
+        raise_open_limit(os.sysconf("SC_OPEN_MAX") + 6 * len(local_job.children))
 
     def _job_folder(self) -> str | None:
         options, local_job = self._options, self._local_job
@@ -134,12 +130,11 @@ class Logs:
         return files
 
     def start(self, child: Child, variables: Mapping[str, str]) -> None:
-        """Start the forked child with its own stdout and stderr, and the job's limit on files."""
+        """Start the forked child with its own stdout and stderr."""
 
         def before_exec() -> None:
             for stream in _STREAMS:
                 os.dup2(self._writers[child.local_rank, stream], stream)
-            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
 
         console = os.dup(2)
         try:
