@@ -1,6 +1,7 @@
 """A real job that waits for its loader is told so, with the dataset's own line."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -75,4 +76,5 @@ def test_it_is_said_during_the_run_and_by_inspect(tmp_path):
     (found,) = [found for found in inspected["findings"] if found["code"] == "loader-bound"]
     assert cases.shows(found, SCRIPT, LINES)
     assert all(rank["time"]["loader"] > 0 and rank["lines"] for rank in inspected["ranks"])
-    assert "s so far." in shown and "wait for the loader" in shown and "slow_loader.py:" in shown
+    assert "s so far." in shown and "wait for the loader" in shown
+    assert re.search(r"\d% +slow_loader\.py:\d+ in ", shown), shown

@@ -25,12 +25,12 @@ from . import local, simgpu
 FOLDER = Path(__file__).resolve().parents[1] / "cases"
 ON_NCCL = Path(__file__).resolve().parent / "on_nccl/site-packages/on_nccl.py"
 RIGHT, PARTLY, WRONG, SILENT = GRADES = ("right", "partly", "wrong rank", "silent")
-# No library may call home or look for a cloud.
 # An edit for a script. It spares DeepSpeed the minute in which it compiles a faster all-reduce.
 NO_DEEPSPEED_BUILD = (
     "import deepspeed\n",
     'import deepspeed\ndeepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False\n',
 )
+# No library may call home or look for a cloud.
 OFFLINE = {
     "HF_HUB_OFFLINE": 1,
     "HF_HUB_DISABLE_TELEMETRY": 1,
