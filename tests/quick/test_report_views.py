@@ -88,7 +88,7 @@ def test_whole_seconds_cut_no_steps_off():
 
 def test_a_backup_leader_counts_no_time_twice(tmp_path):
     made = MadeUpJob().start().train(100, step(0.3, 0.7, lines=[line(5, 0.7)]))
-    output = Output([str(store(tmp_path, made.record))], lambda: None, lambda: False)
+    output = Output([str(store(tmp_path, made.record))], lambda: None, lambda: False, lambda: None)
     made.record = output.stand_in(True, lost_ago=0)
     record = made.train(0).train(30).end()
     assert [row.seconds for row in record.ranks] == pytest.approx([130] * 4)

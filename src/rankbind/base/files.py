@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .errors import RankbindError
 
@@ -44,6 +45,14 @@ def link(path: str) -> str:
         return os.readlink(path)
     except OSError:
         return ""
+
+
+def unread_bytes(pipe: int) -> int:
+    """How much has been written to a pipe and not yet read. Either end of it can be asked."""
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def remove_tree(path: str) -> None:

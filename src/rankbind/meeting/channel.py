@@ -27,6 +27,12 @@ class Channel:
         """What PMIx knows under this key about the job, or about its rank 0."""
         return None
 
+    def flush_output(self) -> None:
+        """Wait, for a limited time, until no rank's `abort` can lose what we have printed.
+
+        Call only while our own program is not running, since it may use the same connection.
+        """
+
     def close(self, status: int = 0) -> None:
         """Call only after the program has ended, with its exit status."""
 

@@ -3,6 +3,9 @@
 A rank that has used PMI must finalize, or Hydra kills the slower ranks and exits 0. A finalize
 before the program's own MPI_Init makes that call fail, so we finalize after the program has ended.
 Flux needs no finalize, and kills the whole job if one arrives after its task has ended.
+
+Hydra's mpiexec exits as soon as it hears of an abort, and drops the output that is still on its
+way. So we abort only once the launcher has taken our output.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import stat
 import sys
 import time
 
-from ..base import procfs
+from ..base import files, procfs
 from ..base.errors import RankbindError
 from ..base.helpers import helper_command
 from ..base.text import clip, shown, whole_number
@@ -25,6 +28,7 @@ from .sockets import Socket
 _KEY = "rankbind-roll-call"
 _HYDRA = "hydra_pmi_proxy"
 _REPLY_TIMEOUT = 60.0
+_FLUSH_TIMEOUT, _FLUSH_POLL = 10.0, 0.002
 _MAX_REPLY = 4096
 _FIX = "set MASTER_ADDR and MASTER_PORT, so that the launcher need not be asked"
 
@@ -53,6 +57,18 @@ def daemon_of(descriptor: str) -> int:
     with Socket(fileno=os.dup(int(descriptor))) as sock:
         credentials = sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     return int.from_bytes(credentials[:4], sys.byteorder)
+
+
+def _has_unread_output(stream: int) -> bool:
+    try:
+        return stat.S_ISFIFO(os.fstat(stream).st_mode) and files.unread_bytes(stream) > 0
+    except OSError:
+        return False  # the stream is closed
+
+
+def _wait_until_output_is_read(deadline: Deadline) -> None:
+    while deadline.left and (_has_unread_output(1) or _has_unread_output(2)):
+        time.sleep(_FLUSH_POLL)
 
 
 class Pmi(Channel):
@@ -133,13 +149,24 @@ class Pmi(Channel):
         else:  # left alone, MPICH would let the other ranks wait for this one for ever
             self.abort(status)
 
+    def flush_output(self) -> None:
+        deadline = Deadline(_FLUSH_TIMEOUT)
+        _wait_until_output_is_read(deadline)
+        if self._is_hydra and deadline.left:
+            # The proxy has read our output, and sends this request to mpiexec behind it. So once
+            # mpiexec has answered, it has also printed the output.
+            self._try_asking(f"lookup_name service={_KEY}", "lookup_result", deadline.left)
+
     def abort(self, status: int) -> None:
-        self._send_last(f"abort exitcode={status}", "", 1.0)
+        # The abort follows our output to mpiexec, so it needs no request as in `flush_output`. One
+        # would do harm: Intel's proxy crashes if another rank's abort kills us before the answer.
+        _wait_until_output_is_read(Deadline(_FLUSH_TIMEOUT))
+        self._try_asking(f"abort exitcode={status}", "", 1.0)
 
     def finalize(self) -> None:
-        self._send_last("finalize", "finalize_ack", 10.0)
+        self._try_asking("finalize", "finalize_ack", 10.0)
 
-    def _send_last(self, request: str, expected: str, timeout: float) -> None:
+    def _try_asking(self, request: str, expected: str, timeout: float) -> None:
         try:
             self._ask(request, expected, Deadline(timeout))
         except RankbindError:

@@ -45,6 +45,7 @@ def stay_as_parent(prepared: Prepared, starts_ranks: bool) -> int:
 
 
 def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
+    from ..meeting.channel import Channel
     from ..watch import step_variable
     from ..watch.driver.watcher import ParentInfo, watch
 
@@ -58,6 +59,7 @@ def _watch(prepared: Prepared, local_job: LocalJob, options: Options) -> int:
         devices={row.local_rank: row.known_devices for row in rows},
         nics=[nic for me in own for nic in me.nics],
         step=step_variable.take(os.environ),
+        flush_output=(prepared.channel or Channel()).flush_output,
     )
     if info.step.attempt:
         local_job = local_job._replace(children=_children(prepared, info.step.attempt))

@@ -11,16 +11,14 @@ what is waiting.
 
 from __future__ import annotations
 
-import fcntl
 import os
 import select
 import socket
 import stat
-import sys
-import termios
 import time
 from functools import partial
 
+from ..base.files import unread_bytes
 from ..base.hints import Record, Sequence
 from ..base.text import say
 from .loop import Loop, Timer
@@ -109,7 +107,7 @@ class Copier:
         try:
             if questions := self._control.recv(4096):
                 for route in list(self._open):
-                    if size := _unread(route.pipe):
+                    if size := unread_bytes(route.pipe):
                         self._copy(route, size)
                     if route in self._open:
                         self._copy(route)  # notices if the pipe has been closed
@@ -209,10 +207,6 @@ class Lines:
                 return  # a full disk may have room again for the next line
 
 
-def _unread(pipe: int) -> int:
-    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
-
-
 class Pacer:
     """Writes at once, as suits a file. Its subclasses wait for a launcher to read."""
 
@@ -229,7 +223,7 @@ class _PipePacer(Pacer):
     def write(self, data: bytes) -> int:
         deadline = time.monotonic() + _READ_TIMEOUT
         pause = 0.00002
-        while (waiting := _unread(self._descriptor)) and waiting + len(data) > self.block:
+        while (waiting := unread_bytes(self._descriptor)) and waiting + len(data) > self.block:
             if time.monotonic() > deadline:
                 break
             time.sleep(pause)

@@ -12,7 +12,7 @@ from ...supervisor.loop import Timer
 from ..evidence import Evidence
 from ..protocol import Phase
 from ..protocol import state as protocol
-from ..protocol.messages import Order, Status
+from ..protocol.messages import END, Order, Status
 from ..protocol.state import CLOSED, DOWN, NEVER, OUTAGE, OWN, UP, Action, Event, Limit, State
 from ..protocol.step import step
 from .loop import GuardedLoop
@@ -155,6 +155,9 @@ class Leader:
 
     def _carry_out(self, actions: list[Action]) -> None:
         job = self._job
+        orders = (action.order for action in actions if isinstance(action, protocol.Send))
+        if any(order.kind == END and order.status for order in orders):
+            self._output.flush()  # or the first parent to exit could cut off the verdict
         for position, action in enumerate(actions):
             if isinstance(action, protocol.Send):
                 self._send(action.peer, action.order)

@@ -30,9 +30,17 @@ def record_paths(record: JobRecord, options: Options) -> list[str]:
 
 class Output:
     def __init__(
-        self, paths: Sequence[str], catch_up: Callable[[], None], is_muted: Callable[[], bool]
+        self,
+        paths: Sequence[str],
+        catch_up: Callable[[], None],
+        is_muted: Callable[[], bool],
+        flush: Callable[[], None],
     ) -> None:
-        """`catch_up` prints what the ranks have written so far, so that our lines follow it."""
+        """`catch_up` prints what the ranks have written so far, so that our lines follow it.
+
+        `flush` waits until the launcher has taken what we have printed.
+        """
+        self.flush = flush
         self._paths, self._catch_up, self._is_muted = list(paths), catch_up, is_muted
         self.notifier: Notifier | None = None  # under --notify
         self._is_silent = False  # the leader is lost, and another supervisor is the backup leader

@@ -7,7 +7,7 @@ import time
 
 from ...base import cpulist, files
 from ...base.errors import RankbindError
-from ...base.hints import TYPE_CHECKING, Mapping, Record, Sequence
+from ...base.hints import TYPE_CHECKING, Callable, Mapping, Record, Sequence
 from ...base.options import Options
 from ...base.text import say, whole_number
 from ...machine.model import Device
@@ -33,6 +33,7 @@ class ParentInfo(Record):
     devices: Mapping[int, Sequence[Device]]  # by local rank
     nics: Sequence[str]
     step: LaunchStep
+    flush_output: Callable[[], None]  # see `Channel.flush_output`
     admitted: SlurmJob | None = None  # only the leader has it, under --requeue
 
     @property

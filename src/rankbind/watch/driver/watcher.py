@@ -104,6 +104,7 @@ class Watcher(Listener):
             record_paths(record, options),
             catch_up=lambda: self._attempt.catch_up(),
             is_muted=lambda: folder is not None and folder.has_inner_watcher,
+            flush=info.flush_output,
         )
         if options.notify:
             from .notifier import Notifier
@@ -334,6 +335,8 @@ class Watcher(Listener):
         # After a failure the leader bases its verdict on this evidence, so it must be thorough.
         is_needed = self._was_thorough or self._status.has_failed
         evidence = self._evidence(thorough=True) if is_needed else tuple(self._collector.gather())
+        if is_needed:  # once all parents are done, any of them may make the launcher abort the job
+            self._info.flush_output()
         has_port = self._info.has_first_rank and self._settings.max_restarts
         port = self._reserve_port() if has_port else 0
         self._report(is_done=True, is_stalled=False, evidence=evidence, port=port)
