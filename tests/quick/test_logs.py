@@ -99,6 +99,32 @@ for n in range(300):
     assert console(result) == sorted(expected)
 
 
+def test_what_a_late_rank_says_before_its_exec_cuts_no_other_ranks_line(tmp_path):
+    code = f"""
+import os, time
+from rankbind.base.options import Options
+from rankbind.base.text import say
+from rankbind.supervisor.model import Child, LocalJob
+from rankbind.supervisor.parent import supervise
+def late(variables, before_exec):
+    while not os.path.exists({str(tmp_path / "shown")!r}):
+        time.sleep(0.01)
+    say("2 ranks")
+    before_exec()
+    os.execvp("touch", ["touch", {str(tmp_path / "said")!r}])
+def early(variables, before_exec):
+    before_exec()
+    script = r"printf '\\r10%%'; until [ -e {tmp_path}/said ]; do sleep 0.01; done"
+    os.execvp("sh", ["sh", "-c", script])
+job = LocalJob([Child(0, 0, late), Child(1, 1, early)], "a", "id", 2, True)
+supervise(job, Options(log_dir={str(tmp_path)!r}))"""
+    with local.start("sh", "-c", '"$@" 2>&1', "sh", sys.executable, "-c", code) as process:
+        drawn = b"\r[rank1]: 10%"
+        shown = process.stdout.buffer.read(len(drawn))
+        (tmp_path / "shown").touch()
+        assert shown + process.stdout.buffer.read() == drawn + b"\nrankbind: 2 ranks\n"
+
+
 def test_binary_output_is_saved_exactly(tmp_path):
     command = python("sys.stdout.buffer.write(bytes(range(256)) * 4096)")
     succeeded(rankbind("run", "--log-dir", tmp_path, *command, stdout=subprocess.DEVNULL))

@@ -19,6 +19,7 @@ from .processes import fork_helper
 from .relay import Copier, Route, warn_unsaved
 
 _STREAMS = {1: "stdout", 2: "stderr"}
+_OWN_MESSAGES = (-1, 2)  # the key, among the ranks' streams, of the pipe for rankbind's own lines
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _LABEL = "[rank${rank}]: "
 _TORCHRUNS_LABEL = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
@@ -82,7 +83,11 @@ class Logs:
     def open(self, attempt: int) -> Relay:
         self.error_files, self.hidden_stderr = {}, {}
         children = self._local_job.children
-        routes = [route for child in children for route in self._routes(child, attempt)]
+        # A child prints rankbind's first lines while other ranks may be printing already. They go
+        # through the relay too, or they could land in the middle of a rank's line.
+        pipe, self._writers[_OWN_MESSAGES] = os.pipe()
+        routes = [Route(pipe, 2, b"", None, "", is_shown=True, is_shown_if_unsaved=True)]
+        routes += [route for child in children for route in self._routes(child, attempt)]
         return Relay(routes, shares_console=len(children) != self._local_job.world_size)
 
     def _routes(self, child: Child, attempt: int) -> list[Route]:
@@ -136,11 +141,12 @@ class Logs:
             for stream in _STREAMS:
                 os.dup2(self._writers[child.local_rank, stream], stream)
 
-        console = os.dup(2)
+        own_messages = self._writers[_OWN_MESSAGES]
+        os.dup2(own_messages, 2)
         try:
             child.start(variables, before_exec)
         finally:
-            os.dup2(console, 2)  # exec has failed, and the reason must not be hidden
+            os.dup2(own_messages, 2)  # exec has failed, and the reason must not be hidden
 
     def close_writers(self) -> None:
         while self._writers:
