@@ -6,6 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # early, for the reason given at the end
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
@@ -51,4 +52,8 @@ if dist.get_rank() == 0:
     rate = args.epochs * len(data) / (time.perf_counter() - start)
     print(f"{dist.get_world_size()} ranks, {rate:.0f} samples/s")
 dist.barrier()
+# Gloo's threads stop only when nothing refers to the process group. If they still run while Python
+# exits, they can abort it. The model refers to the group. So would torch.distributed.nn, which the
+# optimizer imports, had it first been imported after the group was made.
+del model
 dist.destroy_process_group()

@@ -33,6 +33,18 @@ def test_the_example_on_this_machine():
     trained(local.rankbind("run", "--per-node", 2, "--device", "cpu", *DDP), 2)
 
 
+def test_the_example_leaves_no_thread_of_gloos_that_could_abort_its_exit():
+    code = f"""
+import glob, runpy
+variables = runpy.run_path({str(EXAMPLES / "ddp.py")!r})
+for path in glob.glob("/proc/self/task/*/comm"):
+    print("thread:", open(path).read())"""
+    command = ["run", "--per-node", 1, "--device", "cpu", sys.executable, "-c", code]
+    threads = re.findall("thread: (.*)", succeeded(local.rankbind(*command)).stdout)
+    assert threads
+    assert not [name for name in threads if "gloo" in name]
+
+
 @pytest.mark.parametrize("name", combinations(LAUNCHERS, ["srun", "openmpi4", "mpich5"]))
 def test_the_example_across_hosts(cluster, name):
     trained(cluster.run("login", *launcher_on(name, [A, B]), RANKBIND, "run", *DDP), 2)
